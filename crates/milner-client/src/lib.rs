@@ -1,0 +1,1 @@
+//! Talks to Talos nodes and to Kubernetes.

@@ -1,0 +1,1 @@
+//! The config, the document and the manners that every tool shares.

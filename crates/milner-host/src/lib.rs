@@ -1,0 +1,1 @@
+//! Reads the libvirt host and renders its XML.

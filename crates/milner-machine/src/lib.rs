@@ -1,0 +1,1 @@
+//! Talos secrets, credentials and machine configs.

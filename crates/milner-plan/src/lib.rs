@@ -1,0 +1,1 @@
+//! The pure diff between a config and a live cluster.

@@ -1,0 +1,1 @@
+//! Image Factory schematics and their IDs.

@@ -1,0 +1,1 @@
+//! The Talos gRPC messages and services that milner uses.

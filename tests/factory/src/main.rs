@@ -1,0 +1,2 @@
+//! The lab's stand-in for the Talos Image Factory.
+fn main() {}

@@ -1,0 +1,2 @@
+//! The lab's stand-in for a Talos node.
+fn main() {}

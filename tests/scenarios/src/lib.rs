@@ -1,0 +1,1 @@
+//! Black-box scenarios that drive the tools in the lab.

@@ -1,0 +1,2 @@
+//! Fetches, verifies and caches the Talos ISO.
+fn main() {}

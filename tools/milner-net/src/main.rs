@@ -1,0 +1,2 @@
+//! Manages the cluster's libvirt network and its DHCP reservations.
+fn main() {}

@@ -1,0 +1,2 @@
+//! Configures, bootstraps, drains and retires Talos nodes.
+fn main() {}

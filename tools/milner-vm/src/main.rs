@@ -1,0 +1,2 @@
+//! Manages the cluster's pools, disks and virtual machines.
+fn main() {}
