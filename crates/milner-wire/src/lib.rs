@@ -1,1 +1,21 @@
-//! The Talos gRPC messages and services that milner uses.
+//! The Talos gRPC messages, clients and servers that milner uses, generated from `proto/`.
+
+/// Messages shared by the services.
+pub mod common {
+    tonic::include_proto!("common");
+}
+
+/// `machine.MachineService`.
+pub mod machine {
+    tonic::include_proto!("machine");
+}
+
+/// `cluster.ClusterService`.
+pub mod cluster {
+    tonic::include_proto!("cluster");
+}
+
+/// `cosi.resource.State`, and the specs of the resources read through it.
+pub mod cosi {
+    tonic::include_proto!("cosi.resource");
+}
