@@ -1,0 +1,52 @@
+# What scripts/lab runs on: libvirt and QEMU from apt, and Kubernetes' and Talos's programs from conda-forge.
+# shellcheck shell=bash disable=SC2154 # detect_system sets family, distribution and machine
+
+LAB_PROGRAMS=(just talosctl=1.12 etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34)
+
+# need_lab quick|boot
+need_lab() {
+    [[ $family == debian ]] || die "the lab runs on Debian and Ubuntu only; use a VM of either (see docs/lab.md)"
+    [[ $1 == quick || $distribution == debian ]] ||
+        die "the lab's booted tier is built from Debian's packages; here, run: scripts/setup test-quick"
+    need_packages libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-system-arm qemu-utils ipxe-qemu \
+        ovmf qemu-efi-aarch64 dnsmasq-base iptables iproute2 procps jq mtools xorriso cpio xz-utils fdisk
+    need_lab_programs
+    [[ $1 == quick ]] || as_root "$CHECKOUT/tests/guest/build" "$LAB_ISOS"
+}
+
+need_lab_programs() {
+    [[ $(cat "$LAB_TOOLS/.programs" 2>/dev/null) != "${LAB_PROGRAMS[*]}" ]] || return 0
+    need_micromamba
+    say "installing ${LAB_PROGRAMS[*]} in $LAB_TOOLS"
+    conda_prefix "$LAB_TOOLS" "${LAB_PROGRAMS[@]}"
+}
+
+# conda_prefix FOLDER PACKAGE...: makes FOLDER, under the lab's cache, hold exactly these.
+conda_prefix() {
+    local folder=$1
+    shift
+    # micromamba runs as the user, whose proxy and mirror settings sudo would drop.
+    as_root rm -rf "$folder"
+    as_root install -d -m 755 "$LAB_CACHE"
+    as_root install -d -m 755 -o "$EUID" "$folder" "$folder/conda-meta"
+    touch "$folder/conda-meta/history"
+    (umask 022 && micromamba install -q -y --prefix "$folder" --override-channels -c conda-forge "$@" </dev/null)
+    chmod -R a+rX "$folder"
+    echo "$*" >"$folder/.programs"
+}
+
+need_micromamba() {
+    local file url=https://github.com/mamba-org/micromamba-releases/releases/latest/download
+    PATH+=:$LAB_CACHE/bin
+    ! have micromamba || return 0
+    if [[ -n $(offered micromamba) ]]; then
+        need_packages micromamba
+        return
+    fi
+    say "downloading micromamba from its makers"
+    file=$(mktemp)
+    download "$url/micromamba-linux-${machine/x86_64/64}" "$file" ||
+        die "micromamba could not be downloaded; put it on PATH (https://mamba.readthedocs.io) and run this again"
+    as_root install -D -m 755 "$file" "$LAB_CACHE/bin/micromamba"
+    rm -f "$file"
+}
