@@ -1,1 +1,23 @@
 //! The config, the document and the manners that every tool shares.
+
+pub mod change;
+pub mod config;
+pub mod document;
+pub mod error;
+pub mod files;
+pub mod labels;
+pub mod lock;
+pub mod names;
+pub mod patch;
+pub mod pipe;
+pub mod progress;
+pub mod settings;
+mod validate;
+pub mod value;
+
+pub use change::{Action, Change, ConfigDifference, Impact, Resource, Step, StepKind};
+pub use document::{Document, Image, Node, ResolvedImage, Retired, Vm, VmState};
+pub use error::{Error, Exit, Result};
+pub use patch::Patch;
+pub use settings::Settings;
+pub use value::{Accel, Arch, Endpoint, KubernetesVersion, Mac, Minor, Role, Size, TalosVersion};

@@ -1,0 +1,156 @@
+//! The keys of `milner.toml`. Their doc comments are the text of `milner-state schema`.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use schemars::JsonSchema;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use toml::{Table, Value};
+
+use crate::labels::Labels;
+use crate::{Accel, Arch, Endpoint, KubernetesVersion, Mac, Size, TalosVersion};
+
+/// A milner cluster. Every key is optional.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub(super) cluster: Cluster,
+    pub(super) host: Host,
+    pub(super) image: Image,
+    pub(super) network: Network,
+    pub(super) control_plane: RoleKeys,
+    pub(super) workers: RoleKeys,
+    /// Overrides for single nodes. A new name with an `ip` adds a worker.
+    pub(super) nodes: BTreeMap<String, NodeKeys>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Cluster {
+    /// Prefixes every node's name. Another name is another cluster.
+    pub name: Option<String>,
+    /// The version of the ISO and the installer.
+    pub talos_version: Option<TalosVersion>,
+    /// By default the live cluster's; for a new one, that Talos release's own.
+    pub kubernetes_version: Option<KubernetesVersion>,
+    /// By default the live cluster's; for a new one, the VIP or the first control plane.
+    pub endpoint: Option<Endpoint>,
+    /// Holds secrets.yaml, talosconfig and kubeconfig.
+    pub secrets_dir: Option<String>,
+    /// How long pods get to leave a node, such as "5m".
+    pub drain_timeout: Option<String>,
+    pub patches: Patches,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Host {
+    /// The libvirt URI.
+    pub uri: Option<String>,
+    /// The folder under which disks and volumes are kept.
+    pub data_root: Option<String>,
+    /// The guests' architecture; by default the host's.
+    pub arch: Option<Arch>,
+    /// `auto` uses KVM, and warns when it must emulate.
+    pub accel: Accel,
+    /// The name of the pool of the ISO and the system disks.
+    pub pool: Option<String>,
+    /// The name of the pool of the persistent volumes.
+    pub volume_pool: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Image {
+    /// The Image Factory. MILNER_FACTORY_URL replaces the default.
+    pub factory: Option<String>,
+    /// Official system extensions, such as "siderolabs/iscsi-tools".
+    pub extensions: Vec<String>,
+    pub kernel_args: Vec<String>,
+    /// A schematic's ID or file, instead of `extensions` and `kernel_args`.
+    pub schematic: Option<String>,
+    /// The SHA-256 that the ISO must have.
+    pub sha256: Option<String>,
+    /// A local ISO, used instead of a download.
+    pub iso: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Network {
+    pub name: Option<String>,
+    pub bridge: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub cidr: Option<Ipv4Net>,
+    /// The control planes' shared address. `true`, the default with three, is address 10.
+    pub vip: Option<Vip>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected true, false or an address such as \"10.5.0.10\"")]
+pub(super) enum Vip {
+    Switch(bool),
+    At(Ipv4Addr),
+}
+
+/// Declares a table that takes the keys of a role, and some of its own.
+macro_rules! with_role_keys {
+    (struct $name:ident { $($own:tt)* }) => {
+        #[derive(Default, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub(super) struct $name {
+            $($own)*
+            pub memory: Option<Size>,
+            pub vcpus: Option<u32>,
+            /// The size of the system disk.
+            pub disk: Option<Size>,
+            /// Kubernetes node labels. A node's are added to its role's.
+            pub labels: Option<Labels>,
+            /// Persistent volumes and their sizes. A node's are added to its role's.
+            pub volumes: BTreeMap<String, Size>,
+            pub patches: Patches,
+        }
+    };
+}
+
+with_role_keys! {
+    struct RoleKeys {
+        /// How many nodes: 1 or 3 control planes, any number of workers.
+        pub count: Option<u32>,
+    }
+}
+
+with_role_keys! {
+    struct NodeKeys {
+        pub ip: Option<Ipv4Addr>,
+        pub mac: Option<Mac>,
+        /// Removes this node and leaves the others as they are.
+        pub absent: bool,
+    }
+}
+
+/// Talos patches: each a file name, YAML text or a table.
+#[derive(Default, JsonSchema)]
+pub(super) struct Patches(#[schemars(with = "Vec<serde_json::Value>")] pub Vec<Value>);
+
+impl<'de> Deserialize<'de> for Patches {
+    /// Written by hand because serde's own errors quote the value, which may be a secret.
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from)? {
+            Value::Array(list) if list.iter().all(|entry| entry.is_str() || entry.is_table()) => Ok(Self(list)),
+            _ => Err(D::Error::custom("expected a list of file names, YAML texts or tables")),
+        }
+    }
+}
+
+/// Whether a config without `cluster.name` has a key that may be a misspelling of it.
+pub(super) fn may_hide_a_name(config: &Table) -> bool {
+    fn has_unknown_key<T: JsonSchema>(table: &Table) -> bool {
+        let schema = schemars::schema_for!(T);
+        table.keys().any(|key| schema.get("properties").and_then(|known| known.get(key)).is_none())
+    }
+    has_unknown_key::<Config>(config)
+        || config.get("cluster").is_some_and(|cluster| cluster.as_table().is_none_or(has_unknown_key::<Cluster>))
+}

@@ -1,0 +1,309 @@
+//! The JSON document that flows through the pipe.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::labels::Labels;
+use crate::{
+    Accel, Arch, Change, Endpoint, Error, KubernetesVersion, Mac, Patch, Result, Role, Size, Step, TalosVersion, names,
+};
+
+pub const API_VERSION: &str = "milner/v1";
+pub const KIND: &str = "Cluster";
+
+/// Fields that this release does not know. They pass through untouched.
+pub type Extra = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Document {
+    #[serde(rename = "apiVersion")]
+    pub api_version: String,
+    pub kind: String,
+    /// The config files that were read.
+    #[serde(default)]
+    pub files: Vec<PathBuf>,
+    pub cluster: Cluster,
+    pub host: Host,
+    pub image: Image,
+    pub network: Network,
+    /// Always the whole cluster, control planes first.
+    pub nodes: Vec<Node>,
+    /// The nodes, wanted or retired, to act on.
+    pub select: Vec<String>,
+    /// Nodes that milner owns and the config no longer names.
+    #[serde(default)]
+    pub retired: Vec<Retired>,
+    /// The changes that are not safe and may be made.
+    #[serde(default)]
+    pub approved: Vec<Change>,
+    /// What a plan would do, or what the stages so far did.
+    #[serde(default)]
+    pub changes: Vec<Change>,
+    /// A plan's steps, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
+    /// What a plan has to say besides its changes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Only the cluster's name and the URI count; `nodes` is empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub teardown: bool,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cluster {
+    pub name: String,
+    pub talos_version: TalosVersion,
+    /// Only where the config sets it.
+    pub kubernetes_version: Option<KubernetesVersion>,
+    /// Only where the config sets it.
+    pub endpoint: Option<Endpoint>,
+    pub secrets_dir: PathBuf,
+    pub drain_seconds: u64,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Host {
+    pub uri: String,
+    pub data_root: PathBuf,
+    pub arch: Arch,
+    pub accel: Accel,
+    /// The pool of the ISO and the system disks.
+    pub pool: String,
+    /// The pool of the persistent volumes.
+    pub volume_pool: String,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    /// Without a final slash.
+    pub factory: String,
+    #[serde(default)]
+    pub extensions: Vec<String>,
+    #[serde(default)]
+    pub kernel_args: Vec<String>,
+    /// Used instead of `extensions` and `kernel_args`.
+    pub schematic: Option<Schematic>,
+    /// The pinned hash of the ISO, in lower-case hex.
+    pub sha256: Option<String>,
+    /// A local ISO, used instead of a download.
+    pub iso: Option<PathBuf>,
+    /// Added by `milner-image fetch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved: Option<ResolvedImage>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Schematic {
+    Id(String),
+    File(PathBuf),
+}
+
+/// A verified ISO on this machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ResolvedImage {
+    pub schematic_id: String,
+    pub version: TalosVersion,
+    pub arch: Arch,
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub sha256: String,
+    /// The checks that the file passed.
+    pub checks: Vec<String>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Network {
+    pub name: String,
+    pub bridge: String,
+    #[schemars(with = "String")]
+    pub cidr: Ipv4Net,
+    pub vip: Option<Ipv4Addr>,
+    /// The config does not set `vip`, so a running cluster keeps the one it has.
+    #[serde(default)]
+    pub vip_is_default: bool,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+impl Network {
+    /// The host's own address on the bridge.
+    pub fn gateway(&self) -> Ipv4Addr {
+        address_in(self.cidr, 1)
+    }
+}
+
+/// Address number `index` of a subnet; beyond its end if the subnet is too small.
+pub fn address_in(cidr: Ipv4Net, index: u32) -> Ipv4Addr {
+    u32::from(cidr.network()).saturating_add(index).into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Node {
+    pub name: String,
+    pub role: Role,
+    pub ip: Ipv4Addr,
+    pub mac: Mac,
+    pub memory: Size,
+    pub vcpus: u32,
+    pub disk: Size,
+    #[serde(default)]
+    pub labels: Labels,
+    /// Persistent volumes by name; `names::volume_serial` gives each one's serial.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, Size>,
+    /// The cluster's, the role's and the node's, in that order.
+    #[serde(default)]
+    pub patches: Vec<Patch>,
+    /// Added by the tools that talk to libvirt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Vm>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Retired {
+    pub name: String,
+    pub role: Role,
+    /// Unknown once only its disk is left.
+    pub ip: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Vm>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+/// What libvirt says of a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Vm {
+    /// `null` when libvirt cannot be reached.
+    pub state: Option<VmState>,
+    /// Whether it has a system disk, and so may hold a config and etcd data.
+    pub has_disk: Option<bool>,
+    /// The address that it runs at, where that is not the wanted one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum VmState {
+    Absent,
+    Stopped,
+    Paused,
+    Running,
+}
+
+crate::display_as_serialized!(VmState);
+
+impl Document {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    pub fn is_selected(&self, name: &str) -> bool {
+        self.select.iter().any(|selected| selected == name)
+    }
+
+    /// The selected nodes that the config names.
+    pub fn selected(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| self.is_selected(&node.name))
+    }
+
+    pub fn selects_all(&self) -> bool {
+        self.selected().count() == self.nodes.len()
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    pub fn has_workers(&self) -> bool {
+        self.nodes.iter().any(|node| node.role == Role::Worker)
+    }
+
+    /// The name and role of every wanted and retired node.
+    pub fn known(&self) -> impl Iterator<Item = (&str, Role)> {
+        let wanted = self.nodes.iter().map(|node| (node.name.as_str(), node.role));
+        wanted.chain(self.retired.iter().map(|node| (node.name.as_str(), node.role)))
+    }
+
+    /// The full name of a node given with or without the cluster prefix.
+    pub fn full_name(&self, name: &str) -> Result<String> {
+        let prefixed = format!("{}-{name}", self.cluster.name);
+        let known = |name: &&str| self.known().any(|(known, _)| known == *name);
+        [name, &prefixed].into_iter().find(known).map(str::to_owned).ok_or_else(|| {
+            let all: Vec<_> = self.known().map(|(name, _)| name).collect();
+            Error::input(
+                "unknown-node",
+                format!("cluster {} has no node {name:?}", self.cluster.name),
+                format!("its nodes are {}", all.join(", ")),
+            )
+        })
+    }
+
+    /// Applies `--node`, which replaces the selection, and then `--role`, which narrows it.
+    pub fn narrow(&mut self, role: Option<Role>, nodes: &[String]) -> Result<()> {
+        let given = if nodes.is_empty() { &self.select } else { nodes };
+        let given = given.iter().map(|name| self.full_name(name)).collect::<Result<Vec<_>>>()?;
+        self.select = self
+            .known()
+            .filter(|(name, its)| given.iter().any(|n| n == name) && role.is_none_or(|role| role == *its))
+            .map(|(name, _)| name.to_owned())
+            .collect();
+        Ok(())
+    }
+
+    /// The one node that a verb such as `console` acts on.
+    pub fn only_selected(&self) -> Result<&Node> {
+        match self.selected().collect::<Vec<_>>()[..] {
+            [node] => Ok(node),
+            _ => Err(Error::input("usage", "this needs exactly one node", "name it with --node, such as --node cp-1")),
+        }
+    }
+
+    /// The folder of the ISO and the system disks.
+    pub fn images_dir(&self) -> PathBuf {
+        match self.cluster.name.as_str() {
+            names::DEFAULT_CLUSTER => self.host.data_root.join("images/talos-kvm"),
+            name => self.host.data_root.join(format!("images/talos-kvm-{name}")),
+        }
+    }
+
+    /// The folder of the persistent volumes.
+    pub fn volumes_dir(&self) -> PathBuf {
+        self.host.data_root.join("volumes").join(&self.cluster.name)
+    }
+
+    /// A virsh command for the user to paste. It always carries the URI.
+    pub fn virsh(&self, arguments: impl std::fmt::Display) -> String {
+        format!("`virsh -c {} {arguments}`", self.host.uri)
+    }
+
+    /// Records a change that was made, and tells the user.
+    pub fn did(&mut self, change: Change) {
+        crate::progress::say(&change);
+        self.changes.push(change);
+    }
+}
