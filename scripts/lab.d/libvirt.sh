@@ -27,6 +27,9 @@ namespaces = []
 security_driver = "none"
 END
 
+    # There is no polkit here, and virsh would say so at every call from a terminal.
+    [[ ! -e /usr/bin/pkttyagent ]] || mount --bind /dev/null /usr/bin/pkttyagent
+
     # libvirt checks these against the binaries and the kernel, and probes again if they are stale.
     mkdir -p /var/cache/libvirt/qemu/capabilities "$LAB_CACHE/qemu"
     cp "$LAB_CACHE"/qemu/*.xml /var/cache/libvirt/qemu/capabilities/ 2>/dev/null || true

@@ -12,9 +12,9 @@ need_libvirt() {
     esac
     if [[ -d /run/systemd/system ]]; then
         enable_daemons
-    elif ! pgrep -x 'libvirtd|virtqemud' >/dev/null; then
+    elif ! pidof -q libvirtd virtqemud; then
         say "there is no systemd: starting libvirt now. Have your init system start virtlogd and libvirtd at boot."
-        pgrep -x virtlogd >/dev/null || as_root virtlogd --daemon
+        pidof -q virtlogd || as_root virtlogd --daemon
         as_root libvirtd --daemon
         await libvirtd $$ /dev/null test -S /run/libvirt/libvirt-sock
     fi
