@@ -34,45 +34,28 @@ pub async fn image(
     let mut state = factory.state.lock().await;
     let (name, published) = match (path.strip_suffix(".sha256"), state.faults.sha256) {
         (Some(name), Some(published)) => (name, Some(published)),
-        _ if [".sha256", ".sha512", ".sigstore.json"]
-            .iter()
-            .any(|end| path.ends_with(end)) =>
-        {
+        _ if [".sha256", ".sha512", ".sigstore.json"].iter().any(|end| path.ends_with(end)) => {
             let why = "enterprise not enabled: checksum endpoint is not available";
             return Err(Refusal(StatusCode::PAYMENT_REQUIRED, why.into()));
         }
         _ => (path.as_str(), None),
     };
     let Some(schematic) = state.schematics.get(&id) else {
-        return Err(Refusal(
-            StatusCode::NOT_FOUND,
-            format!("schematic ID {id:?} not found"),
-        ));
+        return Err(Refusal(StatusCode::NOT_FOUND, format!("schematic ID {id:?} not found")));
     };
     let version = api::parse_version(&version)?;
     let arch = parse_name(name)?;
     api::require_available(&version)?;
-    if let Some(unknown) = schematic
-        .extensions()
-        .iter()
-        .find(|name| !api::EXTENSIONS.contains(&name.as_str()))
-    {
+    if let Some(unknown) = schematic.extensions().iter().find(|name| !api::EXTENSIONS.contains(&name.as_str())) {
         let why = format!(
             "error enhancing profile from schematic: official extension {unknown:?} is not available for Talos version {version}"
         );
         return Err(Refusal(StatusCode::BAD_REQUEST, why));
     }
 
-    let asset = Asset {
-        schematic: id,
-        version,
-        arch,
-    };
+    let asset = Asset { schematic: id, version, arch };
     let takes = Duration::from_secs(state.faults.build_seconds.into());
-    let built = *state
-        .builds
-        .entry(asset.clone())
-        .or_insert(Instant::now() + takes);
+    let built = *state.builds.entry(asset.clone()).or_insert(Instant::now() + takes);
     drop(state);
     tokio::time::sleep_until(built).await;
 
@@ -92,17 +75,9 @@ pub async fn image(
     }
     let signature = hex::encode(Sha256::digest(format!("{:?}", Instant::now())));
     state.links.insert(signature.clone(), asset);
-    let scheme = if state.faults.downgrade {
-        "http"
-    } else {
-        factory.scheme
-    };
-    let host = headers
-        .get(header::HOST)
-        .and_then(|host| host.to_str().ok())
-        .ok_or_else(Refusal::internal)?;
-    let link =
-        format!("{scheme}://{host}/cdn/{name}?X-Amz-Expires=3600&X-Amz-Signature={signature}");
+    let scheme = if state.faults.downgrade { "http" } else { factory.scheme };
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).ok_or_else(Refusal::internal)?;
+    let link = format!("{scheme}://{host}/cdn/{name}?X-Amz-Expires=3600&X-Amz-Signature={signature}");
     Ok((StatusCode::FOUND, [(header::LOCATION, link)]).into_response())
 }
 
@@ -117,25 +92,15 @@ pub async fn presigned(
         // S3 repeats the signature in its errors, so a client that shows this body leaks the link.
         _ => Err(Refusal(
             StatusCode::FORBIDDEN,
-            format!(
-                "<Error><Code>AccessDenied</Code><SignatureProvided>{signature}</SignatureProvided></Error>"
-            ),
+            format!("<Error><Code>AccessDenied</Code><SignatureProvided>{signature}</SignatureProvided></Error>"),
         )),
     }
 }
 
 /// Only the plain metal ISO is built here; any other asset is refused, never faked.
 fn parse_name(name: &str) -> Result<Arch, Refusal> {
-    let refuse = |why| {
-        Refusal(
-            StatusCode::BAD_REQUEST,
-            format!("error parsing profile from path: {why}"),
-        )
-    };
-    match name
-        .strip_prefix("metal-")
-        .and_then(|rest| rest.strip_suffix(".iso"))
-    {
+    let refuse = |why| Refusal(StatusCode::BAD_REQUEST, format!("error parsing profile from path: {why}"));
+    match name.strip_prefix("metal-").and_then(|rest| rest.strip_suffix(".iso")) {
         Some("amd64" | "x86_64" | "i386") => Ok(Arch::Amd64),
         Some("arm64") => Ok(Arch::Arm64),
         Some(other) => Err(refuse(format!("invalid architecture: {other:?}"))),
@@ -149,12 +114,10 @@ impl Factory {
             return Ok(iso::make(asset.arch, &asset.version, &asset.schematic));
         };
         let file = folder.join(format!("{}.iso", asset.arch.name()));
-        std::fs::read(&file)
-            .and_then(|bytes| iso::relabel(bytes, &asset.version))
-            .map_err(|error| {
-                eprintln!("cannot serve {}: {error}", file.display());
-                Refusal::internal()
-            })
+        std::fs::read(&file).and_then(|bytes| iso::relabel(bytes, &asset.version)).map_err(|error| {
+            eprintln!("cannot serve {}: {error}", file.display());
+            Refusal::internal()
+        })
     }
 
     /// The asset as a response. Like upstream, it ignores Range and sends no ETag or digest.
@@ -172,11 +135,7 @@ impl Factory {
             Some(Damage::Short | Damage::Truncated | Damage::Stalled) => bytes.truncate(half),
             _ => {}
         }
-        let length = if damage == Some(Damage::Short) {
-            half
-        } else {
-            whole
-        };
+        let length = if damage == Some(Damage::Short) { half } else { whole };
         let rest = match damage {
             // The yield lets the first half be flushed before the connection is cut.
             Some(Damage::Truncated) => stream::once(async {
@@ -191,10 +150,6 @@ impl Factory {
             (header::CONTENT_LENGTH, length.to_string()),
             (header::CONTENT_TYPE, "application/x-iso9660-image".into()),
         ];
-        Ok((
-            headers,
-            Body::from_stream(stream::iter([Ok(Bytes::from(bytes))]).chain(rest)),
-        )
-            .into_response())
+        Ok((headers, Body::from_stream(stream::iter([Ok(Bytes::from(bytes))]).chain(rest))).into_response())
     }
 }

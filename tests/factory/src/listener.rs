@@ -26,8 +26,7 @@ pub struct Listener {
 /// Makes a self-signed certificate for `address` and writes it to `file`.
 pub fn tls(address: SocketAddr, file: &Path) -> anyhow::Result<TlsAcceptor> {
     let made = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
-    std::fs::write(file, made.cert.pem())
-        .with_context(|| format!("cannot write {}", file.display()))?;
+    std::fs::write(file, made.cert.pem()).with_context(|| format!("cannot write {}", file.display()))?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
@@ -38,33 +37,21 @@ pub fn tls(address: SocketAddr, file: &Path) -> anyhow::Result<TlsAcceptor> {
 }
 
 impl Listener {
-    pub fn new(
-        mut socket: TcpListener,
-        tls: Option<TlsAcceptor>,
-        factory: Arc<Factory>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(mut socket: TcpListener, tls: Option<TlsAcceptor>, factory: Arc<Factory>) -> anyhow::Result<Self> {
         let address = socket.local_addr()?;
         let (sender, admitted) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             loop {
                 let (stream, peer) = axum::serve::Listener::accept(&mut socket).await;
                 let (sender, tls, factory) = (sender.clone(), tls.clone(), factory.clone());
-                tokio::spawn(async move {
-                    sender
-                        .send((admit(stream, tls, &factory).await?, peer))
-                        .ok()
-                });
+                tokio::spawn(async move { sender.send((admit(stream, tls, &factory).await?, peer)).ok() });
             }
         });
         Ok(Self { address, admitted })
     }
 }
 
-async fn admit(
-    stream: TcpStream,
-    tls: Option<TlsAcceptor>,
-    factory: &Factory,
-) -> Option<Box<dyn Io>> {
+async fn admit(stream: TcpStream, tls: Option<TlsAcceptor>, factory: &Factory) -> Option<Box<dyn Io>> {
     let mut start = [0; 16];
     stream.peek(&mut start).await.ok()?;
     let control = start[3..].starts_with(b" /control/");

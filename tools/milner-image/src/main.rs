@@ -1,2 +1,58 @@
-//! Fetches, verifies and caches the Talos ISO.
-fn main() {}
+//! milner-image: fetches, verifies and caches the Talos ISO.
+
+mod cache;
+mod check;
+mod factory;
+mod fetch;
+mod http;
+mod iso;
+mod tailscale;
+mod versions;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use milner_core::pipe::{self, Input, Output};
+use milner_core::{Error, Result};
+
+/// Fetches, verifies and caches the Talos ISO.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Add a verified ISO to the document: the local one, the cached one or a download
+    Fetch,
+    /// Check the local or cached ISO again, without the network; exit 4 if a check fails
+    Verify,
+    /// List the Talos versions that the Factory offers
+    Versions,
+}
+
+fn main() -> ExitCode {
+    pipe::main("milner-image", |Cli { verb, input }| {
+        let mut doc = input.read()?;
+        match verb {
+            Verb::Fetch => block_on(fetch::fetch(&mut doc, input.timeout))?,
+            Verb::Verify => fetch::verify(&mut doc)?,
+            Verb::Versions => return Output::json(&block_on(versions::list(&doc, input.timeout))?),
+        }
+        Output::json(&doc)
+    })
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|cause| {
+        Error::failed("io", format!("cannot start the I/O runtime: {cause}"), "check the limit on open files")
+    })?;
+    let outcome = runtime.block_on(work);
+    // Dropping it would wait for a DNS lookup that gets no answer.
+    runtime.shutdown_background();
+    outcome
+}

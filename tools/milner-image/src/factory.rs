@@ -1,0 +1,167 @@
+//! The Image Factory's API, and what its failures mean to the user.
+
+use std::path::Path;
+use std::time::Duration;
+
+use milner_core::{Document, Error, Result, progress};
+use milner_schematic::{Recipe, is_digest};
+use serde::Deserialize;
+
+use crate::http::{Http, Trouble};
+
+pub const UNREACHABLE: &str = "factory-unreachable";
+
+const WITHOUT_FACTORY: &str =
+    "set `[image] iso` to a Talos ISO that you already have, or run `just demo`, which needs no Factory";
+
+pub struct Factory<'a> {
+    url: &'a str,
+    doc: &'a Document,
+    http: Http,
+}
+
+impl<'a> Factory<'a> {
+    pub fn new(doc: &'a Document, timeout: Duration) -> Result<Self> {
+        Ok(Self { url: doc.image.factory.trim_end_matches('/'), doc, http: Http::new(timeout)? })
+    }
+
+    pub fn is_https(&self) -> bool {
+        reqwest::Url::parse(self.url).is_ok_and(|url| url.scheme() == "https")
+    }
+
+    /// Registers a schematic and returns its ID.
+    pub async fn post(&self, recipe: &Recipe) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Created {
+            id: String,
+        }
+        let url = format!("{}/schematics", self.url);
+        let body = self.http.text(|client| client.post(&url).body(recipe.yaml.clone())).await;
+        let body = body.map_err(|trouble| match status(&trouble) {
+            Some(400) => Error::input(
+                "bad-schematic",
+                format!("the Factory refuses the schematic: {trouble}"),
+                "correct the file that image.schematic names",
+            ),
+            _ => self.explain("take the schematic", trouble),
+        })?;
+        let created = serde_json::from_str::<Created>(&body).ok();
+        created.map(|it| it.id).filter(|id| is_digest(id)).ok_or_else(|| self.stranger("a schematic ID"))
+    }
+
+    /// The YAML behind an ID. An old Factory does not tell, so `None` does not mean that the ID is unknown.
+    pub async fn schematic(&self, id: &str) -> Result<Option<String>> {
+        match self.get(&format!("{}/schematics/{id}", self.url)).await {
+            Ok(yaml) => Ok(Some(yaml)),
+            Err(trouble) if matches!(status(&trouble), Some(404 | 405)) => Ok(None),
+            Err(trouble) => Err(self.explain("show the schematic", trouble)),
+        }
+    }
+
+    pub async fn versions(&self) -> Result<Vec<String>> {
+        let body = self.get(&format!("{}/versions", self.url)).await;
+        let body = body.map_err(|trouble| self.explain("list its versions", trouble))?;
+        serde_json::from_str(&body).map_err(|_| self.stranger("a list of versions"))
+    }
+
+    /// Downloads the ISO into `path`, and tells whether its length could be checked.
+    pub async fn download(&self, id: &str, path: &Path) -> Result<bool> {
+        let (version, arch) = (&self.doc.cluster.talos_version, self.doc.host.arch);
+        let label = format!("downloading Talos {version} for {arch}");
+        let trouble = match self.http.download(&self.iso_url(id), path, &label).await {
+            Ok(length_checked) => return Ok(length_checked),
+            Err(trouble) => trouble,
+        };
+        let message = format!("the Factory at {} has no such ISO: {trouble}", self.url);
+        Err(match &trouble {
+            Trouble::Silence(waited) if *waited == self.http.timeout => Error::failed(
+                "factory-timeout",
+                format!("the Factory at {} has not built the ISO after {waited:?}", self.url),
+                "the build goes on, so run this again to join it, or raise MILNER_TIMEOUT",
+            ),
+            Trouble::Status { status, text } => match status.as_u16() {
+                400 if text.contains("extension") => Error::input(
+                    "unknown-extension",
+                    message,
+                    format!("correct the name; {}/version/{version}/extensions/official lists them", self.url),
+                ),
+                400 => Error::input("bad-schematic", message, "correct [image] in the config"),
+                404 if text.contains(id) => Error::input(
+                    "unknown-schematic",
+                    message,
+                    "an ID works only on a Factory that was given that schematic; name its file, or list image.extensions",
+                ),
+                404 => Error::input(
+                    "unknown-version",
+                    message,
+                    "set cluster.talos_version to one that `milner-image versions` lists",
+                ),
+                _ => self.explain("deliver the ISO", trouble),
+            },
+            _ => self.explain("deliver the ISO", trouble),
+        })
+    }
+
+    /// The ISO's SHA-256 according to the Factory. Only the Enterprise edition publishes one.
+    pub async fn published_sha256(&self, id: &str) -> Result<Option<String>> {
+        match self.get(&(self.iso_url(id) + ".sha256")).await {
+            Ok(line) => {
+                let hash = line.split_whitespace().next().map(str::to_lowercase).filter(|hash| is_digest(hash));
+                hash.map(Some).ok_or_else(|| self.stranger("a SHA-256"))
+            }
+            Err(trouble) if matches!(status(&trouble), Some(400 | 402 | 404)) => Ok(None),
+            Err(trouble) if matches!(status(&trouble), Some(401 | 403)) => {
+                progress::warn(format_args!("the Factory withholds the ISO's checksum ({trouble})"));
+                Ok(None)
+            }
+            Err(trouble) => Err(self.explain("give the ISO's checksum", trouble)),
+        }
+    }
+
+    fn iso_url(&self, id: &str) -> String {
+        format!("{}/image/{id}/{}/metal-{}.iso", self.url, self.doc.cluster.talos_version, self.doc.host.arch)
+    }
+
+    async fn get(&self, url: &str) -> Result<String, Trouble> {
+        self.http.text(|client| client.get(url)).await
+    }
+
+    /// `task` completes "the Factory did not ...".
+    fn explain(&self, task: &str, trouble: Trouble) -> Error {
+        let message = format!("the Factory at {} did not {task}: {trouble}", self.url);
+        let later = format!("try again later; meanwhile {WITHOUT_FACTORY}");
+        match trouble {
+            Trouble::Local(error) => error,
+            Trouble::Connection(_) | Trouble::Dropped(_) | Trouble::Silence(_) => Error::failed(
+                UNREACHABLE,
+                format!("cannot reach the Image Factory at {}: {trouble}", self.url),
+                format!("check the network and image.factory; or {WITHOUT_FACTORY}"),
+            ),
+            Trouble::Cut { .. } => Error::failed("iso-truncated", message, later),
+            Trouble::BadRedirect(_) => {
+                Error::failed("factory-redirect", message, format!("check image.factory; or {WITHOUT_FACTORY}"))
+            }
+            Trouble::Status { status, .. } if status.is_client_error() && status != 429 => Error::failed(
+                "factory-error",
+                message,
+                format!("check image.factory and any proxy; or {WITHOUT_FACTORY}"),
+            ),
+            _ => Error::failed("factory-error", message, later),
+        }
+    }
+
+    fn stranger(&self, expected: &str) -> Error {
+        Error::failed(
+            "factory-error",
+            format!("{} did not answer with {expected}, as an Image Factory would", self.url),
+            format!("check image.factory and any proxy; or {WITHOUT_FACTORY}"),
+        )
+    }
+}
+
+fn status(trouble: &Trouble) -> Option<u16> {
+    match trouble {
+        Trouble::Status { status, .. } => Some(status.as_u16()),
+        _ => None,
+    }
+}
