@@ -1,1 +1,31 @@
-//! Black-box scenarios that drive the tools in the lab.
+//! The harness of the black-box scenarios.
+//!
+//! A scenario is a `#[test]` that calls [`lab`], which runs that same test again inside a lab of
+//! its own, as the unprivileged user:
+//!
+//! ```no_run
+//! milner_scenarios::lab(|lab| {
+//!     lab.config("[workers]\ncount = 2");
+//!     lab.just("up").ok();
+//!     lab.assert_ready(&["milner-cp-1", "milner-worker-1", "milner-worker-2"]);
+//! });
+//! ```
+//!
+//! What needs neither libvirt nor nodes uses a [`Desk`] instead. Both need `cargo build --workspace` first.
+
+mod cluster;
+mod desk;
+mod factory;
+mod host;
+mod lab;
+mod nodes;
+mod process;
+mod shell;
+
+pub use desk::Desk;
+pub use factory::Factory;
+pub use host::Snapshot;
+pub use lab::{Lab, lab};
+pub use process::{Output, Running, eventually};
+pub use serde_json::{Value, json};
+pub use shell::{Shell, checkout};
