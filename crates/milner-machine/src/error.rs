@@ -1,0 +1,18 @@
+//! The errors that several modules raise.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use milner_core::Error;
+
+pub(crate) fn crypto(cause: impl Display) -> Error {
+    Error::failed("crypto", format!("cannot make a key or a certificate: {cause}"), "run the command again")
+}
+
+pub(crate) fn damaged_secrets(path: &Path, why: &str) -> Error {
+    Error::failed(
+        "bad-secrets",
+        format!("cannot use {}: {why}", path.display()),
+        "restore the file from a backup; if no node was built from it, move it away and new secrets are made",
+    )
+}

@@ -1,0 +1,44 @@
+//! Private, atomic and durable files in the secrets folder.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+/// Writes `dir/name` unless it exists, even if another process is doing the same.
+pub(crate) fn write_new(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+    match stage(dir, text)?.persist_noclobber(dir.join(name)) {
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
+        _ => sync(dir),
+    }
+}
+
+pub(crate) fn replace(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+    stage(dir, text)?.persist(dir.join(name))?;
+    sync(dir)
+}
+
+/// A temporary file, which has mode 0600 from the start.
+fn stage(dir: &Path, text: &str) -> io::Result<NamedTempFile> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    if fs::metadata(dir)?.permissions().mode() & 0o077 != 0 {
+        fs::set_permissions(dir, Permissions::from_mode(0o700))?;
+    }
+    let mut file = NamedTempFile::new_in(dir)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+fn sync(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()?;
+    // The folders above may be new too. One that cannot be synced is not one that we made.
+    for parent in dir.ancestors().skip(1) {
+        if File::open(parent).and_then(|parent| parent.sync_all()).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
