@@ -1,0 +1,145 @@
+//! Reading, labelling, cordoning and deleting Nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::Api;
+use crate::call::{CallResult, Failure};
+
+/// The keys of the labels that milner set, joined by commas.
+const LABELS: &str = "milner/labels";
+const CORDONED: &str = "milner/cordoned";
+const CONFLICT_RETRIES: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeSummary {
+    pub name: String,
+    pub ready: bool,
+    /// Why it is not ready.
+    pub reason: Option<String>,
+    pub unschedulable: bool,
+    /// It has a taint that keeps ordinary pods off, other than those that mirror its conditions.
+    pub tainted: bool,
+    pub cordoned_by_us: bool,
+    pub boot_id: Option<String>,
+    pub internal_ip: Option<IpAddr>,
+    pub kubelet_version: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// The keys that [`Api::set_labels`] was last given.
+    pub our_labels: BTreeSet<String>,
+}
+
+impl From<Node> for NodeSummary {
+    fn from(node: Node) -> Self {
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let annotations = node.metadata.annotations.unwrap_or_default();
+        let condition = status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
+        let ready = condition.as_ref().is_some_and(|condition| condition.status == "True");
+        let reason = condition.and_then(|condition| condition.message.or(condition.reason));
+        let info = status.node_info.unwrap_or_default();
+        let addresses = status.addresses.into_iter().flatten();
+        let our_labels = annotations.get(LABELS).into_iter().flat_map(|keys| keys.split_terminator(','));
+        Self {
+            name: node.metadata.name.unwrap_or_default(),
+            ready,
+            reason: (!ready).then(|| reason.unwrap_or_else(|| "the kubelet has not reported yet".into())),
+            unschedulable: spec.unschedulable.unwrap_or(false),
+            tainted: spec
+                .taints
+                .iter()
+                .flatten()
+                .any(|taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/")),
+            cordoned_by_us: annotations.contains_key(CORDONED),
+            boot_id: Some(info.boot_id).filter(|id| !id.is_empty()),
+            internal_ip: addresses.filter(|a| a.type_ == "InternalIP").find_map(|a| a.address.parse().ok()),
+            kubelet_version: Some(info.kubelet_version).filter(|version| !version.is_empty()),
+            labels: node.metadata.labels.unwrap_or_default(),
+            our_labels: our_labels.map(str::to_owned).collect(),
+        }
+    }
+}
+
+impl NodeSummary {
+    /// Whether [`Api::set_labels`] would leave this node as it is.
+    pub fn has_labels(&self, wanted: &BTreeMap<String, String>) -> bool {
+        self.our_labels.iter().eq(wanted.keys())
+            && wanted.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    }
+}
+
+impl Api {
+    pub async fn nodes(&self) -> CallResult<Vec<NodeSummary>> {
+        let list = self.call("list the nodes", self.node_api().list(&ListParams::default())).await?;
+        Ok(list.into_iter().map(NodeSummary::from).collect())
+    }
+
+    pub async fn node(&self, name: &str) -> CallResult<Option<NodeSummary>> {
+        let node = self.call(&format!("read node {name}"), self.node_api().get_opt(name)).await?;
+        Ok(node.map(NodeSummary::from))
+    }
+
+    /// Sets these labels and removes those that an earlier call set. Says whether anything changed.
+    pub async fn set_labels(&self, name: &str, wanted: &BTreeMap<String, String>) -> CallResult<bool> {
+        self.edit(name, "label", |node| {
+            let keys = node.our_labels.iter().chain(wanted.keys());
+            let labels: BTreeMap<_, _> = keys.map(|key| (key, wanted.get(key))).collect();
+            let ours = wanted.keys().cloned().reduce(|keys, key| format!("{keys},{key}"));
+            (!node.has_labels(wanted))
+                .then(|| json!({ "metadata": { "labels": labels, "annotations": { LABELS: ours } } }))
+        })
+        .await
+    }
+
+    /// Says whether anything changed. A node that someone else cordoned stays theirs.
+    pub async fn cordon(&self, name: &str) -> CallResult<bool> {
+        self.edit(name, "cordon", |node| {
+            (!node.unschedulable).then(
+                || json!({ "metadata": { "annotations": { CORDONED: "true" } }, "spec": { "unschedulable": true } }),
+            )
+        })
+        .await
+    }
+
+    /// Undoes our own cordon, and no other. Says whether anything changed.
+    pub async fn uncordon(&self, name: &str) -> CallResult<bool> {
+        self.edit(name, "uncordon", |node| {
+            node.cordoned_by_us.then(
+                || json!({ "metadata": { "annotations": { CORDONED: null } }, "spec": { "unschedulable": null } }),
+            )
+        })
+        .await
+    }
+
+    /// Says whether the node was there.
+    pub async fn delete_node(&self, name: &str) -> CallResult<bool> {
+        let action = format!("delete node {name}");
+        match self.call(&action, self.node_api().delete(name, &DeleteParams::default())).await {
+            Err(error) if error.failure == Failure::NotFound => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// Applies the merge patch that `change` asks for, only to the version of the node that it saw.
+    async fn edit(&self, name: &str, verb: &str, change: impl Fn(&NodeSummary) -> Option<Value>) -> CallResult<bool> {
+        let (api, action) = (self.node_api(), format!("{verb} node {name}"));
+        let mut retries = 0..CONFLICT_RETRIES;
+        loop {
+            let node = self.call(&action, api.get(name)).await?;
+            let version = node.metadata.resource_version.clone();
+            let Some(mut patch) = change(&node.into()) else { return Ok(false) };
+            patch["metadata"]["resourceVersion"] = version.into();
+            match self.call(&action, api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await {
+                Err(error) if error.failure == Failure::Conflict && retries.next().is_some() => {}
+                other => return other.map(|_| true),
+            }
+        }
+    }
+
+    fn node_api(&self) -> kube::Api<Node> {
+        kube::Api::all(self.client.clone())
+    }
+}
