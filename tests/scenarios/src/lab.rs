@@ -14,6 +14,17 @@ const INSIDE: &str = "MILNER_SCENARIO";
 /// Runs the calling test again in a new lab, and there runs `scenario`. Call it once in a test.
 #[track_caller]
 pub fn lab(scenario: impl FnOnce(&Lab)) {
+    enter(&[], scenario);
+}
+
+/// As [`lab`], with real firmware and a real guest in each VM.
+#[track_caller]
+pub fn booted_lab(scenario: impl FnOnce(&Lab)) {
+    enter(&["--boot"], scenario);
+}
+
+#[track_caller]
+fn enter(options: &[&str], scenario: impl FnOnce(&Lab)) {
     let test = thread::current().name().expect("lab() runs on the test's own thread").to_owned();
     if env::var(INSIDE).as_ref() == Ok(&test) && fs::exists("/run/lab").unwrap() {
         let lab = Lab { factory: Factory { url: env::var("MILNER_FACTORY_URL").unwrap() }, shell: Shell::new() };
@@ -21,6 +32,7 @@ pub fn lab(scenario: impl FnOnce(&Lab)) {
     }
     let mut log = tempfile::NamedTempFile::new().unwrap();
     let status = Command::new(checkout().join("scripts/lab"))
+        .args(options)
         .arg(env::current_exe().unwrap())
         .args([&test, "--exact", "--include-ignored", "--nocapture"])
         .env(INSIDE, &test)

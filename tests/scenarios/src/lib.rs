@@ -25,7 +25,7 @@ mod shell;
 pub use desk::Desk;
 pub use factory::Factory;
 pub use host::Snapshot;
-pub use lab::{Lab, lab};
+pub use lab::{Lab, booted_lab, lab};
 pub use process::{Output, Running, eventually};
 pub use serde_json::{Value, json};
 pub use shell::{Shell, checkout};
