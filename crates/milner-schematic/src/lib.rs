@@ -47,7 +47,7 @@ pub enum Schematic {
 pub struct Recipe {
     /// What to post.
     pub yaml: String,
-    content: Content,
+    content: Box<Content>,
 }
 
 impl Schematic {
@@ -87,7 +87,7 @@ impl Schematic {
 
 impl Recipe {
     fn new(content: Content) -> Self {
-        Self { yaml: content.canonical(), content }
+        Self { yaml: content.canonical(), content: Box::new(content) }
     }
 
     /// Extensions are sorted as the Factory's web page sorts them, because their order is part of the ID.
@@ -122,7 +122,7 @@ impl Recipe {
 
     /// The text is kept as written. An error never quotes it: an embedded machine config may hold secrets.
     pub fn parse(yaml: String) -> Result<Self, String> {
-        match serde_saphyr::from_str::<Option<Content>>(&yaml) {
+        match serde_saphyr::from_str::<Option<Box<Content>>>(&yaml) {
             Ok(Some(content)) => Ok(Self { yaml, content }),
             Ok(None) => Err("it is empty".into()),
             Err(cause) => Err(match cause.location() {
