@@ -7,5 +7,6 @@ mod topics {
     mod pipe;
     mod refusals;
     mod talosctl;
+    mod the_lab;
     mod up;
 }
