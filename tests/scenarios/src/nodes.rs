@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::Lab;
+use crate::{Lab, Running, eventually};
 
 pub(crate) const FOLDER: &str = "/run/lab/nodes";
 
@@ -12,5 +12,23 @@ impl Lab {
     /// The facts of a domain's stand-in node; `null` until it has started.
     pub fn node(&self, domain: &str) -> Value {
         fs::read(format!("{FOLDER}/{domain}.json")).map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap())
+    }
+
+    /// Replaces a node's faults, even before its domain exists; `&[]` clears them. tests/node/src/faults.rs lists them.
+    pub fn faults(&self, domain: &str, faults: &[&str]) {
+        let path = format!("/run/lab/faults/{domain}");
+        fs::write(format!("{path}.new"), faults.join("\n")).unwrap();
+        fs::rename(format!("{path}.new"), path).unwrap();
+    }
+
+    /// Waits until a node is at `stage`, and fails if `run` ends first.
+    #[track_caller]
+    pub fn until_stage(&self, domain: &str, stage: &str, run: &mut Running) {
+        eventually(&format!("{domain} is {stage}"), || {
+            let done = run.is_done();
+            let reached = self.node(domain)["stage"] == stage;
+            assert!(reached || !done, "the run ended before {domain} was {stage}:\n{}", run.stderr());
+            reached
+        });
     }
 }
