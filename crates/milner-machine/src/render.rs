@@ -23,7 +23,7 @@ pub fn render(
         };
         patch::apply(&mut config.documents, &source.read()?)
             .map_err(|why| refuse(&why, "correct the patch; docs/machine-config.md has the rules"))?;
-        refusal = violation(&config, node).map(|(why, hint)| refusal.unwrap_or_else(|| refuse(why, hint)));
+        refusal = violation(&config, node, secrets).map(|(why, hint)| refusal.unwrap_or_else(|| refuse(why, hint)));
     }
     // Dropped only now, so that a patch that deletes it still applies once the last worker is gone.
     if !doc.has_workers() && !node.labels.contains_key(EXCLUDE_FROM_LOAD_BALANCERS) {
@@ -35,9 +35,15 @@ pub fn render(
 }
 
 /// The cause and the fix.
-fn violation(config: &MachineConfig, node: &Node) -> Option<(&'static str, &'static str)> {
+fn violation(config: &MachineConfig, node: &Node, secrets: &Secrets) -> Option<(&'static str, &'static str)> {
     if config.text("machine.type") != Some(machine_type(node.role)) {
         return Some(("it changes machine.type", "remove that from the patch: a node's name decides its role"));
+    }
+    if config.text("machine.ca.crt") != Some(secrets.os.certificate.encoded()) {
+        return Some((
+            "it changes machine.ca, which would lock milner out of the node",
+            "remove that from the patch; to use secrets of your own, put them in secrets.yaml",
+        ));
     }
     let names = [config.text("machine.network.hostname"), config.text_in("HostnameConfig", "hostname")];
     let automatic = config.text_in("HostnameConfig", "auto").is_some_and(|auto| auto != "off");

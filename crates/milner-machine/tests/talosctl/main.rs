@@ -1,0 +1,81 @@
+//! Judges secrets, configs and patches with the real talosctl, which must be on PATH.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod credentials;
+mod differences;
+mod generated;
+mod patches;
+mod secrets;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use milner_core::{Document, Minor, Patch, Result, Settings, config};
+use milner_machine::{MachineConfig, Secrets, render};
+use serde_json::Value;
+
+const INSTALLER: &str = "factory.talos.dev/metal-installer/abc:v1.12.6";
+const CP: &str = "milner-cp-1";
+const WORKER: &str = "milner-worker-1";
+
+/// An RSA key takes a while to make, so most tests share one set.
+static SECRETS: LazyLock<Secrets> = LazyLock::new(|| Secrets::generate().unwrap());
+
+/// Its output, or its complaint.
+fn talosctl(dir: &Path, arguments: &str) -> Result<String, String> {
+    let mut command = Command::new("talosctl");
+    let output =
+        command.args(arguments.split(' ')).current_dir(dir).env("HOME", dir).env_remove("TALOSCONFIG").output();
+    let output = output.expect("talosctl must be on PATH");
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+fn validate(config: &MachineConfig) -> Result<String, String> {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("node.yaml"), config.to_yaml()).unwrap();
+    talosctl(dir.path(), "validate --strict -m metal -c node.yaml")
+}
+
+/// The config after talosctl has decoded it, patched it and encoded it again.
+fn patched_by_talosctl(config: &MachineConfig, patch: &str) -> Result<String, String> {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("node.yaml"), config.to_yaml()).unwrap();
+    fs::write(dir.path().join("patch.yaml"), patch).unwrap();
+    talosctl(dir.path(), "machineconfig patch node.yaml --patch @patch.yaml")
+}
+
+fn reencoded(config: &MachineConfig) -> String {
+    patched_by_talosctl(config, "persist: true").unwrap()
+}
+
+/// Reads YAML without the code under test.
+fn values(text: &str) -> Vec<Value> {
+    serde_saphyr::from_str_multiple(text).unwrap()
+}
+
+fn document(toml: &str) -> Document {
+    config::from_text(&format!("host.arch = \"amd64\"\n{toml}"), Path::new("/nonexistent")).unwrap()
+}
+
+fn settings(contract: u64) -> Settings {
+    Settings {
+        endpoint: "https://10.5.0.2:6443".parse().unwrap(),
+        kubernetes_version: "v1.34.1".parse().unwrap(),
+        contract: Minor(contract),
+        vip: None,
+    }
+}
+
+fn rendered(doc: &Document, node: &str, settings: &Settings, patches: &[&str]) -> Result<MachineConfig> {
+    let mut node = doc.node(node).unwrap().clone();
+    node.patches = patches.iter().map(|text| Patch::Text { text: (*text).into() }).collect();
+    render(doc, &node, settings, &SECRETS, INSTALLER)
+}
+
+fn control_plane(contract: u64, patches: &[&str]) -> Result<MachineConfig> {
+    rendered(&document(""), CP, &settings(contract), patches)
+}
