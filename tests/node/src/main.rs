@@ -1,2 +1,62 @@
-//! The lab's stand-in for a Talos node.
-fn main() {}
+//! The lab's stand-in for Talos: a supervisor, one process per boot of each running domain, and
+//! libvirt's QEMU hook.
+
+mod api;
+mod config;
+mod disk;
+mod domain;
+mod etcd;
+mod faults;
+mod host;
+mod kube;
+mod node;
+mod pki;
+mod release;
+mod report;
+mod sys;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about)]
+enum Command {
+    /// Run a stand-in node for every running domain of this lab
+    Supervise,
+    /// Be one boot of one node; the supervisor starts this in a new network namespace
+    #[command(hide = true)]
+    Boot {
+        domain: String,
+        /// Boot from this ISO release instead of the installed system
+        #[arg(long)]
+        iso: Option<release::Release>,
+    },
+}
+
+fn run() -> Result<ExitCode> {
+    let args: Vec<String> = std::env::args().collect();
+    if let [program, rest @ ..] = args.as_slice()
+        && Path::new(program).ends_with("qemu")
+    {
+        host::hook::run(rest)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    match Command::parse() {
+        Command::Supervise => host::supervise().map(|()| ExitCode::SUCCESS),
+        Command::Boot { domain, iso } => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let stop = runtime.block_on(node::boot::run(&domain, iso))?;
+            Ok(ExitCode::from(stop as u8))
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("lab-node: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,176 @@
+//! `machine.MachineService`.
+
+use std::path::Path;
+
+use anyhow::Context;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use milner_wire::common::Data;
+use milner_wire::machine::machine_service_server::MachineService;
+use milner_wire::machine::*;
+use tonic::{Request, Response, Status};
+
+use super::{Api, Role, kubeconfig, unknown};
+use crate::node::Service;
+use crate::node::files::{self, Entry};
+
+type Reply<T> = Result<Response<T>, Status>;
+type Stream<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Wraps one message in a unary reply's envelope.
+macro_rules! reply {
+    ($envelope:ident, $message:expr) => {
+        Ok(Response::new($envelope { messages: vec![$message] }))
+    };
+}
+
+fn streamed<T: Send + 'static>(items: Vec<T>) -> Reply<Stream<T>> {
+    Ok(Response::new(stream::iter(items).map(Ok).boxed()))
+}
+
+/// Small chunks, so that a client that reads only the first is found out.
+fn chunked(bytes: &[u8]) -> Reply<Stream<Data>> {
+    streamed(bytes.chunks(1024).map(|chunk| Data { metadata: None, bytes: chunk.to_vec() }).collect())
+}
+
+fn service_info((id, service): (&String, &Service)) -> ServiceInfo {
+    let state = format!("{:?}", service.phase);
+    let event = ServiceEvent {
+        msg: service.event.clone(),
+        state: state.clone(),
+        ts: Some(std::time::SystemTime::now().into()),
+    };
+    let health = ServiceHealth {
+        unknown: service.healthy.is_none(),
+        healthy: service.healthy == Some(true),
+        last_message: if service.healthy == Some(false) { service.event.clone() } else { String::new() },
+    };
+    ServiceInfo { id: id.clone(), state, events: Some(ServiceEvents { events: vec![event] }), health: Some(health) }
+}
+
+#[tonic::async_trait]
+impl MachineService for Api {
+    type KubeconfigStream = Stream<Data>;
+    type ListStream = Stream<FileInfo>;
+    type ReadStream = Stream<Data>;
+
+    async fn version(&self, _: Request<()>) -> Reply<VersionResponse> {
+        self.allow(Role::Reader)?;
+        let node = self.node;
+        let version = Version {
+            metadata: None,
+            version: Some(VersionInfo {
+                tag: node.release.to_string(),
+                os: "linux".into(),
+                arch: node.domain.arch.clone(),
+            }),
+            platform: Some(PlatformInfo { name: "metal".into(), mode: "metal".into() }),
+            features: node.config().map(|_| FeaturesInfo { rbac: true }),
+        };
+        reply!(VersionResponse, version)
+    }
+
+    async fn apply_configuration(
+        &self,
+        request: Request<ApplyConfigurationRequest>,
+    ) -> Reply<ApplyConfigurationResponse> {
+        reply!(ApplyConfigurationResponse, self.apply(request.into_inner()).await?)
+    }
+
+    async fn bootstrap(&self, request: Request<BootstrapRequest>) -> Reply<BootstrapResponse> {
+        self.bootstrap_etcd(request.get_ref().recover_etcd).await?;
+        reply!(BootstrapResponse, Bootstrap::default())
+    }
+
+    async fn kubeconfig(&self, _: Request<()>) -> Reply<Stream<Data>> {
+        self.allow(Role::Admin)?;
+        self.require_control_plane("kubeconfig")?;
+        chunked(
+            &self
+                .node
+                .config()
+                .context("no config")
+                .and_then(|config| kubeconfig::archive(&config))
+                .map_err(unknown)?,
+        )
+    }
+
+    async fn service_list(&self, _: Request<()>) -> Reply<ServiceListResponse> {
+        self.allow(Role::Reader)?;
+        let services = self.node.state().services.iter().map(service_info).collect();
+        reply!(ServiceListResponse, ServiceList { metadata: None, services })
+    }
+
+    async fn service_restart(&self, request: Request<ServiceRestartRequest>) -> Reply<ServiceRestartResponse> {
+        self.allow(Role::Operator)?;
+        let id = request.into_inner().id;
+        if !self.node.state().services.contains_key(&id) {
+            return Err(Status::unknown(format!("service {id:?} not defined")));
+        }
+        if id != "kubelet" {
+            return Err(Status::unknown(format!("service {id:?} doesn't support restart operation via API")));
+        }
+        self.node.update(|state| state.kubelet_restarts += 1);
+        reply!(ServiceRestartResponse, ServiceRestart { metadata: None, resp: format!("Service {id:?} restarted") })
+    }
+
+    async fn etcd_member_list(&self, request: Request<EtcdMemberListRequest>) -> Reply<EtcdMemberListResponse> {
+        let members = self.etcd_members(request.get_ref().query_local).await?;
+        reply!(EtcdMemberListResponse, EtcdMembers { metadata: None, members })
+    }
+
+    async fn etcd_status(&self, _: Request<()>) -> Reply<EtcdStatusResponse> {
+        reply!(EtcdStatusResponse, EtcdStatus { metadata: None, member_status: Some(self.etcd_member_status().await?) })
+    }
+
+    async fn etcd_leave_cluster(&self, _: Request<EtcdLeaveClusterRequest>) -> Reply<EtcdLeaveClusterResponse> {
+        self.leave_etcd().await?;
+        reply!(EtcdLeaveClusterResponse, EtcdLeaveCluster::default())
+    }
+
+    async fn etcd_remove_member_by_id(
+        &self,
+        request: Request<EtcdRemoveMemberByIdRequest>,
+    ) -> Reply<EtcdRemoveMemberByIdResponse> {
+        self.remove_member(request.get_ref().member_id).await?;
+        reply!(EtcdRemoveMemberByIdResponse, EtcdRemoveMemberById::default())
+    }
+
+    async fn etcd_forfeit_leadership(
+        &self,
+        _: Request<EtcdForfeitLeadershipRequest>,
+    ) -> Reply<EtcdForfeitLeadershipResponse> {
+        let member = self.forfeit_leadership().await?;
+        reply!(EtcdForfeitLeadershipResponse, EtcdForfeitLeadership { metadata: None, member })
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<Stream<FileInfo>> {
+        self.allow(Role::Reader)?;
+        let root = format!("/{}", request.get_ref().root.trim_matches('/'));
+        let tree = files::tree(self.node);
+        if !tree.contains_key(&root) {
+            return Err(Status::unknown(format!("lstat {root}: no such file or directory")));
+        }
+        let listed =
+            tree.into_iter().filter(|(path, _)| *path == root || Path::new(path).parent() == Some(Path::new(&root)));
+        let info = |(name, entry): (String, Entry)| {
+            let (is_dir, size) = match entry {
+                Entry::Folder => (true, 0),
+                Entry::File(text) => (false, text.len().try_into().unwrap_or(i64::MAX)),
+            };
+            let base = if is_dir && name == root { "." } else { name.rsplit('/').next().unwrap_or_default() };
+            FileInfo { relative_name: base.to_owned(), name, is_dir, size, ..Default::default() }
+        };
+        streamed(listed.map(info).collect())
+    }
+
+    async fn read(&self, request: Request<ReadRequest>) -> Reply<Stream<Data>> {
+        self.allow(Role::Admin)?;
+        let path = request.into_inner().path;
+        match files::tree(self.node).get(&path) {
+            Some(Entry::File(text)) => chunked(text.as_bytes()),
+            Some(Entry::Folder) => Err(Status::unknown("path must be a regular file")),
+            None => Err(Status::not_found(format!("stat {path}: no such file or directory"))),
+        }
+    }
+}

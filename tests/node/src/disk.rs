@@ -1,0 +1,128 @@
+//! What a node keeps on its system disk. The disk itself holds only an id, which names a folder.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::domain::Drive;
+use crate::release::Release;
+use crate::sys;
+
+const MAGIC: &str = "lab-node:";
+/// Clear of the partition table, and of the EFI partition that a booted guest writes.
+const LABEL_OFFSET: usize = 1 << 20;
+const LABEL_LENGTH: usize = MAGIC.len() + 36;
+
+/// The id on a disk, if it has one. The guest must be off.
+pub fn read_id(disk: &Drive) -> Result<Option<String>> {
+    let read = format!("read -v {LABEL_OFFSET} {LABEL_LENGTH}");
+    let dump = sys::run("qemu-io", &["-r", "-f", &disk.format, "-c", &read, &disk.file])?;
+    let label: String = (dump.lines())
+        .filter_map(|line| line.split_once(":  ")?.1.split("  ").next())
+        .flat_map(str::split_whitespace)
+        .filter_map(|hex| u8::from_str_radix(hex, 16).ok().map(char::from))
+        .collect();
+    let is_uuid = |id: &&str| id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    Ok(label.strip_prefix(MAGIC).filter(is_uuid).map(str::to_owned))
+}
+
+/// Gives a disk a new id. The guest must be off.
+pub fn write_id(disk: &Drive) -> Result<String> {
+    let id = sys::new_uuid()?;
+    let label = Path::new(sys::DISK_IDS).join(format!(".{id}"));
+    fs::write(&label, format!("{MAGIC}{id}"))?;
+    let write = format!("write -s {} {LABEL_OFFSET} {LABEL_LENGTH}", label.display());
+    let written = sys::run("qemu-io", &["-t", "unsafe", "-f", &disk.format, "-c", &write, &disk.file]);
+    sys::remove(&label)?;
+    written.map(|_| id)
+}
+
+/// The size that the guest sees, in bytes.
+pub fn size(disk: &Drive) -> Result<u64> {
+    #[derive(Deserialize)]
+    struct Info {
+        #[serde(rename = "virtual-size")]
+        bytes: u64,
+    }
+    let info = sys::run("qemu-img", &["info", "-U", "--output=json", "-f", &disk.format, &disk.file])?;
+    Ok(serde_json::from_str::<Info>(&info)?.bytes)
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Installed {
+    pub release: Release,
+    pub arch: String,
+    pub image: String,
+    pub disk: String,
+    pub extensions: Vec<String>,
+}
+
+/// The disk's history, which tests read in the node's report.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub boots: u32,
+    pub installs: u32,
+    pub failed_installs: u32,
+    pub install_error: Option<String>,
+    /// Accepted configs, dry runs aside.
+    pub applies: u32,
+    pub bootstraps: u32,
+    pub last_stop_clean: Option<bool>,
+    pub unclean_stops: u32,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    pub installed: Option<Installed>,
+    /// The saved machine config, which the next boot uses.
+    pub config: Option<String>,
+    /// Files under /var, by path.
+    pub files: BTreeMap<String, String>,
+    /// The size of each user volume's partition.
+    pub partitions: BTreeMap<String, u64>,
+    /// Set at boot and cleared by a clean stop.
+    pub in_use: bool,
+    pub history: History,
+}
+
+impl Contents {
+    pub fn note_stop(&mut self, clean: bool) {
+        if std::mem::take(&mut self.in_use) {
+            self.history.last_stop_clean = Some(clean);
+            self.history.unclean_stops += u32::from(!clean);
+        }
+    }
+}
+
+pub struct SystemDisk {
+    pub id: String,
+    folder: PathBuf,
+}
+
+impl SystemDisk {
+    /// The disk that the hook saw when the domain started.
+    pub fn of(domain: &str) -> Result<Self> {
+        let id = fs::read_to_string(Path::new(sys::DISK_IDS).join(domain))
+            .context("no disk holds Talos, and none can be installed to")?;
+        Ok(Self { folder: sys::lab_folder(&format!("disks/{id}"))?, id })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub fn load(&self) -> Result<Contents> {
+        let path = self.path("contents.json");
+        if !path.exists() {
+            return Ok(Contents::default());
+        }
+        Ok(serde_json::from_slice(&fs::read(path)?)?)
+    }
+
+    pub fn save(&self, contents: &Contents) -> Result<()> {
+        sys::replace(&self.path("contents.json"), serde_json::to_vec(contents)?)
+    }
+}

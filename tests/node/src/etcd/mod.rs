@@ -1,0 +1,185 @@
+//! The etcd service: real etcd on the config's CA, bootstrapped or joined the way Talos does it.
+
+pub mod client;
+mod vip;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+
+use crate::node::{Host, Node, Phase, State, discovery};
+use crate::pki::{self, Authority, Subject};
+use crate::sys;
+use client::{Client, Id};
+
+#[derive(Clone, PartialEq)]
+struct Spec {
+    host: Host,
+    ca: Authority,
+    bootstrap: bool,
+}
+
+impl Spec {
+    fn peer_url(&self) -> String {
+        format!("https://{}:2380", self.host.ip)
+    }
+}
+
+pub fn data_folder(node: &Node) -> PathBuf {
+    node.disk.path("etcd")
+}
+
+pub fn has_data(node: &Node) -> bool {
+    fs::read_dir(data_folder(node)).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// Adds this node as a learner. Returns its id and the cluster as `--initial-cluster` lists it.
+async fn join(node: &Node, spec: &Spec, local: &Client) -> Result<(Id, String)> {
+    let (cluster, members) = local.find(&discovery::control_planes(node)).await?;
+    let peer_url = spec.peer_url();
+    for member in members {
+        // A nameless member at this address is an earlier attempt whose reply was lost.
+        if member.name == spec.host.name || (member.name.is_empty() && member.peer_urls.contains(&peer_url)) {
+            cluster.remove(member.id).await.context("error removing self from the member list")?;
+        }
+    }
+    let (id, members) = cluster.add_learner(&peer_url).await.context("error adding member")?;
+    let entries = members.iter().flat_map(|member| {
+        let name = if member.id == id { &spec.host.name } else { &member.name };
+        member.peer_urls.iter().map(move |url| format!("{name}={url}"))
+    });
+    Ok((id, entries.collect::<Vec<_>>().join(",")))
+}
+
+fn spawn(node: &Node, spec: &Spec, joining: Option<&str>) -> Result<Child> {
+    let Host { ip, name } = &spec.host;
+    let hosts = vec![ip.to_string(), name.clone(), "127.0.0.1".into(), "localhost".into()];
+    let identity = spec.ca.issue(Subject { common_name: name, hosts, ..Subject::default() }, pki::PEER)?;
+    for (file, pem) in
+        [("etcd-ca.crt", pki::decode(&spec.ca.crt)?), ("etcd.crt", identity.crt), ("etcd.key", identity.key)]
+    {
+        sys::replace(&node.disk.path(file), pem)?;
+    }
+    let mut command = Command::new("etcd");
+    for side in ["", "peer-"] {
+        command.args([
+            format!("--{side}client-cert-auth"),
+            format!("--{side}trusted-ca-file=etcd-ca.crt"),
+            format!("--{side}cert-file=etcd.crt"),
+            format!("--{side}key-file=etcd.key"),
+        ]);
+    }
+    let alone = format!("{name}={}", spec.peer_url());
+    command
+        .args(["--name", name, "--data-dir=etcd", "--initial-advertise-peer-urls", &spec.peer_url()])
+        .args(["--initial-cluster", joining.unwrap_or(&alone)])
+        .args(["--initial-cluster-state", if joining.is_some() { "existing" } else { "new" }])
+        .args(["--listen-peer-urls=https://0.0.0.0:2380", "--listen-client-urls=https://0.0.0.0:2379"])
+        .arg(format!("--advertise-client-urls=https://{ip}:2379"))
+        .args(["--heartbeat-interval=50", "--election-timeout=500", "--pre-vote", "--unsafe-no-fsync"])
+        .current_dir(node.disk.path(""))
+        .stdout(Stdio::null())
+        .stderr(sys::log_file(&node.domain.name, "etcd")?)
+        .kill_on_drop(true);
+    command.spawn().context("cannot run etcd")
+}
+
+/// Talos corrects the member's address after the node's has changed.
+async fn advertise(spec: &Spec, local: &Client) -> Result<()> {
+    let own = local.status().await?.header.member_id;
+    let moved = local.members().await?.iter().any(|member| member.id == own && member.peer_urls != [spec.peer_url()]);
+    if moved { local.set_peer_url(own, &spec.peer_url()).await } else { Ok(()) }
+}
+
+/// Promotes a learner, then reports health for ever.
+async fn attend(node: &Node, spec: &Spec, local: &Client, learner: Option<Id>) {
+    if let Some(id) = learner {
+        let promote = async || local.find(&discovery::control_planes(node)).await?.0.promote(id).await;
+        while let Err(error) = promote().await {
+            if error.to_string().contains("can only promote a learner member") && !error.to_string().contains("in sync")
+            {
+                break;
+            }
+            node.note("etcd", &error);
+            sys::pause(100).await;
+        }
+    }
+    let mut advertised = false;
+    loop {
+        let health = local.check_quorum().await;
+        match &health {
+            Ok(()) => node.set_healthy("etcd"),
+            Err(error) => {
+                node.set_service("etcd", Phase::Running, Some(false), &format!("Health check failed: {error}"))
+            }
+        }
+        advertised = advertised || (health.is_ok() && advertise(spec, local).await.is_ok());
+        sys::pause(if health.is_ok() { 500 } else { 50 }).await;
+    }
+}
+
+async fn serve(node: &Node, spec: Spec) -> Result<()> {
+    fs::create_dir_all(data_folder(node))?;
+    node.await_time("etcd").await;
+    let local = Client::local(&spec.ca)?;
+    let mut joined = None;
+    if !has_data(node) && !spec.bootstrap {
+        node.set_service("etcd", Phase::Preparing, None, "Running pre state");
+        joined = Some(loop {
+            match join(node, &spec, &local).await {
+                Ok(joined) => break joined,
+                Err(error) => node.note("etcd is waiting to join the cluster", &error),
+            }
+            sys::pause(200).await;
+        });
+    }
+    let (learner, cluster) = joined.unzip();
+    let mut etcd = spawn(node, &spec, cluster.as_deref())?;
+    node.set_service("etcd", Phase::Running, None, "Started task etcd");
+    tokio::select! {
+        () = attend(node, &spec, &local, learner) => Ok(()),
+        () = node.when(|state| state.is_stopping() && state.vip.is_none()) => {
+            // On SIGTERM a leader hands over before it goes.
+            if let Some(pid) = etcd.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+                kill_process(pid, Signal::TERM)?;
+            }
+            let _ = tokio::time::timeout(Duration::from_secs(1), etcd.wait()).await;
+            node.set_service("etcd", Phase::Finished, None, "Service finished successfully");
+            Ok(())
+        }
+        status = etcd.wait() => {
+            // A member that was removed while away ends here each time.
+            node.set_service("etcd", Phase::Waiting, Some(false), "Error running etcd, going to restart forever");
+            sys::pause(2000).await;
+            bail!("etcd ended: {}", status?)
+        }
+    }
+}
+
+/// Stops etcd until the next boot and deletes its data.
+pub async fn stop_and_wipe(node: &Node) -> Result<()> {
+    node.update(|state| (state.left_etcd, state.bootstrap_requested) = (true, false));
+    node.set_service("etcd", Phase::Finished, None, "Service finished successfully");
+    // Renamed first, so that a dying etcd cannot put anything back.
+    let doomed = node.disk.path(&format!("etcd-{}", sys::new_uuid()?));
+    fs::rename(data_folder(node), &doomed)?;
+    // Talos 1.14 empties the folder; earlier releases remove it.
+    if node.release.minor >= 14 {
+        fs::create_dir(data_folder(node))?;
+    }
+    Ok(tokio::fs::remove_dir_all(doomed).await?)
+}
+
+pub async fn run(node: &Node) {
+    let spec = |state: &State| {
+        let config = state.config.as_ref().filter(|config| config.is_control_plane() && !state.left_etcd)?;
+        let bootstrap = state.bootstrap_requested || config.machine.r#type == "init";
+        Some(Spec { host: node.host(state)?, ca: config.cluster.etcd.ca.clone(), bootstrap })
+    };
+    tokio::join!(node.keep("etcd", spec, async |spec| serve(node, spec).await), vip::run(node));
+}

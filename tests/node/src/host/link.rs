@@ -1,0 +1,51 @@
+//! A node's cable: a veth pair that carries the domain's MAC and goes wherever its tap goes.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::domain::Nic;
+use crate::sys;
+
+pub struct Link {
+    /// The host's end. The node's end is `eth0`.
+    name: String,
+}
+
+fn bridge_of(device: &str) -> Option<String> {
+    let master = fs::read_link(Path::new("/sys/class/net").join(device).join("master")).ok()?;
+    Some(master.file_name()?.to_string_lossy().into_owned())
+}
+
+impl Link {
+    /// Gives the process `pid`, which is about to enter a network namespace of its own, its link.
+    pub fn create(pid: u32, nic: &Nic) -> Result<Self> {
+        let own = fs::read_link("/proc/self/ns/net")?;
+        while fs::read_link(format!("/proc/{pid}/ns/net"))? == own {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let (name, pid) = (format!("node{pid}"), pid.to_string());
+        let peer = ["peer", "name", "eth0", "address", &nic.mac, "netns", &pid];
+        sys::run("ip", &[&["link", "add", &name, "up", "type", "veth"], &peer[..]].concat())?;
+        Ok(Self { name })
+    }
+
+    /// Joins the tap's bridge, or leaves any bridge if the tap is on none or there is no `nic`.
+    pub fn follow(&self, nic: Option<&Nic>) -> Result<()> {
+        let wanted = nic.filter(|nic| nic.cable_in).and_then(|nic| bridge_of(nic.tap.as_ref()?));
+        if wanted == bridge_of(&self.name) {
+            return Ok(());
+        }
+        match wanted {
+            Some(bridge) => {
+                // Spanning tree holds a new port back for four seconds. A real guest spends them in firmware.
+                sys::run("ip", &["link", "set", &bridge, "type", "bridge", "stp_state", "0"])?;
+                sys::run("ip", &["link", "set", &self.name, "master", &bridge])?
+            }
+            None => sys::run("ip", &["link", "set", &self.name, "nomaster"])?,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Real kube-apiserver on the config's keys and the local etcd member.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+use tokio::process::{Child, Command};
+
+use super::client::{Client, LOCAL};
+use crate::config::Component;
+use crate::node::{Host, Node, State};
+use crate::pki::{self, Authority, Subject};
+use crate::sys;
+
+/// As on Talos, where it matters to a Node or a client.
+const FLAGS: &[&str] = &[
+    "--anonymous-auth=false",
+    "--authorization-mode=Node,RBAC",
+    "--enable-bootstrap-token-auth",
+    "--enable-admission-plugins=NodeRestriction",
+    "--allow-privileged",
+    "--service-cluster-ip-range=10.96.0.0/12",
+    "--etcd-servers=https://127.0.0.1:2379",
+    "--etcd-cafile=etcd-ca.crt",
+    "--etcd-certfile=etcd.crt",
+    "--etcd-keyfile=etcd.key",
+    "--client-ca-file=ca.crt",
+    "--tls-cert-file=server.crt",
+    "--tls-private-key-file=server.key",
+    "--service-account-key-file=accounts.key",
+    "--service-account-signing-key-file=accounts.key",
+];
+
+/// What costs time at start, or needs a controller-manager to undo it, is off.
+const TRIMMED: &[&str] = &[
+    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection,\
+     ValidatingAdmissionPolicy,MutatingAdmissionPolicy,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ResourceQuota",
+    "--runtime-config=admissionregistration.k8s.io/v1=false,autoscaling/v1=false,autoscaling/v2=false,\
+     flowcontrol.apiserver.k8s.io/v1=false",
+    "--enable-priority-and-fairness=false",
+    "--watch-cache=false",
+    "--profiling=false",
+];
+
+#[derive(Clone, PartialEq)]
+struct Spec {
+    host: Host,
+    vip: Option<Ipv4Addr>,
+    endpoint: String,
+    endpoint_host: Option<String>,
+    ca: Authority,
+    etcd_ca: Authority,
+    account_key: String,
+    secretbox: String,
+    settings: Component,
+}
+
+fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
+    let mut hosts =
+        Vec::from(["127.0.0.1", "localhost", "10.96.0.1", "kubernetes", &spec.host.name].map(str::to_owned));
+    hosts.extend([spec.host.ip].iter().chain(&spec.vip).map(Ipv4Addr::to_string));
+    hosts.extend(spec.endpoint_host.iter().chain(&spec.settings.cert_sans).cloned());
+    let server = spec.ca.issue(Subject { common_name: "kube-apiserver", hosts, ..Subject::default() }, pki::SERVER)?;
+    let etcd = spec.etcd_ca.issue(Subject { common_name: "kube-apiserver", ..Subject::default() }, pki::CLIENT)?;
+    let encryption = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{
+            "resources": ["secrets"],
+            "providers": [{"secretbox": {"keys": [{"name": "key2", "secret": spec.secretbox}]}}, {"identity": {}}],
+        }],
+    });
+    let folder = node.disk.path("apiserver");
+    fs::create_dir_all(&folder)?;
+    for (file, text) in [
+        ("ca.crt", pki::decode(&spec.ca.crt)?),
+        ("server.crt", server.crt),
+        ("server.key", server.key),
+        ("etcd-ca.crt", pki::decode(&spec.etcd_ca.crt)?),
+        ("etcd.crt", etcd.crt),
+        ("etcd.key", etcd.key),
+        ("accounts.key", pki::decode(&spec.account_key)?),
+        ("encryption.json", encryption.to_string()),
+    ] {
+        fs::write(folder.join(file), text)?;
+    }
+    Command::new("kube-apiserver")
+        .args(FLAGS)
+        .args(TRIMMED)
+        .args((!spec.secretbox.is_empty()).then_some("--encryption-provider-config=encryption.json"))
+        .arg(format!("--advertise-address={}", spec.host.ip))
+        .arg(format!("--service-account-issuer={}", spec.endpoint))
+        .args(spec.settings.extra_args.0.iter().map(|(flag, value)| format!("--{flag}={value}")))
+        // Collecting garbage is a large share of its start.
+        .env("GOGC", "300")
+        .current_dir(folder)
+        .stdout(Stdio::null())
+        .stderr(sys::log_file(&node.domain.name, "apiserver")?)
+        .kill_on_drop(true)
+        .spawn()
+        .context("cannot run kube-apiserver")
+}
+
+async fn serve(node: &Node, spec: Spec) -> Result<()> {
+    node.update(|state| state.apiserver_ready = false);
+    node.when(|state| state.is_healthy("etcd") && state.is_healthy("kubelet")).await;
+    let mut apiserver = spawn(node, &spec)?;
+    let client = Client::admin(&spec.ca, LOCAL)?;
+    let readiness = async {
+        while client.check_ready().await.is_err() {
+            sys::pause(100).await;
+        }
+        sys::log("kube-apiserver is ready");
+        node.update(|state| state.apiserver_ready = true);
+        std::future::pending().await
+    };
+    let status = tokio::select! {
+        status = apiserver.wait() => status?,
+        never = readiness => never,
+    };
+    node.update(|state| state.apiserver_ready = false);
+    sys::pause(1000).await;
+    bail!("kube-apiserver ended: {status}")
+}
+
+pub async fn run(node: &Node) {
+    let spec = |state: &State| {
+        let wanted = state.is_control_plane() && !state.left_etcd && !state.is_stopping();
+        let config = state.config.as_ref().filter(|_| wanted)?;
+        let cluster = &config.cluster;
+        Some(Spec {
+            host: node.host(state)?,
+            vip: config.vip(node.domain.nic.as_ref()?),
+            endpoint: cluster.control_plane.endpoint.clone(),
+            endpoint_host: config.endpoint_host(),
+            ca: cluster.ca.clone(),
+            etcd_ca: cluster.etcd.ca.clone(),
+            account_key: cluster.service_account.key.clone(),
+            secretbox: cluster.secretbox_encryption_secret.clone(),
+            settings: cluster.api_server.clone(),
+        })
+    };
+    node.keep("kube-apiserver", spec, async |spec| serve(node, spec).await).await;
+}

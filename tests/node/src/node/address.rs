@@ -1,0 +1,75 @@
+//! The node's side of its link: its own address, and the VIP while it holds it.
+
+use std::fs;
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+
+use super::{Node, State, dhcp};
+use crate::config::network::Addressing;
+use crate::domain::Nic;
+use crate::sys;
+
+/// Makes the kernel send a gratuitous ARP for each address, as it does when a MAC is set.
+fn announce(nic: &Nic) -> Result<()> {
+    sys::run("ip", &["link", "set", "eth0", "address", &nic.mac]).map(drop)
+}
+
+async fn configure(node: &Node, nic: &Nic, addressing: Addressing) -> Result<()> {
+    while !fs::read_to_string("/proc/net/dev")?.contains("eth0:") {
+        sys::pause(5).await;
+    }
+    if node.state().ip.is_some() {
+        node.update(|state| state.ip = None);
+        sys::run("ip", &["address", "flush", "eth0"])?;
+    }
+    for (setting, value) in [("all/rp_filter", "0"), ("eth0/rp_filter", "0"), ("eth0/arp_notify", "1")] {
+        fs::write(format!("/proc/sys/net/ipv4/conf/{setting}"), value)?;
+    }
+    for link in ["lo", "eth0"] {
+        sys::run("ip", &["link", "set", link, "up"])?;
+    }
+    let (cidr, router, hostname) = match addressing {
+        Addressing::None => return Ok(()),
+        Addressing::Static(cidr) => (cidr, None, None),
+        Addressing::Dhcp => {
+            let lease = dhcp::lease(&nic.mac).await?;
+            (format!("{}/{}", lease.ip, lease.prefix), lease.router, lease.hostname)
+        }
+    };
+    let ip = cidr.split('/').next().context("empty address")?.parse()?;
+    sys::run("ip", &["address", "replace", &cidr, "dev", "eth0"])?;
+    if let Some(router) = router {
+        sys::run("ip", &["route", "replace", "default", "via", &router.to_string()])?;
+    }
+    sys::log(format_args!("address: {cidr}"));
+    node.update(|state| (state.ip, state.dhcp_hostname) = (Some(ip), hostname));
+    // The API listens first, so that packets queued for this address are not refused.
+    sys::pause(10).await;
+    announce(nic)
+}
+
+pub async fn run(node: &Node) {
+    let Some(nic) = &node.domain.nic else { return };
+    let spec = |state: &State| Some(state.config.as_ref().map_or(Addressing::Dhcp, |config| config.addressing(nic)));
+    node.keep("network", spec, async |addressing| configure(node, nic, addressing).await).await;
+}
+
+/// Holds `vip`, or none.
+pub fn set_vip(node: &Node, vip: Option<Ipv4Addr>) -> Result<()> {
+    let held = node.state().vip;
+    if held == vip {
+        return Ok(());
+    }
+    sys::log(format_args!("VIP: {vip:?}"));
+    if let Some(held) = held {
+        node.update(|state| state.vip = None);
+        sys::run("ip", &["address", "delete", &format!("{held}/32"), "dev", "eth0"])?;
+    }
+    if let (Some(vip), Some(nic)) = (vip, &node.domain.nic) {
+        sys::run("ip", &["address", "replace", &format!("{vip}/32"), "dev", "eth0"])?;
+        node.update(|state| state.vip = Some(vip));
+        announce(nic)?;
+    }
+    Ok(())
+}

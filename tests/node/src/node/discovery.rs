@@ -1,0 +1,66 @@
+//! Cluster discovery. A shared folder stands in for the public service.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Node, State};
+use crate::faults::Fault;
+use crate::sys;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    /// The cluster's id and secret: members see each other only if both agree.
+    cluster: (String, String),
+    pub ip: Ipv4Addr,
+    pub hostname: String,
+    pub control_plane: bool,
+}
+
+fn own_entry(node: &Node, state: &State) -> Option<Member> {
+    let (host, config) = (node.host(state)?, state.config.as_ref()?);
+    let discovery = &config.cluster.discovery;
+    (discovery.enabled && !discovery.registries.service.disabled && !node.on_iso).then(|| Member {
+        cluster: (config.cluster.id.clone(), config.cluster.secret.clone()),
+        ip: host.ip,
+        hostname: host.name,
+        control_plane: config.is_control_plane(),
+    })
+}
+
+pub async fn run(node: &Node) {
+    let path = Path::new(sys::DISCOVERY).join(&node.domain.name);
+    let announce = async |entry: Option<Member>| -> Result<()> {
+        match entry {
+            Some(entry) => sys::replace(&path, serde_json::to_vec(&entry)?),
+            None => sys::remove(&path),
+        }
+    };
+    node.keep("discovery", |state| Some(own_entry(node, state)), announce).await;
+}
+
+/// The members that this node can see, itself included.
+pub fn members(node: &Node) -> Vec<Member> {
+    let Some(own) = own_entry(node, &node.state()).filter(|_| !node.has_fault(Fault::NoDiscovery)) else {
+        return Vec::new();
+    };
+    (fs::read_dir(sys::DISCOVERY).into_iter().flatten().flatten())
+        .filter(|entry| !Fault::NoDiscovery.is_set(&entry.file_name().to_string_lossy()))
+        .filter_map(|entry| serde_json::from_slice::<Member>(&fs::read(entry.path()).ok()?).ok())
+        .filter(|member| member.cluster == own.cluster)
+        .collect()
+}
+
+/// Where control planes may be: the endpoint's host, then the discovered ones.
+pub fn control_planes(node: &Node) -> Vec<String> {
+    let mut hosts = Vec::from_iter(node.config().and_then(|config| config.endpoint_host()));
+    for member in members(node).iter().filter(|member| member.control_plane) {
+        if !hosts.contains(&member.ip.to_string()) {
+            hosts.push(member.ip.to_string());
+        }
+    }
+    hosts
+}

@@ -1,0 +1,69 @@
+//! The node's file system, as far as List and Read show it, and `machine.files`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::Node;
+use crate::etcd;
+
+pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+const ETCD_DATA: &str = "/var/lib/etcd";
+const CRI_CUSTOMIZATION: &str = "/etc/cri/conf.d/20-customization.part";
+/// Files of the root file system that a config may replace or extend.
+const STOCK_FILES: &[&str] = &["/etc/hosts", "/etc/nfsmount.conf", "/etc/ssl/certs/ca-certificates.crt"];
+
+#[derive(Clone)]
+pub enum Entry {
+    Folder,
+    File(String),
+}
+
+/// Writes `machine.files`, as Talos does at boot and at no other time.
+pub fn write_configured(node: &Node) -> Result<()> {
+    for file in node.config().iter().flat_map(|config| &config.machine.files) {
+        let path = &file.path;
+        let in_var = path.starts_with("/var/");
+        let old = node.state().disk.files.get(path).cloned();
+        let content = if file.op == "create" {
+            ensure!(in_var || path == CRI_CUSTOMIZATION, "create operation not allowed outside of /var: {path:?}");
+            file.content.clone()
+        } else {
+            ensure!(matches!(file.op.as_str(), "append" | "overwrite"), "unknown operation for file {path:?}");
+            ensure!(old.is_some() || STOCK_FILES.contains(&path.as_str()), "file must exist: {path:?}");
+            let kept = if file.op == "append" { format!("{}\n", old.unwrap_or_default()) } else { String::new() };
+            kept + &file.content
+        };
+        node.update(|state| {
+            let files = if in_var { &mut state.disk.files } else { &mut state.overlay };
+            files.insert(path.clone(), content);
+        });
+    }
+    Ok(())
+}
+
+/// Every path that exists now.
+pub fn tree(node: &Node) -> BTreeMap<String, Entry> {
+    let state = node.state();
+    let file = |(path, text): (&String, &String)| (path.clone(), Entry::File(text.clone()));
+    let mut tree: BTreeMap<_, _> = state.overlay.iter().map(file).collect();
+    tree.insert("/proc/sys/kernel/random/boot_id".into(), Entry::File(format!("{}\n", node.boot_id)));
+    tree.insert("/var".into(), Entry::Folder);
+    if state.started {
+        tree.extend(state.disk.files.iter().map(file));
+        tree.insert("/var/lib/kubelet".into(), Entry::Folder);
+        tree.extend(state.volumes.keys().map(|name| (format!("/var/mnt/{name}"), Entry::Folder)));
+        if let Ok(entries) = fs::read_dir(etcd::data_folder(node)) {
+            tree.insert(ETCD_DATA.into(), Entry::Folder);
+            tree.extend(
+                entries.flatten().map(|entry| (format!("{ETCD_DATA}/{}", entry.file_name().display()), Entry::Folder)),
+            );
+        }
+    }
+    let parents = tree.keys().flat_map(|path| Path::new(path).ancestors().skip(1));
+    let parents: Vec<_> = parents.map(|parent| (parent.display().to_string(), Entry::Folder)).collect();
+    tree.extend(parents);
+    tree
+}

@@ -1,0 +1,67 @@
+//! A Talos release, and what depends on its minor version alone.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    tag: String,
+    pub minor: u32,
+}
+
+impl Release {
+    /// Reads an ISO's volume ID, such as `TALOS_V1_14_0_RC_1`.
+    pub fn from_volume_id(id: &str) -> Result<Self> {
+        let id = id.trim().strip_prefix("TALOS_").context("the ISO is not Talos")?.to_lowercase();
+        let parts: Vec<&str> = id.split('_').collect();
+        match parts.split_at_checked(3) {
+            Some((version, pre)) if !pre.is_empty() => format!("{}-{}", version.join("."), pre.join(".")),
+            _ => parts.join("."),
+        }
+        .parse()
+    }
+
+    /// The minor versions of Kubernetes 1 that this release runs.
+    pub fn kubernetes_range(&self) -> RangeInclusive<u32> {
+        self.minor + 18..=self.minor + 23
+    }
+}
+
+/// The minor version in a tag of the form `v1.MINOR.PATCH`.
+pub fn minor_of(tag: &str) -> Option<u32> {
+    tag.strip_prefix("v1.")?.split_once('.')?.0.parse().ok()
+}
+
+impl FromStr for Release {
+    type Err = anyhow::Error;
+
+    fn from_str(tag: &str) -> Result<Self> {
+        let minor = minor_of(tag).with_context(|| format!("{tag:?} is not a Talos version"))?;
+        ensure!((11..=14).contains(&minor), "the stand-in knows Talos 1.11 to 1.14, not {tag}");
+        Ok(Self { tag: tag.to_owned(), minor })
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.tag)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn volume_ids_name_releases() {
+        let tag = |id| Release::from_volume_id(id).ok().map(|release| release.tag);
+        assert_eq!(tag("TALOS_V1_13_9   ").as_deref(), Some("v1.13.9"));
+        assert_eq!(tag("TALOS_V1_14_0_RC_1").as_deref(), Some("v1.14.0-rc.1"));
+        assert_eq!(tag("TALOS_V1_10_0"), None);
+        assert_eq!(tag("DEBIAN_12"), None);
+    }
+}

@@ -1,0 +1,162 @@
+//! Real talosctl, kubectl and virsh against the stand-in node. No part of milner takes part, so
+//! these tests are also what proves the `.proto` files.
+#![cfg(test)]
+
+mod lab;
+
+use lab::{Vm, attempt, eventually, generate_configs, in_lab, refused, sh};
+
+const MEMBERS: &str = "etcd members | awk 'NR > 1 && $NF == \"false\" { print $3 }' | sort | xargs";
+
+#[test]
+fn maintenance_and_install_follow_the_release() {
+    in_lab(|| {
+        let (old, new) = (Vm::start(2, "TALOS_V1_11_6"), Vm::start(3, "TALOS_V1_14_0_RC_1"));
+        for vm in [&old, &new] {
+            vm.reports(".ip != null");
+            vm.set_faults("slow-install");
+        }
+        refused(&old.talosctl("version --insecure"), "API is not implemented in maintenance mode");
+        assert!(sh(&new.talosctl("version --insecure")).contains("v1.14.0-rc.1"));
+
+        generate_configs("v1.14.0-rc.1", "10.5.0.3", "");
+        refused(&old.talosctl("apply-config -i -f controlplane.yaml"), "not registered");
+        sh(
+            "sed 's/^debug:/debgu:/' controlplane.yaml > typo.yaml; sed s/v1.34.0/v1.31.0/ controlplane.yaml > aged.yaml",
+        );
+        sh("sed 's/type: controlplane/type: worker/' controlplane.yaml > keyed.yaml");
+        refused(&new.talosctl("apply-config -i -f typo.yaml"), "unknown keys");
+        refused(&new.talosctl("apply-config -i -f aged.yaml"), "too old");
+        refused(&new.talosctl("apply-config -i -f keyed.yaml"), "not allowed on non-controlplane");
+
+        new.install(r#"-f controlplane.yaml -p '{"machine": {"install": {"disk": "/dev/disk/by-id/virtio-data"}}}'"#);
+        eventually(&new.talosctl("version --short | grep -c v1.14"), "1");
+        refused(&new.talosctl("bootstrap"), "bootstrap is not available yet");
+        refused(&new.talosctl("list /var/lib/etcd"), "no such file or directory");
+        new.set_faults("");
+        new.reports(r#".stage == "maintenance" and .installs == 0 and (.install_error | test("data disk"))"#);
+        sh("lab-root qemu-io -r -U -c 'read -P 0 0 2M' n3-data.qcow2");
+
+        generate_configs("v1.11.6", "10.5.0.2", "");
+        old.install("-f controlplane.yaml");
+        refused(&old.talosctl("version"), "connection refused");
+        old.set_faults("");
+        old.reports(r#".stage == "booting" and .installs == 1 and .ip != null"#);
+        sh(&old.talosctl("version"));
+        old.set_faults("foreign-ca");
+        refused(&old.talosctl("version"), "unknown authority");
+        old.set_faults("drop-connections");
+        refused(&old.talosctl("version"), "Unavailable");
+        old.set_faults("no-time-sync");
+        refused(&old.talosctl("bootstrap"), "time is not in sync yet");
+
+        sh("virsh destroy n2");
+        old.define_and_start("cdrom", "hd");
+        old.reports(r#".stage == "stuck" and .last_stop_clean == false and (.reason | test("already installed"))"#);
+    });
+}
+
+#[test]
+fn a_cluster_forms_and_follows_its_configs() {
+    in_lab(|| {
+        let (cp, worker) = (Vm::start(2, "TALOS_V1_13_9"), Vm::start(3, "TALOS_V1_13_9"));
+        generate_configs("v1.13.9", "10.5.0.2", "");
+        let volume = "---\napiVersion: v1alpha1\nkind: UserVolumeConfig\nname: data\nprovisioning:\n  minSize: 1GiB\n  \
+                      grow: true\n  diskSelector:\n    match: \"'/dev/disk/by-id/virtio-data' in disk.symlinks\"\n";
+        std::fs::write("volume.yaml", volume).unwrap();
+        sh("cat volume.yaml >> worker.yaml");
+        worker.install(r#"-f worker.yaml -p '{"machine": {"nodeLabels": {"a": "b"}}}'"#);
+        worker.reports(".volumes.data.size == 10737418240 and .ip != null");
+        refused(&worker.talosctl("version"), "connection refused");
+
+        cp.install("-f controlplane.yaml");
+        eventually(&cp.talosctl("service | awk '$2 == \"etcd\" { print $3 }'"), "Preparing");
+        sh(&cp.talosctl("bootstrap"));
+        sh(&cp.talosctl("health"));
+        refused(&cp.talosctl("bootstrap"), "etcd data directory is not empty");
+        refused("talosctl -e 10.5.0.2 -n 10.5.0.3 bootstrap", "only available on control plane nodes");
+        assert_eq!(sh(&cp.talosctl(MEMBERS)), "n2");
+        sh(&cp.talosctl("kubeconfig"));
+        cp.node_shows(".spec.taints[*].key", "node-role.kubernetes.io/control-plane");
+        worker.node_shows(".metadata.labels.a", "b");
+        assert!(sh(&worker.talosctl("list /var/lib/kubelet/pki")).contains("kubelet-client-current.pem"));
+
+        sh(
+            r#"kubectl run pod --image x --overrides '{"spec": {"nodeName": "n3"}}'; kubectl wait --for condition=Ready pod/pod"#,
+        );
+        sh("kubectl drain --force n3; kubectl delete node n3");
+        sh(&worker.talosctl("service kubelet restart"));
+        worker.readiness_is("True");
+
+        let file =
+            r#"-f worker.yaml -p '{"machine": {"files": [{"path": "/var/f", "op": "create", "content": "x"}]}}'"#;
+        refused(&worker.talosctl(&format!("apply-config -m no-reboot {file}")), "immediate mode");
+        sh(&worker.talosctl(&format!("apply-config -m staged {file}")));
+        refused(&worker.talosctl("read /var/f"), "no such file");
+        sh("lab-host restart-libvirtd; virsh blockresize n3 vdb 20G; virsh shutdown n3");
+        eventually("virsh domstate n3", "shut off");
+        worker.reports(r#".stage == "off" and .last_stop_clean"#);
+        worker.readiness_is("Unknown");
+
+        worker.define_and_start("hd", "cdrom");
+        worker.readiness_is("True");
+        worker.reports(".volumes.data.size == 21474836480 and .installs == 1");
+        assert_eq!(sh(&worker.talosctl("read /var/f")), "x");
+        worker.node_shows(".metadata.labels.a", "");
+        worker.node_shows(".status.nodeInfo.bootID", &sh(&worker.talosctl("read /proc/sys/kernel/random/boot_id")));
+
+        let version = format!("timeout 2 {}", cp.talosctl("version"));
+        let answers = format!("if {version} >/dev/null; then echo yes; else echo no; fi");
+        for (cut, mend) in [
+            ("virsh suspend n2", "virsh resume n2"),
+            ("virsh net-destroy net; virsh net-start net", "lab-host restart-libvirtd"),
+        ] {
+            sh(cut);
+            eventually(&answers, "no");
+            sh(mend);
+            eventually(&answers, "yes");
+        }
+    });
+}
+
+#[test]
+fn control_planes_join_share_a_vip_and_leave() {
+    in_lab(|| {
+        let vms = [2, 3, 4].map(|number| Vm::start(number, "TALOS_V1_12_6"));
+        let interface = r#"{"deviceSelector": {"physical": true}, "dhcp": true, "vip": {"ip": "10.5.0.10"}}"#;
+        let patch =
+            format!(r#"--config-patch-control-plane '{{"machine": {{"network": {{"interfaces": [{interface}]}}}}}}'"#);
+        generate_configs("v1.12.6", "10.5.0.10", &patch);
+        vms.iter().for_each(|vm| vm.install("-f controlplane.yaml"));
+        let [first, second, third] = &vms;
+        eventually(&first.talosctl("bootstrap"), "");
+        eventually(&first.talosctl(MEMBERS), "n2 n3 n4");
+        sh(&first.talosctl("kubeconfig"));
+        vms.iter().for_each(|vm| vm.readiness_is("True"));
+        sh("talosctl -e 10.5.0.3 -n 10.5.0.2,10.5.0.4 etcd status | grep -c ^10.5.0 | grep -x 2");
+        let holders = "jq -s 'map(select(.vip)) | length' /run/lab/nodes/*.json";
+        assert_eq!(sh(holders), "1");
+
+        sh("virsh destroy n2");
+        first.reports(r#".stage == "off""#);
+        eventually(holders, "1");
+        second.readiness_is("True");
+        let id = sh(&second.talosctl("etcd members | awk '$3 == \"n2\" { print $2 }'"));
+        eventually(&second.talosctl(&format!("etcd remove-member {id}")), "");
+        refused(&second.talosctl(&format!("etcd remove-member {id}")), "NotFound");
+        sh("virsh start n2");
+        eventually(&first.talosctl("service | grep -c 'etcd.*restart forever'"), "1");
+
+        sh(&third.talosctl("etcd forfeit-leadership"));
+        sh(&third.talosctl("etcd leave"));
+        assert_eq!(sh(&third.talosctl("service | awk '$2 == \"etcd\" { print $3 }'")), "Finished");
+        assert!(attempt(&third.talosctl("list /var/lib/etcd")).is_err());
+        eventually(&second.talosctl(MEMBERS), "n3");
+
+        // Nothing stops a control plane without data from founding a second cluster.
+        sh(&third.talosctl("bootstrap"));
+        eventually(&third.talosctl(MEMBERS), "n4");
+        assert_eq!(sh(&second.talosctl(MEMBERS)), "n3");
+        assert_eq!(third.report()["bootstraps"], 1);
+    });
+}
