@@ -59,6 +59,7 @@ pub enum Action {
     Register,
     Drain,
     Uncordon,
+    Forget,
     Delete,
 }
 
@@ -156,20 +157,20 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StepKind {
-    /// Open the pools, so that the next plan can see into them.
-    Pools,
-    /// Repair the network and start VMs, so that the next plan can see the nodes.
-    Start,
+    /// Open the pools and upload the ISO.
+    Prepare,
     /// Create, start and configure nodes, and wait until they are ready.
     Apply,
-    /// Drain a node, restart it with its changes, and wait until it is ready.
+    /// Drain a node and restart it with its changes. An `apply` follows.
     Restart,
     /// Like `restart`, with a new VM on the same disks.
     Replace,
     /// Take a node out of the cluster, then delete its VM, system disk and reservation.
     Remove,
-    /// Delete VMs and system disks of a cluster that is lost anyway.
+    /// Delete VMs and system disks where there is no cluster to leave.
     Wipe,
+    /// Wait until nodes are ready, and change nothing else about them.
+    Wait,
     /// Move unattached volumes, and delete ISOs and pools that are no longer used.
     Tidy,
 }

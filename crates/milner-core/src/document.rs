@@ -35,6 +35,9 @@ pub struct Document {
     pub nodes: Vec<Node>,
     /// The nodes, wanted or retired, to act on.
     pub select: Vec<String>,
+    /// `--role` or `--node` was given, so a plan removes no node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filtered: bool,
     /// Nodes that milner owns and the config no longer names.
     #[serde(default)]
     pub retired: Vec<Retired>,
@@ -67,6 +70,9 @@ pub struct Cluster {
     pub endpoint: Option<Endpoint>,
     pub secrets_dir: PathBuf,
     pub drain_seconds: u64,
+    /// What the running cluster has. Added by `milner-state`, where it can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<crate::Settings>,
     #[serde(flatten)]
     pub extra: Extra,
 }
@@ -267,6 +273,7 @@ impl Document {
     pub fn narrow(&mut self, role: Option<Role>, nodes: &[String]) -> Result<()> {
         let given = if nodes.is_empty() { &self.select } else { nodes };
         let given = given.iter().map(|name| self.full_name(name)).collect::<Result<Vec<_>>>()?;
+        self.filtered |= role.is_some() || !nodes.is_empty();
         self.select = self
             .known()
             .filter(|(name, its)| given.iter().any(|n| n == name) && role.is_none_or(|role| role == *its))

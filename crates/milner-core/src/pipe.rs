@@ -41,6 +41,15 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
 impl Input {
     /// The document on stdin, or the config where stdin is a terminal or `--config` is given.
     pub fn read(&self) -> Result<Document> {
+        let doc = self.read_for_removal()?;
+        if doc.teardown {
+            return Err(bad_document(&"it is the plan of a teardown, which this verb has no part in"));
+        }
+        Ok(doc)
+    }
+
+    /// The same, for the verbs that also take the plan of a teardown.
+    pub fn read_for_removal(&self) -> Result<Document> {
         if self.config.is_some() || io::stdin().is_terminal() { self.read_config() } else { self.read_stdin() }
     }
 

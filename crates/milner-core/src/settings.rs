@@ -2,12 +2,13 @@
 
 use std::net::Ipv4Addr;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{Endpoint, KubernetesVersion, Minor};
 
 /// A default never changes a running cluster, so these are read from its control planes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
     pub endpoint: Endpoint,
     pub kubernetes_version: KubernetesVersion,

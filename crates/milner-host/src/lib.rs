@@ -1,1 +1,11 @@
 //! Reads the libvirt host and renders its XML.
+
+mod ffi;
+mod folders;
+mod libvirt;
+mod observe;
+pub mod xml;
+
+pub use ffi::send_hole;
+pub use libvirt::{Explain, Libvirt, optional};
+pub use observe::iso_name;

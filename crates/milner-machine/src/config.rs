@@ -55,6 +55,12 @@ impl MachineConfig {
         })
     }
 
+    /// The labels that Talos is to put on the Node.
+    pub fn node_labels(&self) -> milner_core::labels::Labels {
+        let labels = self.main().and_then(|main| main.at("machine.nodeLabels")).map(Yaml::entries).unwrap_or_default();
+        labels.iter().filter_map(|(key, value)| Some((key.clone(), value.text()?.to_owned()))).collect()
+    }
+
     pub fn hostname(&self) -> Option<&str> {
         self.text_in("HostnameConfig", "hostname").or(self.text("machine.network.hostname"))
     }

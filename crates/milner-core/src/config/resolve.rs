@@ -40,6 +40,7 @@ pub(super) fn document(config: Config, folder: &Path, layers: &[Layer]) -> Resul
         network: resolver.network(),
         select: nodes.iter().map(|node| node.name.clone()).collect(),
         nodes,
+        filtered: false,
         retired: Vec::new(),
         approved: Vec::new(),
         changes: Vec::new(),
@@ -92,6 +93,7 @@ impl Resolver<'_> {
             endpoint: keys.endpoint.clone(),
             secrets_dir: self.path("cluster.secrets_dir", keys.secrets_dir.as_ref().unwrap_or(&default_dir))?,
             drain_seconds: drain.as_secs(),
+            live: None,
             extra: Extra::new(),
         })
     }

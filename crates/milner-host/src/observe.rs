@@ -1,0 +1,179 @@
+//! Reads everything on the host that bears on one cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use milner_core::document::Schematic;
+use milner_core::{Document, Error, Result, Size, VmState, names};
+use milner_plan::host::{Domain, Host, Network, Pool, Volume, not_ours};
+use milner_plan::record::{self, ISO_PREFIX};
+use milner_plan::{files, pools};
+use virt::domain::DomainState;
+use virt::storage_pool::StoragePool;
+use virt::sys;
+
+use crate::folders::{self, Mounts};
+use crate::{Explain, Libvirt, ffi, optional, xml};
+
+type Virt<T> = Result<T, virt::error::Error>;
+
+/// The name of the wanted ISO in the pool. It changes whenever the ISO would, and needs no download.
+pub fn iso_name(doc: &Document) -> String {
+    let image = &doc.image;
+    let source = match (&image.iso, &image.schematic) {
+        // A file that cannot be read is for `milner-image` to report.
+        (Some(iso), _) => {
+            iso.metadata().map(|file| format!("{} {} {}", iso.display(), file.len(), file.mtime())).unwrap_or_default()
+        }
+        (None, Some(Schematic::File(file))) => milner_core::files::read_text(file).unwrap_or_default(),
+        (None, Some(Schematic::Id(id))) => id.clone(),
+        (None, None) => [image.extensions.join(","), image.kernel_args.join(" ")].join(";"),
+    };
+    let source = names::digest(&(source + image.sha256.as_deref().unwrap_or_default()));
+    format!("{ISO_PREFIX}{}-{}-{source}.iso", doc.cluster.talos_version, doc.host.arch)
+}
+
+impl Libvirt {
+    /// Observes the host, and writes what it says of each node into the document.
+    pub fn observe(&self, doc: &mut Document) -> Result<Host> {
+        let mut host = Host { cluster: doc.cluster.name.clone(), iso: iso_name(doc), ..Host::default() };
+        self.read_networks(&mut host)?;
+        self.read_domains(&mut host)?;
+        let mut folders: BTreeSet<PathBuf> =
+            host.stored_record.iter().flat_map(|it| it.pools.keys().cloned()).collect();
+        if !doc.teardown {
+            folders.extend(pools::CLASSES.map(|class| pools::folder(doc, class)));
+            let capabilities = self.connection.capabilities().to("read the host's capabilities")?;
+            (host.has_kvm, host.has_emulator) = xml::accelerators(&capabilities, doc.host.arch)?;
+            host.interfaces = folders::interfaces()?;
+        }
+        self.read_pools(&mut host, &mut folders)?;
+        read_folders(doc, &mut host, &folders)?;
+        host.record = pools::reconcile(&host);
+        host.annotate(doc);
+        Ok(host)
+    }
+
+    fn read_networks(&self, host: &mut Host) -> Result<()> {
+        for network in self.connection.list_all_networks(0).to("list the networks")? {
+            let read = || -> Virt<_> {
+                let live = network.is_active()?.then(|| network.xml_desc(0)).transpose()?;
+                let defined =
+                    network.is_persistent()?.then(|| network.xml_desc(sys::VIR_NETWORK_XML_INACTIVE)).transpose()?;
+                Ok((network.name()?, network.autostart()?, live, defined))
+            };
+            let Some((name, autostart, live, defined)) = optional(read()).to("read a network")? else {
+                continue;
+            };
+            match defined.as_deref().map(|xml| xml::record::parse(xml, &host.cluster)).transpose()?.flatten() {
+                Some((cluster, record)) if cluster == host.cluster => host.stored_record = Some(record),
+                Some((cluster, record)) => drop(host.neighbours.insert(cluster, record)),
+                None if name == names::record_network(&host.cluster) => {
+                    return Err(not_ours(format!("the network {name}"), None, "set another cluster.name"));
+                }
+                None => {
+                    let parse =
+                        |xml: Option<String>| xml.map(|xml| xml::network::parse(&xml, &host.cluster)).transpose();
+                    let (live, defined) = (parse(live)?, parse(defined)?);
+                    let owner = defined.iter().chain(&live).find_map(|(owner, _)| owner.clone());
+                    let leases = match host.owns(&owner) {
+                        true => ffi::leases(&network).to(format!("read the leases of {name}"))?,
+                        false => Vec::new(),
+                    };
+                    let (live, defined) = (live.map(|it| it.1), defined.map(|it| it.1));
+                    host.networks.push(Network { name, owner, autostart, defined, live, leases });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_domains(&self, host: &mut Host) -> Result<()> {
+        for domain in self.connection.list_all_domains(0).to("list the VMs")? {
+            let read = || -> Virt<_> {
+                let state = match domain.info()?.state.known() {
+                    Some(DomainState::Shutoff) => VmState::Stopped,
+                    Some(DomainState::Paused | DomainState::PMSuspended | DomainState::Crashed) => VmState::Paused,
+                    _ => VmState::Running,
+                };
+                let live = (state != VmState::Stopped).then(|| domain.xml_desc(0)).transpose()?;
+                let defined =
+                    domain.is_persistent()?.then(|| domain.xml_desc(sys::VIR_DOMAIN_XML_INACTIVE)).transpose()?;
+                Ok((domain.name()?, state, domain.autostart()?, live, defined))
+            };
+            let Some((name, state, autostart, live, defined)) = optional(read()).to("read a VM")? else {
+                continue;
+            };
+            let parse = |xml: Option<String>| xml.map(|xml| xml::domain::parse(&xml, &host.cluster)).transpose();
+            let (live, defined) = (parse(live)?, parse(defined)?);
+            host.domains.push(Domain {
+                // A clone carries its original's metadata, but not its name.
+                owner: defined
+                    .iter()
+                    .chain(&live)
+                    .find(|it| it.node.as_ref() == Some(&name))
+                    .and_then(|it| it.owner.clone()),
+                plugged_into: live.as_ref().and_then(|live| folders::bridge_of(live.tap.as_ref()?)),
+                live: live.map(|it| it.hardware),
+                defined: defined.map(|it| it.hardware),
+                name,
+                state,
+                autostart,
+            });
+        }
+        host.domains.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(())
+    }
+
+    /// Looks into the pools at `folders`, and into any other that has this cluster's marker.
+    fn read_pools(&self, host: &mut Host, folders: &mut BTreeSet<PathBuf>) -> Result<()> {
+        let markers = pools::CLASSES.map(|class| record::marker(&host.cluster, class));
+        for pool in self.connection.list_all_storage_pools(0).to("list the pools")? {
+            let read =
+                || -> Virt<_> { Ok((pool.name()?, pool.xml_desc(0)?, pool.is_persistent()?, pool.autostart()?)) };
+            let Some((name, xml, persistent, autostart)) = optional(read()).to("read a pool")? else {
+                continue;
+            };
+            let folder = xml::storage::pool_folder(&xml)?;
+            if markers.iter().any(|marker| pool.lookup_storage_vol_by_name(marker).is_ok()) {
+                folders.insert(folder.clone());
+            }
+            let volumes = match folders.contains(&folder) {
+                true => optional(volumes(&pool)).to(format!("list the pool {name}"))?.flatten(),
+                false => None,
+            };
+            host.pools.push(Pool { name, folder, persistent, autostart, volumes });
+        }
+        Ok(())
+    }
+}
+
+fn volumes(pool: &StoragePool) -> Virt<Option<BTreeMap<String, Volume>>> {
+    // The list is a cache. A refresh is refused while a volume is being made, and the cache is then
+    // current; one that fails because the folder is gone stops the pool.
+    let _ = pool.is_active()?.then(|| pool.refresh(0));
+    if !pool.is_active()? {
+        return Ok(None);
+    }
+    let mut listing = BTreeMap::new();
+    for volume in pool.list_all_volumes(0)? {
+        if let Some(info) = optional(volume.info())? {
+            listing.insert(volume.name()?, Volume { capacity: Size(info.capacity), allocation: Size(info.allocation) });
+        }
+    }
+    Ok(Some(listing))
+}
+
+fn read_folders(doc: &Document, host: &mut Host, folders: &BTreeSet<PathBuf>) -> Result<(), Error> {
+    let record = host.stored_record.clone().unwrap_or_default();
+    let wanted = doc.nodes.iter().flat_map(|node| files::of_node(doc, node)).map(|disk| disk.file.name);
+    let markers = pools::CLASSES.map(|class| record::marker(&host.cluster, class));
+    let names =
+        record.files().map(|(file, _)| file.name).chain(wanted).chain(markers).chain([host.iso.clone()]).collect();
+    let recorded =
+        host.neighbours.values().chain([&record]).flat_map(|it| it.pools.values()).filter_map(|it| it.mount.clone());
+    let mounts = Mounts::read(folders.iter(), recorded)?;
+    host.folders = folders.iter().map(|path| (path.clone(), mounts.folder(path, &names))).collect();
+    Ok(())
+}

@@ -1,0 +1,243 @@
+//! The XML of a node's virtual machine.
+
+use std::collections::BTreeSet;
+
+use milner_core::{Arch, Mac, Result, Size};
+use milner_plan::host::{Disk, Hardware};
+use roxmltree::Node;
+
+use super::{at, attribute, children, escape, metadata, ownership, read, uuid_line};
+
+/// Talos on amd64 logs only to the screen. systemd-stub adds this to the kernel's command line.
+const SERIAL_CONSOLE: &str = "io.systemd.stub.kernel-cmdline-extra=console=ttyS0";
+/// Without its channel, the guest-agent extension would keep the boot from ending.
+const AGENT_CHANNEL: &str = "org.qemu.guest_agent.0";
+/// The network card, the SCSI and serial controllers, and the RNG.
+const OTHER_PCI_DEVICES: usize = 4;
+
+/// Where a network card is plugged in.
+#[derive(Clone, Copy)]
+pub enum Link<'a> {
+    Network(&'a str),
+    Bridge(&'a str),
+}
+
+/// The card has no boot ROM: nothing boots from the network, and not every host has the file.
+pub fn interface(mac: Mac, link: Link) -> String {
+    let (kind, name) = match link {
+        Link::Network(name) => ("network", escape(name)),
+        Link::Bridge(name) => ("bridge", escape(name)),
+    };
+    format!(
+        "<interface type='{kind}'>
+      <mac address='{mac}'/>
+      <source {kind}='{name}'/>
+      <model type='virtio'/>
+      <rom enabled='no'/>
+    </interface>"
+    )
+}
+
+/// The system disk boots first: blank, it falls through to the ISO; installed, the ISO would halt.
+fn disk(index: usize, letter: char, disk: &Disk) -> String {
+    let (path, serial) = (escape(disk.path.display()), escape(&disk.serial));
+    let boot = if index == 0 { "\n      <boot order='1'/>" } else { "" };
+    format!(
+        "
+    <disk type='file' device='disk'>
+      <driver name='qemu' type='qcow2' discard='unmap'/>
+      <source file='{path}'/>
+      <target dev='vd{letter}' bus='virtio'/>
+      <serial>{serial}</serial>{boot}
+    </disk>"
+    )
+}
+
+/// SCSI, because arm64 firmware finds no other kind of CD-ROM.
+fn cdrom(iso: &std::path::Path) -> String {
+    format!(
+        "
+    <disk type='file' device='cdrom'>
+      <driver name='qemu' type='raw'/>
+      <source file='{}'/>
+      <target dev='sda' bus='scsi'/>
+      <readonly/>
+      <boot order='2'/>
+    </disk>",
+        escape(iso.display())
+    )
+}
+
+pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware) -> String {
+    let arch = hardware.arch.unwrap_or(Arch::Amd64);
+    let (machine, smbios, sysinfo, features) = match arch {
+        Arch::Amd64 => (
+            "q35",
+            "\n    <smbios mode='sysinfo'/>",
+            format!(
+                "\n  <sysinfo type='smbios'>\n    <oemStrings><entry>{SERIAL_CONSOLE}</entry></oemStrings>\n  </sysinfo>"
+            ),
+            "<acpi/><apic/>",
+        ),
+        Arch::Arm64 => ("virt", "", String::new(), "<acpi/>"),
+    };
+    // Talos needs x86-64-v2, which QEMU's default CPU lacks. On arm64, `maximum` emulates slowly.
+    let cpu = match (hardware.kvm, arch) {
+        (true, _) => "<cpu mode='host-passthrough'/>",
+        (false, Arch::Amd64) => "<cpu mode='maximum'/>",
+        (false, Arch::Arm64) => "<cpu mode='custom'><model>cortex-a57</model></cpu>",
+    };
+    let disks = hardware.disks.iter().zip('a'..='z').enumerate().map(|(index, (it, letter))| disk(index, letter, it));
+    let disks: String = disks.chain(hardware.iso.as_deref().map(cdrom)).collect();
+    // Given no ports, libvirt adds a spare one, and Apple silicon is short of PCI address space.
+    let ports =
+        "\n    <controller type='pci' model='pcie-root-port'/>".repeat(OTHER_PCI_DEVICES + hardware.disks.len());
+    let card =
+        hardware.mac.zip(hardware.network.as_deref()).map(|(mac, network)| interface(mac, Link::Network(network)));
+    format!(
+        "<domain type='{kind}'>
+  <name>{node}</name>{uuid}
+  <metadata>
+    <milner:node {ownership} name='{node}' address='{address}'/>
+  </metadata>
+  <memory unit='KiB'>{memory}</memory>
+  <vcpu>{vcpus}</vcpu>{sysinfo}
+  <os firmware='efi'>
+    <type arch='{arch}' machine='{machine}'>hvm</type>
+    <firmware>
+      <feature enabled='no' name='enrolled-keys'/>
+      <feature enabled='no' name='secure-boot'/>
+    </firmware>{smbios}
+  </os>
+  <features>{features}</features>
+  {cpu}
+  <clock offset='utc'/>
+  <devices>{disks}
+    <controller type='scsi' model='virtio-scsi'/>
+    <controller type='usb' model='none'/>
+    <controller type='pci' index='0' model='pcie-root'/>{ports}
+    {card}
+    <serial type='pty'>
+      <log file='/var/log/libvirt/qemu/{node}-console.log' append='on'/>
+    </serial>
+    <channel type='unix'>
+      <target type='virtio' name='{AGENT_CHANNEL}'/>
+    </channel>
+    <rng model='virtio'>
+      <backend model='random'>/dev/urandom</backend>
+    </rng>
+    <memballoon model='none'/>
+  </devices>
+</domain>
+",
+        kind = if hardware.kvm { "kvm" } else { "qemu" },
+        node = escape(node),
+        uuid = uuid_line(uuid),
+        ownership = ownership(cluster),
+        address = hardware.address.map(|address| address.to_string()).unwrap_or_default(),
+        memory = hardware.memory.0 / 1024,
+        vcpus = hardware.vcpus,
+        arch = arch.kernel_name(),
+        card = card.unwrap_or_default(),
+    )
+}
+
+pub(crate) struct Parsed {
+    pub owner: Option<String>,
+    /// The name that its metadata was written for.
+    pub node: Option<String>,
+    pub hardware: Hardware,
+    pub tap: Option<String>,
+}
+
+pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
+    let xml = read(xml)?;
+    let root = xml.root_element();
+    let ours = metadata(root, "node", cluster)?;
+    let marked = |name| ours.and_then(|ours| ours.attribute(name));
+    let devices = at(root, "devices").unwrap_or(root);
+    let card = at(devices, "interface");
+    let of_card = |path, name| attribute(card?, path, name);
+    let drives = |kind| children(devices, "disk").filter(move |disk| disk.attribute("device") == Some(kind));
+    let source =
+        |disk: Node| ["file", "dev", "volume"].iter().find_map(|kind| attribute(disk, "source", kind)).map(Into::into);
+    let disk = |disk: Node| Disk {
+        path: source(disk).unwrap_or_default(),
+        serial: text(disk, "serial").unwrap_or_default().into(),
+    };
+    let arch = attribute(root, "os/type", "arch").and_then(Arch::from_kernel_name);
+    let kibibytes = |path| text(root, path)?.parse::<u64>().ok();
+    let hardware = Hardware {
+        arch,
+        kvm: root.attribute("type") == Some("kvm"),
+        memory: Size(kibibytes("memory").unwrap_or_default().saturating_mul(1024)),
+        vcpus: attribute(root, "vcpu", "current")
+            .or(text(root, "vcpu"))
+            .and_then(|it| it.parse().ok())
+            .unwrap_or_default(),
+        address: marked("address").and_then(|address| address.parse().ok()),
+        mac: of_card("mac", "address").and_then(|mac| mac.parse().ok()),
+        network: of_card("source", "network").map(str::to_owned),
+        disks: drives("disk").map(disk).collect(),
+        iso: drives("cdrom").find_map(source),
+        edited: edited(root, devices, arch),
+    };
+    Ok(Parsed {
+        owner: marked("cluster").map(str::to_owned),
+        node: marked("name").map(str::to_owned),
+        hardware,
+        tap: of_card("target", "dev").map(str::to_owned),
+    })
+}
+
+fn text<'a>(node: Node<'a, '_>, path: &'a str) -> Option<&'a str> {
+    at(node, path)?.text()
+}
+
+/// The parts that Talos depends on and that are not as [`render`] makes them.
+fn edited(root: Node, devices: Node, arch: Option<Arch>) -> BTreeSet<&'static str> {
+    let is = |node: Node, path: &str, name: &str, value: &str| attribute(node, path, name) == Some(value);
+    let drives = |kind| children(devices, "disk").filter(move |disk| disk.attribute("device") == Some(kind));
+    let has_enrolled_keys = |feature: Node| {
+        feature.attribute("name") == Some("enrolled-keys") && feature.attribute("enabled") != Some("no")
+    };
+    let uefi = is(root, "os", "firmware", "efi") || is(root, "os/loader", "type", "pflash");
+    let unenforced = match at(root, "os/firmware") {
+        Some(features) => !children(features, "feature").any(has_enrolled_keys),
+        None => at(root, "os/loader").is_some_and(|loader| loader.attribute("secure") != Some("yes")),
+    };
+    let is_scsi = |it: Node| it.attribute("type") == Some("scsi") && it.attribute("model") == Some("virtio-scsi");
+    let cards: Vec<Node> = children(devices, "interface").collect();
+    let is_plugged = |card: Node| is(card, "model", "type", "virtio") && !is(card, "link", "state", "down");
+    [
+        ("firmware", uefi && unenforced && at(root, "features/acpi").is_some()),
+        ("cpu", root.attribute("type") != Some("kvm") || is(root, "cpu", "mode", "host-passthrough")),
+        ("current memory", text(root, "currentMemory").is_none_or(|current| Some(current) == text(root, "memory"))),
+        ("boot order", drives("disk").next().is_some_and(|disk| is(disk, "boot", "order", "1"))),
+        (
+            "disk bus",
+            drives("disk").all(|it| {
+                is(it, "target", "bus", "virtio") && is(it, "driver", "type", "qcow2") && at(it, "readonly").is_none()
+            }),
+        ),
+        (
+            "cdrom",
+            drives("cdrom").count() == 1
+                && drives("cdrom").all(|it| is(it, "target", "bus", "scsi"))
+                && children(devices, "controller").any(is_scsi),
+        ),
+        ("network card", matches!(cards[..], [card] if is_plugged(card))),
+        (
+            "console",
+            is(devices, "serial", "type", "pty")
+                && (arch != Some(Arch::Amd64) || text(root, "sysinfo/oemStrings/entry") == Some(SERIAL_CONSOLE)),
+        ),
+        ("guest agent", children(devices, "channel").any(|it| is(it, "target", "name", AGENT_CHANNEL))),
+        ("rng", at(devices, "rng").is_some()),
+        ("on_reboot", text(root, "on_reboot").is_none_or(|action| action == "restart")),
+        ("host devices", at(devices, "hostdev").is_none() && at(devices, "filesystem").is_none()),
+    ]
+    .into_iter()
+    .filter_map(|(part, as_made)| (!as_made).then_some(part))
+    .collect()
+}

@@ -1,0 +1,152 @@
+//! What the nodes, etcd and Kubernetes say of themselves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use milner_core::labels::Labels;
+use milner_core::{Settings, TalosVersion};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub has_secrets: bool,
+    /// The wanted and retired nodes that were looked at.
+    pub nodes: BTreeMap<String, Talos>,
+    /// Or why no API server answers.
+    pub kubernetes: Result<Kubernetes, String>,
+    /// From the first node that has a config, control planes first.
+    pub settings: Option<Settings>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Talos {
+    /// Why it does not answer, or was not asked.
+    Silent(String),
+    /// It has no config. Before 1.13 it does not tell its version.
+    Maintenance(Option<TalosVersion>),
+    /// It has a config, but not from our secrets.
+    Foreign,
+    Ours(Facts),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub version: TalosVersion,
+    /// Talos's name for it; [`RUNNING`] once the boot has ended.
+    pub stage: String,
+    pub boot_id: Option<String>,
+    /// The services that are not running, and what each last said.
+    pub waiting: BTreeMap<String, String>,
+    /// What else keeps Talos from calling itself ready.
+    pub unmet: Vec<String>,
+    /// The labels in its machine config.
+    pub labels: Labels,
+    pub kubelet_running: bool,
+    /// Whether some cluster has given its kubelet a certificate; `None` if there is no telling yet.
+    pub has_joined: Option<bool>,
+    /// Only on a control plane.
+    pub etcd: Option<Etcd>,
+    /// Why its API server is not ready, if it has one.
+    pub api_trouble: Option<String>,
+}
+
+pub const RUNNING: &str = "running";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Etcd {
+    /// `None` if there is no telling yet.
+    pub has_data: Option<bool>,
+    /// The service has ended, and only a reboot starts it again.
+    pub ended: bool,
+    /// The members as this one sees them. Known only while it is a voter with a leader.
+    pub members: Option<Vec<Member>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub id: u64,
+    /// Empty until the member has started once.
+    pub name: String,
+    pub ip: Option<Ipv4Addr>,
+    pub learner: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kubernetes {
+    pub nodes: BTreeMap<String, KubeNode>,
+    pub volumes: Vec<LocalVolume>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KubeNode {
+    /// Why it is not Ready.
+    pub trouble: Option<String>,
+    /// It is neither cordoned nor tainted.
+    pub takes_pods: bool,
+    pub cordoned_by_us: bool,
+    pub boot_id: Option<String>,
+    pub version: Option<String>,
+    pub labels: Labels,
+    /// The keys that milner set through the API.
+    pub our_labels: BTreeSet<String>,
+}
+
+/// A PersistentVolume whose data is on a node's own disks.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalVolume {
+    pub name: String,
+    pub claim: Option<String>,
+    pub path: String,
+    /// Empty if it may be on any node.
+    pub nodes: Vec<String>,
+}
+
+impl Member {
+    pub fn is(&self, name: &str, ip: Option<Ipv4Addr>) -> bool {
+        self.name == name || (self.name.is_empty() && self.ip.is_some() && self.ip == ip)
+    }
+}
+
+impl Cluster {
+    pub fn facts(&self, node: &str) -> Option<&Facts> {
+        match self.nodes.get(node)? {
+            Talos::Ours(facts) => Some(facts),
+            _ => None,
+        }
+    }
+
+    pub fn etcd(&self, node: &str) -> Option<&Etcd> {
+        self.facts(node)?.etcd.as_ref()
+    }
+
+    pub fn is_healthy_member(&self, node: &str) -> bool {
+        self.etcd(node).is_some_and(|etcd| etcd.members.is_some())
+    }
+
+    /// Each healthy member's name and its list of members.
+    pub fn member_lists(&self) -> impl Iterator<Item = (&str, &[Member])> {
+        self.nodes.keys().filter_map(|name| Some((name.as_str(), self.etcd(name)?.members.as_deref()?)))
+    }
+
+    /// Known only while etcd has quorum.
+    pub fn members(&self) -> Option<&[Member]> {
+        self.member_lists().next().map(|(_, members)| members)
+    }
+
+    pub fn kube_node(&self, node: &str) -> Option<&KubeNode> {
+        self.kubernetes.as_ref().ok()?.nodes.get(node)
+    }
+
+    /// Whether it runs pods now. Kubernetes calls a dead node Ready for most of a minute.
+    pub fn is_alive(&self, node: &str) -> bool {
+        self.facts(node).is_some() && self.kube_node(node).is_some_and(|it| it.trouble.is_none())
+    }
+
+    pub fn takes_pods(&self, node: &str) -> bool {
+        self.is_alive(node) && self.kube_node(node).is_some_and(|it| it.takes_pods)
+    }
+
+    /// Whether a drain of this node would move its pods rather than only stop them.
+    pub fn has_room_besides(&self, node: &str) -> bool {
+        self.nodes.keys().any(|other| other != node && self.takes_pods(other))
+    }
+}

@@ -1,0 +1,132 @@
+//! Each node's virtual machine.
+
+use ipnet::Ipv4Net;
+use milner_core::{Accel, Action, Change, Document, Error, Impact, Node, Resource, Result, VmState};
+
+use crate::files;
+use crate::host::{Disk, Domain, Hardware, Host, not_ours};
+use crate::op::{Op, Planned, shown};
+
+/// The VM that a node should have, on its disks where they are now.
+pub fn hardware(doc: &Document, host: &Host, node: &Node) -> Hardware {
+    let disk = |wanted: files::Wanted| Disk {
+        path: host.find(wanted.file.class, &wanted.file.name).unwrap_or(wanted.file).path(),
+        serial: wanted.serial,
+    };
+    Hardware {
+        arch: Some(doc.host.arch),
+        kvm: doc.host.accel == Accel::Kvm || (doc.host.accel == Accel::Auto && host.has_kvm),
+        memory: node.memory,
+        vcpus: node.vcpus,
+        address: Some(Ipv4Net::new_assert(node.ip, doc.network.cidr.prefix_len())),
+        mac: Some(node.mac),
+        network: Some(doc.network.name.clone()),
+        disks: files::of_node(doc, node).into_iter().map(disk).collect(),
+        iso: Some(files::iso(doc, host).path()),
+        edited: Default::default(),
+    }
+}
+
+/// The one change whose approval lets the tools drain, stop and start a node.
+pub fn restart(node: &str) -> Change {
+    Change::new(Action::Restart, Resource::Domain, node).impact(Impact::Restart)
+}
+
+/// The same, where the node comes back as a new VM.
+pub fn replace(node: &str) -> Change {
+    Change::new(Action::Replace, Resource::Domain, node).impact(Impact::Restart)
+}
+
+/// Whether a restart gives memory or CPUs back to the host.
+pub fn shrinks(host: &Host, node: &Node) -> bool {
+    let live = host.own_domain(&node.name).and_then(|domain| domain.live.as_ref());
+    live.is_some_and(|live| (node.memory, node.vcpus) < (live.memory, live.vcpus))
+}
+
+pub fn check_host(doc: &Document, host: &Host) -> Result<()> {
+    let arch = doc.host.arch;
+    if doc.host.accel == Accel::Kvm && !host.has_kvm {
+        let message = format!("host.accel is \"kvm\", but libvirt has no KVM for {arch}");
+        return Err(Error::failed("no-kvm", message, "check /dev/kvm and host.arch, or set host.accel = \"auto\""));
+    }
+    if !host.has_kvm && !host.has_emulator {
+        let hint = format!("install qemu-system-{}, or correct host.arch", arch.kernel_name());
+        return Err(Error::failed("no-qemu", format!("libvirt cannot run {arch} guests"), hint));
+    }
+    Ok(())
+}
+
+type Difference = (&'static str, String, String);
+
+/// The differences that a running guest sees only after a restart.
+fn cold_differences(from: &Hardware, to: &Hardware) -> Vec<Difference> {
+    let accel = |it: &Hardware| if it.kvm { Accel::Kvm } else { Accel::Tcg }.to_string();
+    let disks = |it: &Hardware| {
+        let disk = |disk: &Disk| format!("{}={}", disk.serial, disk.path.display());
+        it.disks.iter().map(disk).collect::<Vec<_>>().join(" ")
+    };
+    let fields = [
+        ("arch", shown(from.arch), shown(to.arch)),
+        ("accel", accel(from), accel(to)),
+        ("memory", from.memory.to_string(), to.memory.to_string()),
+        ("vcpus", from.vcpus.to_string(), to.vcpus.to_string()),
+        ("ip", shown(from.address), shown(to.address)),
+        ("mac", shown(from.mac), shown(to.mac)),
+        ("disks", disks(from), disks(to)),
+    ];
+    let edited = from.edited.iter().map(|part| (*part, "edited".to_owned(), "as milner makes it".to_owned()));
+    fields.into_iter().filter(|(_, from, to)| from != to).chain(edited).collect()
+}
+
+fn all_differences(from: &Hardware, to: &Hardware) -> Vec<Difference> {
+    let iso = |it: &Hardware| shown(it.iso.as_ref().map(|path| path.display()));
+    let warm = [("network", shown(from.network.as_ref()), shown(to.network.as_ref())), ("iso", iso(from), iso(to))];
+    cold_differences(from, to).into_iter().chain(warm.into_iter().filter(|(_, from, to)| from != to)).collect()
+}
+
+pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
+    let name = &node.name;
+    let change = |action| Change::new(action, Resource::Domain, name);
+    let Some(domain) = host.domains.iter().find(|domain| domain.name == *name) else {
+        let note = format!("{}, {} vCPUs, {}", node.memory, node.vcpus, node.ip);
+        return Ok(vec![
+            Op::Define.on(name, change(Action::Create).note(note)),
+            Op::Start.on(name, change(Action::Start)),
+        ]);
+    };
+    if !host.owns(&domain.owner) {
+        return Err(not_ours(format!("the VM {name}"), domain.owner.as_deref(), "set another cluster.name"));
+    }
+
+    let wanted = hardware(doc, host, node);
+    let update = |(field, from, to): Difference| change(Action::Update).field(field, from, to);
+    let mut planned = Vec::new();
+    match &domain.defined {
+        Some(defined) => {
+            planned.extend(all_differences(defined, &wanted).into_iter().map(|it| Op::Define.on(name, update(it))))
+        }
+        None => planned.push(Op::Define.on(name, change(Action::Update).field("persistent", false, true))),
+    }
+    if !domain.autostart {
+        planned.push(Op::Define.on(name, change(Action::Update).field("autostart", false, true)));
+    }
+    let cold = domain.live.iter().flat_map(|live| cold_differences(live, &wanted));
+    planned.extend(cold.map(|it| Op::Restart.on(name, update(it).impact(Impact::Restart))));
+    if domain.state != VmState::Running {
+        planned.push(Op::Start.on(name, change(Action::Start).note(format!("it is {}", domain.state))));
+    }
+    Ok(planned)
+}
+
+/// Whether a running guest has lost its link to the wanted network.
+pub fn is_cut_off(doc: &Document, domain: &Domain) -> bool {
+    domain.live.as_ref().is_some_and(|live| {
+        live.mac.is_some()
+            && (live.network.as_ref() != Some(&doc.network.name)
+                || domain.plugged_into.as_ref() != Some(&doc.network.bridge))
+    })
+}
+
+pub fn reconnect(domain: &Domain) -> Planned {
+    Op::Reconnect.on(&domain.name, Change::new(Action::Reconnect, Resource::Domain, &domain.name))
+}

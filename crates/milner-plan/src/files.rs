@@ -1,0 +1,208 @@
+//! The files in the pools: the ISO, system disks and persistent volumes.
+
+use milner_core::{Action, Change, Document, Error, Impact, Node, Resource, Result, Size, names};
+
+use crate::host::{Host, not_ours};
+use crate::op::{Op, Planned};
+use crate::pools::{self, CLASSES};
+use crate::record::{Class, File};
+
+/// One disk of a node.
+pub struct Wanted {
+    /// In its wanted folder.
+    pub file: File,
+    pub size: Size,
+    pub serial: String,
+}
+
+fn wanted_file(doc: &Document, class: Class, name: String) -> File {
+    File { class, folder: pools::folder(doc, class), name }
+}
+
+/// A node's system disk, then its volumes.
+pub fn of_node(doc: &Document, node: &Node) -> Vec<Wanted> {
+    let system = Wanted {
+        file: wanted_file(doc, Class::Disposable, names::system_disk(&node.name)),
+        size: node.disk,
+        serial: names::SYSTEM_SERIAL.to_owned(),
+    };
+    let volumes = node.volumes.iter().map(|(volume, size)| Wanted {
+        file: wanted_file(doc, Class::Persistent, names::volume_file(&node.name, volume)),
+        size: *size,
+        serial: names::volume_serial(volume),
+    });
+    std::iter::once(system).chain(volumes).collect()
+}
+
+pub fn iso(doc: &Document, host: &Host) -> File {
+    wanted_file(doc, Class::Disposable, host.iso.clone())
+}
+
+/// The node that the config gives this file to.
+pub fn wanted_by<'a>(doc: &'a Document, file: &File) -> Option<&'a Node> {
+    let wants =
+        |node: &&Node| of_node(doc, node).iter().any(|it| it.file.class == file.class && it.file.name == file.name);
+    doc.nodes.iter().find(wants)
+}
+
+/// Nothing that the record does not list is ever overwritten.
+fn check_unused(host: &Host, file: &File) -> Result<()> {
+    if host.record.entry(file).is_none() && host.holds(&file.folder, &file.name) == Some(true) {
+        let about_to_be_adopted = host.listing(&file.folder).is_none()
+            && host.holds(&file.folder, &crate::record::marker(&host.cluster, file.class)) == Some(true)
+            && host.record.ready(file.class, &file.name).is_none();
+        if !about_to_be_adopted {
+            let what = format!("the file {}", file.path().display());
+            return Err(not_ours(what, None, "move it away, or set another host.data_root"));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_no_stranger_uses(host: &Host, file: &File) -> Result<()> {
+    match host.domains.iter().find(|domain| !host.owns(&domain.owner) && domain.uses(&file.path())) {
+        Some(domain) => Err(not_ours(
+            format!("the VM {}, which uses {},", domain.name, file.path().display()),
+            domain.owner.as_deref(),
+            "detach the file from that VM",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn discard(file: File, why: &str) -> Planned {
+    let change = Change::new(Action::Delete, file.resource(), file.path().display()).note(why);
+    Op::Discard(file).makes(change)
+}
+
+/// What is needed whichever nodes are selected: unfinished files go, and the ISO comes.
+pub fn shared(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
+    let unused = host.leftovers().filter(|file| host.user_of(file).is_none());
+    let mut planned: Vec<Planned> = unused.map(|file| discard(file, "left over from an interrupted run")).collect();
+    let iso = iso(doc, host);
+    let is_there = host.record.entry(&iso).is_some()
+        && host.leftovers().all(|file| file != iso)
+        && host.holds(&iso.folder, &iso.name) != Some(false);
+    if !is_there {
+        check_unused(host, &iso)?;
+        let change = Change::new(Action::Create, Resource::Iso, &iso.name);
+        planned.push(Op::UploadIso(iso).makes(change));
+    }
+    Ok(planned)
+}
+
+fn relocate(host: &Host, from: &File, to: File) -> Result<(Op, Change)> {
+    check_unused(host, &to)?;
+    check_no_stranger_uses(host, from)?;
+    let change = Change::new(Action::Move, from.resource(), from.label())
+        .field("folder", from.folder.display(), to.folder.display())
+        .impact(Impact::Restart);
+    Ok((Op::MoveFile { from: from.clone(), to }, change))
+}
+
+pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
+    let running = host.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+    let mut planned = Vec::new();
+    for Wanted { file, size, .. } in of_node(doc, node) {
+        let change = |action| Change::new(action, file.resource(), file.label());
+        let Some(found) = host.find(file.class, &file.name) else {
+            check_unused(host, &file)?;
+            let change = match host.record.ready(file.class, &file.name) {
+                Some(gone) => change(Action::Create)
+                    .impact(Impact::Destroy)
+                    .note(format!("{} is gone; an empty one takes its place", gone.path().display())),
+                None if host.holds(&file.folder, &file.name) == Some(true) && host.record.entry(&file).is_none() => {
+                    continue;
+                }
+                None => change(Action::Create).note(size),
+            };
+            planned.push(Op::CreateFile(file, size).on(&node.name, change));
+            continue;
+        };
+        match host.volume(&found).map(|volume| volume.capacity) {
+            Some(capacity) if capacity > size => return Err(cannot_shrink(node, &found, capacity, size)),
+            Some(capacity) if capacity < size => {
+                // Talos grows a partition only when it boots.
+                let impact = if running { Impact::Restart } else { Impact::Safe };
+                let change = change(Action::Grow).field("size", capacity, size).impact(impact);
+                planned.push(Op::GrowFile(found.clone(), size).on(&node.name, change));
+            }
+            _ => {}
+        }
+        if found != file {
+            let (op, change) = relocate(host, &found, file)?;
+            planned.push(op.on(&node.name, change));
+        }
+    }
+    Ok(planned)
+}
+
+fn cannot_shrink(node: &Node, file: &File, capacity: Size, size: Size) -> Error {
+    let start_over = match file.class {
+        Class::Disposable => format!("`just rebuild {}` makes a new, empty one", node.name),
+        Class::Persistent => "copy its data to a new, smaller volume".to_owned(),
+    };
+    Error::input(
+        "cannot-shrink",
+        format!("the {} {} is {capacity} and cannot shrink to {size}", file.resource(), file.label()),
+        format!("set it to {capacity} or more; or {start_over}"),
+    )
+}
+
+/// What is done last: volumes that no node has are moved, and unused ISOs and pools go.
+///
+/// `let_go` says whether a VM will have let go of a file by then.
+pub fn tidy(doc: &Document, host: &Host, let_go: impl Fn(&File) -> bool) -> Result<Vec<Planned>> {
+    let mut planned = Vec::new();
+    let mut kept = Vec::new();
+    for file in host.record.ready_files() {
+        let home = file.in_folder(&pools::folder(doc, file.class));
+        let unwanted = wanted_by(doc, &file).is_none();
+        match file.resource() {
+            Resource::Iso if file != iso(doc, host) && let_go(&file) => planned.push(discard(file, "no VM uses it")),
+            Resource::Volume if unwanted && host.find(file.class, &file.name).is_none() => {
+                planned.push(discard(file, "the file is already gone"));
+            }
+            Resource::Volume if unwanted && file != home && let_go(&file) => {
+                let (op, change) = relocate(host, &file, home)?;
+                planned.push(op.makes(change));
+            }
+            _ if unwanted || !let_go(&file) => kept.push(file.folder),
+            _ => {}
+        }
+    }
+    for (path, pool) in &host.record.pools {
+        if pools::is_former(doc, host, path, pool.class) && !kept.contains(path) {
+            let change = Change::new(Action::Delete, Resource::Pool, path.display()).note("once it is empty");
+            planned.push(Op::RemovePool(path.clone()).makes(change));
+        }
+    }
+    Ok(planned)
+}
+
+/// Refuses moves that would fill the target.
+pub fn check_space(doc: &Document, host: &Host, planned: &[Planned]) -> Result<()> {
+    let size = |planned: &Planned| match &planned.op {
+        Op::MoveFile { from, .. } => host.volume(from).map(|volume| volume.allocation.0),
+        _ => None,
+    };
+    let needed = Size(planned.iter().filter_map(size).sum());
+    let free = CLASSES.iter().filter_map(|class| host.folders.get(&pools::folder(doc, *class))?.free).min();
+    // Unfinished copies are thrown away first.
+    let at_target = |file: &File| file.folder == pools::folder(doc, file.class);
+    let freed: u64 =
+        host.leftovers().filter(at_target).filter_map(|file| host.volume(&file)).map(|it| it.allocation.0).sum();
+    match free {
+        Some(free) if free.0.saturating_add(freed) < needed.0 => Err(Error::failed(
+            "no-space",
+            format!(
+                "the move needs {} under {}, which has {} free",
+                needed.rounded(),
+                doc.host.data_root.display(),
+                free.rounded()
+            ),
+            "free some space there, or set another host.data_root",
+        )),
+        _ => Ok(()),
+    }
+}

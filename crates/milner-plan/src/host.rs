@@ -1,0 +1,305 @@
+//! What the libvirt host looks like, as seen for one cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use ipnet::Ipv4Net;
+use milner_core::document::Extra;
+use milner_core::{Arch, Document, Error, Mac, Retired, Size, Vm, VmState, names};
+
+use crate::record::{Class, File, FileState, Record};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Host {
+    pub cluster: String,
+    /// The stored record as [`crate::pools::reconcile`] corrects it.
+    pub record: Record,
+    /// `None` when the record's network does not exist.
+    pub stored_record: Option<Record>,
+    /// The records of the other clusters, by name.
+    pub neighbours: BTreeMap<String, Record>,
+    pub networks: Vec<Network>,
+    pub pools: Vec<Pool>,
+    pub domains: Vec<Domain>,
+    /// The wanted and the recorded pool folders.
+    pub folders: BTreeMap<PathBuf, Folder>,
+    /// Network interfaces, with the subnets that are routed to each.
+    pub interfaces: BTreeMap<String, Vec<Ipv4Net>>,
+    /// How guests of the wanted architecture can run.
+    pub has_kvm: bool,
+    pub has_emulator: bool,
+    /// The name that the wanted ISO has in the pool.
+    pub iso: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Network {
+    pub name: String,
+    /// The cluster in its metadata.
+    pub owner: Option<String>,
+    pub autostart: bool,
+    /// `None` if it is transient.
+    pub defined: Option<Wiring>,
+    /// `None` if it is stopped.
+    pub live: Option<Wiring>,
+    pub leases: Vec<(Ipv4Addr, Mac)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wiring {
+    pub bridge: String,
+    pub nat: bool,
+    /// The host's address in each subnet.
+    pub addresses: Vec<Ipv4Net>,
+    pub reservations: Vec<Reservation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reservation {
+    pub name: Option<String>,
+    pub mac: Option<Mac>,
+    pub ip: Ipv4Addr,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    pub name: String,
+    pub folder: PathBuf,
+    pub persistent: bool,
+    pub autostart: bool,
+    /// `None` if it is stopped.
+    pub volumes: Option<BTreeMap<String, Volume>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Volume {
+    pub capacity: Size,
+    pub allocation: Size,
+}
+
+/// What the file system shows of a folder, with or without a pool.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Folder {
+    /// The mount point that it is on, unless that is `/`.
+    pub mount: Option<PathBuf>,
+    /// A mount point above it that is recorded or in fstab, and is not mounted.
+    pub unmounted: Option<PathBuf>,
+    pub free: Option<Size>,
+    /// Which of the names that matter exist in it; `None` if this user cannot tell.
+    pub seen: Option<BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Domain {
+    pub name: String,
+    /// The cluster in its metadata.
+    pub owner: Option<String>,
+    pub state: VmState,
+    pub autostart: bool,
+    /// `None` if it is transient.
+    pub defined: Option<Hardware>,
+    /// `None` if it is stopped.
+    pub live: Option<Hardware>,
+    /// The bridge that its tap is on. A network restart leaves the tap on none.
+    pub plugged_into: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hardware {
+    pub arch: Option<Arch>,
+    pub kvm: bool,
+    pub memory: Size,
+    pub vcpus: u32,
+    /// From its metadata. In the live XML, that is the address it booted with.
+    pub address: Option<Ipv4Net>,
+    pub mac: Option<Mac>,
+    pub network: Option<String>,
+    /// The system disk first.
+    pub disks: Vec<Disk>,
+    pub iso: Option<PathBuf>,
+    /// The parts that are not as milner lays out every VM.
+    pub edited: BTreeSet<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Disk {
+    pub path: PathBuf,
+    pub serial: String,
+}
+
+impl Network {
+    /// As it runs now, else as it would start.
+    pub fn wiring(&self) -> Option<&Wiring> {
+        self.live.as_ref().or(self.defined.as_ref())
+    }
+
+    pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
+        self.live.iter().chain(&self.defined).flat_map(|wiring| &wiring.reservations)
+    }
+}
+
+impl Domain {
+    /// As it runs now, else as it would start.
+    pub fn hardware(&self) -> Option<&Hardware> {
+        self.live.as_ref().or(self.defined.as_ref())
+    }
+
+    pub fn uses(&self, path: &Path) -> bool {
+        self.live.iter().chain(&self.defined).any(|hardware| hardware.uses(path))
+    }
+}
+
+impl Hardware {
+    pub fn uses(&self, path: &Path) -> bool {
+        self.iso.as_deref() == Some(path) || self.disks.iter().any(|disk| disk.path == path)
+    }
+}
+
+impl Host {
+    pub fn owns(&self, owner: &Option<String>) -> bool {
+        owner.as_deref() == Some(&self.cluster)
+    }
+
+    pub fn own_networks(&self) -> impl Iterator<Item = &Network> {
+        self.networks.iter().filter(|network| self.owns(&network.owner))
+    }
+
+    pub fn own_domains(&self) -> impl Iterator<Item = &Domain> {
+        self.domains.iter().filter(|domain| self.owns(&domain.owner))
+    }
+
+    pub fn own_domain(&self, name: &str) -> Option<&Domain> {
+        self.own_domains().find(|domain| domain.name == name)
+    }
+
+    pub fn pool_at(&self, folder: &Path) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.folder == folder)
+    }
+
+    /// The listing of a folder whose pool is running.
+    pub fn listing(&self, folder: &Path) -> Option<&BTreeMap<String, Volume>> {
+        self.pool_at(folder)?.volumes.as_ref()
+    }
+
+    /// Whether a folder holds this name; `None` if there is no telling until its pool runs.
+    pub fn holds(&self, folder: &Path, name: &str) -> Option<bool> {
+        match self.listing(folder) {
+            Some(listing) => Some(listing.contains_key(name)),
+            None => Some(self.folders.get(folder)?.seen.as_ref()?.contains(name)),
+        }
+    }
+
+    pub fn volume(&self, file: &File) -> Option<Volume> {
+        self.listing(&file.folder)?.get(&file.name).copied()
+    }
+
+    /// The good copy of a file, unless it is known to be gone.
+    pub fn find(&self, class: Class, name: &str) -> Option<File> {
+        let file = self.record.ready(class, name)?;
+        let out_of_reach = crate::pools::check_drive(self, &file.folder).is_err();
+        (out_of_reach || self.holds(&file.folder, name) != Some(false)).then_some(file)
+    }
+
+    pub fn user_of(&self, file: &File) -> Option<&Domain> {
+        self.domains.iter().find(|domain| domain.uses(&file.path()))
+    }
+
+    /// The node that a reservation is for, if milner made it.
+    pub fn node_of<'a>(&self, reservation: &'a Reservation) -> Option<&'a str> {
+        reservation.name.as_deref().filter(|name| names::short(&self.cluster, name).is_some() && names::is_label(name))
+    }
+
+    /// Every node of which a VM, a system disk or a reservation is left.
+    pub fn node_names(&self) -> BTreeSet<String> {
+        let domains = self.own_domains().map(|domain| domain.name.clone());
+        let disks = self.record.files().filter_map(|(file, _)| file.node().map(str::to_owned));
+        let reserved = self.own_networks().flat_map(Network::reservations).filter_map(|entry| self.node_of(entry));
+        domains.chain(disks).chain(reserved.map(str::to_owned)).collect()
+    }
+
+    /// The address that a node has now, which need not be the wanted one.
+    pub fn address_of(&self, node: &str) -> Option<Ipv4Addr> {
+        let booted = self.own_domain(node).and_then(|domain| domain.hardware()?.address);
+        let mut reservations = self.own_networks().flat_map(Network::reservations);
+        booted.map(|net| net.addr()).or_else(|| Some(reservations.find(|entry| self.node_of(entry) == Some(node))?.ip))
+    }
+
+    pub fn vm(&self, node: &str) -> Vm {
+        Vm {
+            state: Some(self.own_domain(node).map_or(VmState::Absent, |domain| domain.state)),
+            has_disk: Some(self.find(Class::Disposable, &names::system_disk(node)).is_some()),
+            ..Vm::default()
+        }
+    }
+
+    /// Writes into the document what the host says of each node, and which nodes are retired.
+    pub fn annotate(&self, doc: &mut Document) {
+        let refresh = |name: &str, old: Option<&Vm>| Vm {
+            extra: old.map(|vm| vm.extra.clone()).unwrap_or_default(),
+            ..self.vm(name)
+        };
+        for node in &mut doc.nodes {
+            let running = self.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+            let address = self.address_of(&node.name).filter(|address| running && *address != node.ip);
+            node.vm = Some(Vm { address, ..refresh(&node.name, node.vm.as_ref()) });
+        }
+        // A selected one stays listed when nothing of it is left, so that later stages can finish with it.
+        let mut names = self.node_names();
+        names.extend(doc.retired.iter().map(|node| node.name.clone()).filter(|name| doc.is_selected(name)));
+        let retire = |name: String| {
+            let old = doc.retired.iter().find(|node| node.name == name);
+            Retired {
+                role: names::role_of(&self.cluster, &name),
+                ip: self.address_of(&name),
+                vm: Some(refresh(&name, old.and_then(|node| node.vm.as_ref()))),
+                extra: old.map_or_else(Extra::new, |node| node.extra.clone()),
+                name,
+            }
+        };
+        doc.retired = names.into_iter().filter(|name| doc.node(name).is_none()).map(retire).collect();
+    }
+
+    /// Takes a node's VM, system disk and reservation out of the picture, as its removal would.
+    pub fn erase(&mut self, node: &str) {
+        let cluster = Some(self.cluster.clone());
+        self.domains.retain(|domain| domain.name != node || domain.owner != cluster);
+        let disks: Vec<_> = self.record.files().filter(|(file, _)| file.node() == Some(node)).collect();
+        for (file, _) in disks {
+            self.erase_file(&file);
+        }
+        for network in self.networks.iter_mut().filter(|network| network.owner == cluster) {
+            for wiring in network.live.iter_mut().chain(&mut network.defined) {
+                wiring.reservations.retain(|entry| entry.name.as_deref() != Some(node));
+            }
+        }
+    }
+
+    pub fn erase_file(&mut self, file: &File) {
+        self.record.remove(file);
+        let pool = self.pools.iter_mut().find(|pool| pool.folder == file.folder);
+        if let Some(volumes) = pool.and_then(|pool| pool.volumes.as_mut()) {
+            volumes.remove(&file.name);
+        }
+        if let Some(seen) = self.folders.get_mut(&file.folder).and_then(|folder| folder.seen.as_mut()) {
+            seen.remove(&file.name);
+        }
+    }
+
+    /// Recorded files that hold nothing of value.
+    pub fn leftovers(&self) -> impl Iterator<Item = File> + '_ {
+        self.record.files().filter(|(_, entry)| entry.state != FileState::Ready).map(|(file, _)| file)
+    }
+}
+
+/// The refusal to touch something that is in the way and is not this cluster's.
+pub fn not_ours(what: impl std::fmt::Display, owner: Option<&str>, way_round: impl std::fmt::Display) -> Error {
+    match owner {
+        Some(other) => Error::failed(
+            "other-cluster",
+            format!("{what} belongs to cluster {other}, and is left alone"),
+            format!("{way_round}, or remove that cluster with `just down {other}`"),
+        ),
+        None => Error::failed("not-ours", format!("{what} is not milner's, and is left alone"), way_round),
+    }
+}

@@ -1,0 +1,180 @@
+//! What a running node lacks: in its machine config, in Kubernetes, or on its way to being ready.
+
+use milner_core::labels::{self, Labels};
+use milner_core::{Action, Change, ConfigDifference, Document, Error, Impact, Node, Resource, Result, Role};
+
+use crate::cluster::{Cluster, RUNNING, Talos};
+use crate::op::shown;
+use crate::rebuild::vm_of;
+
+/// How a node's machine config differs from the wanted one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ConfigState {
+    /// Of the config in use.
+    pub differences: Vec<ConfigDifference>,
+    /// Another config is saved for the next boot, and it is not the wanted one.
+    pub stale_staged: bool,
+}
+
+impl ConfigState {
+    pub fn needs_reboot(&self) -> bool {
+        self.differences.iter().any(|difference| difference.reboot)
+    }
+
+    pub fn changes(&self, node: &str) -> Vec<Change> {
+        let update = || Change::new(Action::Update, Resource::MachineConfig, node);
+        let change = |it: &ConfigDifference| {
+            let impact = if it.reboot { Impact::Restart } else { Impact::Safe };
+            update().field(&it.path, shown(it.from.as_ref()), shown(it.to.as_ref())).impact(impact)
+        };
+        let staged = self.stale_staged && self.differences.is_empty();
+        let staged = staged.then(|| update().note("drop the config that was saved for the next boot"));
+        self.differences.iter().map(change).chain(staged).collect()
+    }
+}
+
+pub fn install(node: &Node) -> Change {
+    Change::new(Action::Create, Resource::MachineConfig, &node.name).note("and install Talos")
+}
+
+/// A kubelet registers its Node only when it starts.
+pub fn register(node: &Node) -> Change {
+    Change::new(Action::Register, Resource::Node, &node.name).note("restart its kubelet")
+}
+
+pub fn uncordon(node: &Node) -> Change {
+    Change::new(Action::Uncordon, Resource::Node, &node.name)
+}
+
+/// The differences in the labels that go through the Kubernetes API.
+pub fn label_changes(cluster: &Cluster, node: &Node) -> Vec<Change> {
+    let Some(live) = cluster.kube_node(&node.name) else {
+        return Vec::new();
+    };
+    let wanted: Labels = labels::restricted(&node.labels);
+    let keys = wanted.keys().chain(live.our_labels.iter().filter(|key| !wanted.contains_key(*key)));
+    keys.filter(|key| {
+        live.labels.get(*key) != wanted.get(*key) || live.our_labels.contains(*key) != wanted.contains_key(*key)
+    })
+    .map(|key| {
+        let (from, to) = (shown(live.labels.get(key)), shown(wanted.get(key)));
+        Change::new(Action::Update, Resource::Node, &node.name).field(format!("label {key}"), from, to)
+    })
+    .collect()
+}
+
+/// What `milner-talos wait` would set right in Kubernetes.
+pub fn kubernetes_changes(cluster: &Cluster, node: &Node) -> Vec<Change> {
+    let mut changes = label_changes(cluster, node);
+    match cluster.kube_node(&node.name) {
+        Some(live) if live.cordoned_by_us => changes.push(uncordon(node)),
+        None if is_unregistered(cluster, node) => changes.push(register(node)),
+        _ => {}
+    }
+    changes
+}
+
+pub fn is_unregistered(cluster: &Cluster, node: &Node) -> bool {
+    cluster.kubernetes.is_ok()
+        && cluster.kube_node(&node.name).is_none()
+        && cluster.facts(&node.name).is_some_and(|facts| facts.kubelet_running && facts.has_joined == Some(true))
+}
+
+fn is_outside_etcd(cluster: &Cluster, node: &Node) -> bool {
+    !cluster.is_healthy_member(&node.name)
+        && cluster.members().is_some_and(|members| members.iter().all(|member| !member.is(&node.name, Some(node.ip))))
+}
+
+/// It left etcd, and joins again when it boots.
+pub fn has_left_etcd(cluster: &Cluster, node: &Node) -> bool {
+    is_outside_etcd(cluster, node)
+        && cluster.etcd(&node.name).is_some_and(|etcd| etcd.ended && etcd.has_data == Some(false))
+}
+
+/// It was removed from etcd while it was away, and its old data keeps it out.
+pub fn is_evicted(cluster: &Cluster, node: &Node) -> bool {
+    is_outside_etcd(cluster, node) && cluster.etcd(&node.name).is_some_and(|etcd| etcd.has_data == Some(true))
+}
+
+/// The lowest layer at which a node is not ready yet.
+pub fn obstacle(cluster: &Cluster, node: &Node) -> Option<String> {
+    let facts = match cluster.nodes.get(&node.name) {
+        Some(Talos::Ours(facts)) => facts,
+        Some(Talos::Silent(reason)) => return Some(format!("Talos does not answer: {reason}")),
+        Some(Talos::Maintenance(_)) => return Some("Talos has no config".into()),
+        Some(Talos::Foreign) | None => return Some("Talos does not answer to our secrets".into()),
+    };
+    if ![RUNNING, "booting"].contains(&facts.stage.as_str()) {
+        return Some(format!("Talos is {}", facts.stage));
+    }
+    if node.role == Role::ControlPlane {
+        if !cluster.is_healthy_member(&node.name) {
+            return Some(with_causes("etcd is not healthy", cluster, &node.name));
+        }
+        if let Some(trouble) = &facts.api_trouble {
+            return Some(format!("the API server is not ready: {trouble}"));
+        }
+    }
+    let kubernetes = match &cluster.kubernetes {
+        Ok(kubernetes) => kubernetes,
+        Err(reason) => return Some(format!("Kubernetes does not answer: {reason}")),
+    };
+    let Some(live) = kubernetes.nodes.get(&node.name) else {
+        return Some(with_causes("its kubelet has not registered the Node", cluster, &node.name));
+    };
+    if facts.boot_id.is_none() || live.boot_id != facts.boot_id {
+        return Some(with_causes("its kubelet has not reported since the boot", cluster, &node.name));
+    }
+    if let Some(trouble) = &live.trouble {
+        return Some(format!("the Node is not Ready: {trouble}"));
+    }
+    let mut labels =
+        facts.labels.iter().filter(|(key, _)| !node.labels.contains_key(*key) || labels::kubelet_may_set(key));
+    if let Some((key, _)) = labels.find(|(key, value)| live.labels.get(*key) != Some(value)) {
+        return Some(format!("its kubelet has not set the label {key}"));
+    }
+    // A boot that does not end makes Talos reboot after 70 minutes, however well Kubernetes is.
+    (facts.stage != RUNNING).then(|| with_causes("Talos has not finished booting", cluster, &node.name))
+}
+
+/// A symptom, with what the node's Talos says it is waiting for.
+pub fn with_causes(symptom: &str, cluster: &Cluster, node: &str) -> String {
+    let Some(facts) = cluster.facts(node) else {
+        return symptom.to_owned();
+    };
+    let services = facts.waiting.iter().map(|(service, message)| format!("{service}: {message}"));
+    let causes: Vec<String> = services.chain(facts.unmet.iter().cloned()).collect();
+    if causes.is_empty() { symptom.to_owned() } else { format!("{symptom} ({})", causes.join("; ")) }
+}
+
+/// Nodes that have other secrets, or may have, are never given new ones or wiped.
+pub fn check_trust(doc: &Document, cluster: &Cluster) -> Result<()> {
+    let is_foreign = |name: &&str| cluster.nodes.get(*name) == Some(&Talos::Foreign);
+    let may_be_configured = |name: &&str| {
+        vm_of(doc, name).is_some_and(|vm| vm.has_disk == Some(true))
+            && !matches!(cluster.nodes.get(*name), Some(Talos::Maintenance(_)))
+    };
+    let names = doc.known().map(|(name, _)| name);
+    let strangers: Vec<&str> =
+        names.filter(|name| is_foreign(name) || (!cluster.has_secrets && may_be_configured(name))).collect();
+    if strangers.is_empty() { Ok(()) } else { Err(untrusted(doc, cluster.has_secrets, &strangers)) }
+}
+
+pub fn untrusted(doc: &Document, has_secrets: bool, nodes: &[&str]) -> Error {
+    let (file, nodes) = (doc.cluster.secrets_dir.join("secrets.yaml"), nodes.join(", "));
+    let hint = "put the cluster's own secrets.yaml there, or set cluster.secrets_dir to its folder; \
+                if it is lost, `just down` removes the nodes and keeps the persistent volumes";
+    if has_secrets {
+        Error::failed(
+            "wrong-secrets",
+            format!("{} is not the secrets of {nodes}: they have another CA", file.display()),
+            hint,
+        )
+    } else {
+        Error::failed(
+            "no-secrets",
+            format!("{} is missing, and {nodes} may have been set up with it", file.display()),
+            hint,
+        )
+    }
+}

@@ -1,0 +1,78 @@
+//! What a plan says besides its changes.
+
+use milner_core::{Endpoint, Node, Role, Size};
+
+use crate::plan::{Request, Situation};
+use crate::{domains, files, pools, teardown};
+
+/// What is down while a node restarts.
+pub(crate) fn downtime(situation: &Situation, node: &Node) -> Option<String> {
+    let Situation { doc, cluster, host, wipes, .. } = situation;
+    if !situation.is_serving() || !cluster.is_alive(&node.name) {
+        return None;
+    }
+    let runs_pods = |node: &Node| node.role == Role::Worker || !doc.has_workers();
+    let joins_first =
+        |other: &Node| doc.is_selected(&other.name) && situation.is_new(&other.name) && !domains::shrinks(host, node);
+    let has_room = |other: &Node| {
+        other.name != node.name && runs_pods(other) && (cluster.takes_pods(&other.name) || joins_first(other))
+    };
+    let lone = node.role == Role::ControlPlane && (wipes.voters.has_no_spare() || doc.control_planes().count() < 3);
+    let lost = [
+        (runs_pods(node) && !doc.nodes.iter().any(has_room))
+            .then_some("its pods have nowhere to go, so they are shut down with it"),
+        lone.then_some("the Kubernetes API is down until it is back"),
+    ];
+    let lost: Vec<&str> = lost.into_iter().flatten().collect();
+    (!lost.is_empty()).then(|| format!("downtime: {}", lost.join(", and ")))
+}
+
+pub(crate) fn about(situation: &Situation) -> Vec<String> {
+    let Situation { doc, cluster, host, settings, wipes, .. } = situation;
+    let mut notes = Vec::new();
+    if pools::hides_files(doc, host) {
+        notes.push("a pool is not running; the plan is made again once its files can be seen".into());
+    }
+    if situation.endpoint_moves() {
+        notes.push(format!(
+            "the endpoint moves to {}; pods' tokens name the old one until each pod restarts",
+            settings.endpoint
+        ));
+    } else if let Some(vip) =
+        settings.vip.map(Endpoint::at).filter(|vip| *vip != settings.endpoint && doc.cluster.endpoint.is_none())
+    {
+        notes.push(format!(
+            "the endpoint stays {}, and kubeconfig uses the VIP; to move it there, with a rolling restart, set cluster.endpoint = \"{vip}\"",
+            settings.endpoint
+        ));
+    }
+    for node in doc.selected() {
+        let running = cluster.facts(&node.name).map(|facts| &facts.version).filter(|_| !situation.is_new(&node.name));
+        if let Some(version) = running.filter(|version| **version != doc.cluster.talos_version) {
+            let (name, wanted) = (&node.name, &doc.cluster.talos_version);
+            notes.push(format!(
+                "{name} keeps Talos {version} until `talosctl upgrade` or `just rebuild`; new nodes get {wanted}"
+            ));
+        }
+        let least = Size::gib(if node.role == Role::ControlPlane { 2 } else { 1 });
+        if node.memory < least || node.disk < Size::gib(10) {
+            notes.push(format!("{} is below the {least} of memory and 10GiB of disk that Talos asks for", node.name));
+        }
+    }
+    if situation.request != Request::Whole {
+        notes.extend(
+            doc.retired.iter().map(|node| format!("{} is no longer in the config; `just up` removes it", node.name)),
+        );
+    }
+    for file in teardown::kept_volumes(host) {
+        match files::wanted_by(doc, &file) {
+            None => notes
+                .push(format!("keeps the unattached volume {0}; `just delete-volume {0}` deletes it", file.label())),
+            Some(node) if wipes.rebuilds.contains_key(&node.name) => {
+                notes.push(format!("keeps the volume {}", file.label()))
+            }
+            Some(_) => {}
+        }
+    }
+    notes
+}

@@ -1,0 +1,90 @@
+//! Operations: what a tool does to bring about a change.
+
+use std::path::PathBuf;
+
+use milner_core::{Change, Size};
+
+use crate::record::{Class, File};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// Remove the cluster's networks, leases included, and make the wanted one.
+    CreateNetwork,
+    /// Define, start and autostart the network, and set its live reservations.
+    RepairNetwork,
+    DeleteNetwork(String),
+
+    SaveRecord,
+    /// Record, define, start and autostart a pool under this name.
+    OpenPool {
+        class: Class,
+        folder: PathBuf,
+        name: String,
+    },
+    MarkPool {
+        class: Class,
+        folder: PathBuf,
+    },
+    RemovePool(PathBuf),
+    ForgetPool(PathBuf),
+
+    UploadIso(File),
+    /// Delete a file that holds nothing of value.
+    Discard(File),
+    CreateFile(File, Size),
+    GrowFile(File, Size),
+    MoveFile {
+        from: File,
+        to: File,
+    },
+    DeleteVolume(File),
+
+    /// Define the VM and make it autostart.
+    Define,
+    Start,
+    Reconnect,
+    Restart,
+    Replace,
+    /// Delete the VM and the system disk of a node that is still wanted.
+    Rebuild,
+    /// The same for a node that is not.
+    Remove,
+
+    /// Done by `milner-talos`, which works out for itself what a node lacks.
+    Configure,
+    /// Bring a worker that outlives its cluster into the new one.
+    Rejoin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Planned {
+    pub op: Op,
+    pub node: Option<String>,
+    /// An operation appears once for each field that it changes.
+    pub change: Change,
+}
+
+impl Op {
+    pub fn makes(self, change: Change) -> Planned {
+        Planned { op: self, node: None, change }
+    }
+
+    pub fn on(self, node: &str, change: Change) -> Planned {
+        Planned { op: self, node: Some(node.to_owned()), change }
+    }
+}
+
+impl Planned {
+    pub fn is_for(&self, node: &str) -> bool {
+        self.node.as_deref() == Some(node)
+    }
+}
+
+pub fn changes<'a>(planned: impl IntoIterator<Item = &'a Planned>) -> impl Iterator<Item = &'a Change> {
+    planned.into_iter().map(|planned| &planned.change)
+}
+
+/// How a plan shows a value that is not there.
+pub(crate) fn shown(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "(none)".to_owned(), |value| value.to_string())
+}

@@ -1,0 +1,252 @@
+//! The whole plan: every change that a run would make, and the steps that make them.
+
+use milner_core::{Action, Change, Document, Error, KubernetesVersion, Node, Resource, Result, Role, Settings, Step};
+
+use crate::cluster::{Cluster, Talos};
+use crate::host::Host;
+use crate::nodes::ConfigState;
+use crate::op::{Op, Planned};
+use crate::record::File;
+use crate::wipes::{self, Wipes};
+use crate::{domains, files, machines, network, nodes, notes, quorum, rebuild, settings, steps, teardown};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Converge everything, removals included.
+    Whole,
+    /// Converge the selected nodes. A filter never reads as a removal.
+    Selected,
+    /// The same, and give them new VMs.
+    Replace,
+    /// The same, and wipe their system disks.
+    Rebuild,
+}
+
+/// The part of the diff that needs secrets and patches, which this crate never sees.
+pub trait Configs {
+    fn default_kubernetes(&self) -> KubernetesVersion;
+    /// Fails if the node's config cannot be made. `None` unless the node has shown its own.
+    fn compare(&self, node: &Node, settings: &Settings) -> Result<Option<ConfigState>>;
+    /// Fails if a node installed now could not run with these settings.
+    fn check_installable(&self, settings: &Settings) -> Result<()>;
+    /// The files in the secrets folder that would be written.
+    fn stale_credentials(&self, settings: &Settings) -> Vec<Resource>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub planned: Vec<Planned>,
+    pub steps: Vec<Step>,
+    pub notes: Vec<String>,
+}
+
+/// Everything that the parts of a plan are worked out from.
+pub(crate) struct Situation<'a> {
+    pub doc: &'a Document,
+    /// The host once the wiped nodes are gone.
+    pub host: Host,
+    pub cluster: &'a Cluster,
+    pub request: Request,
+    pub wipes: Wipes,
+    pub settings: Settings,
+}
+
+impl Situation<'_> {
+    /// Whether the node is, or will be, without a system disk.
+    pub fn is_new(&self, node: &str) -> bool {
+        self.host.vm(node).has_disk != Some(true)
+    }
+
+    pub fn is_serving(&self) -> bool {
+        !self.wipes.loses_cluster && self.cluster.members().is_some()
+    }
+
+    pub fn endpoint_moves(&self) -> bool {
+        self.is_serving() && self.cluster.settings.as_ref().is_some_and(|live| live.endpoint != self.settings.endpoint)
+    }
+}
+
+/// `doc` must have been through [`Host::annotate`].
+pub fn converge(
+    doc: &Document,
+    host: &Host,
+    cluster: &Cluster,
+    request: Request,
+    configs: &dyn Configs,
+) -> Result<Plan> {
+    // A missing drive makes everything else look wrong, so it is reported first.
+    host.record.pools.keys().try_for_each(|folder| crate::pools::check_drive(host, folder))?;
+    nodes::check_trust(doc, cluster)?;
+    quorum::check_one_cluster(cluster)?;
+    let wipes = Wipes::find(doc, host, cluster, request)?;
+
+    let mut planned: Vec<Planned> =
+        wipes.removals.iter().map(|name| Op::Remove.on(name, rebuild::removal(doc, name))).collect();
+    planned
+        .extend(wipes.rebuilds.iter().map(|(name, why)| Op::Rebuild.on(name, rebuild::removal(doc, name).note(why))));
+    let mut notes: Vec<String> = wipes.names().filter_map(|name| wipes::data_at_risk(host, cluster, name)).collect();
+    let mut after = host.clone();
+    wipes.names().for_each(|name| after.erase(name));
+
+    let survives = |node: &str| cluster.facts(node).is_some() && wipes.names().all(|name| name != node);
+    let live =
+        cluster.settings.as_ref().filter(|_| !wipes.loses_cluster || doc.known().any(|(name, _)| survives(name)));
+    let settings = settings::resolve(doc, live, configs.default_kubernetes())?;
+    let situation = Situation { doc, host: after, cluster, request, wipes, settings };
+
+    planned.extend(on_host(&situation)?);
+    planned.extend(on_nodes(&situation, configs)?);
+    announce_restarts(&situation, &mut planned);
+    if request == Request::Whole {
+        planned.extend(tidy(&situation, &planned)?);
+    }
+    files::check_space(doc, &situation.host, &planned)?;
+    let steps = steps::order(&situation, &planned)?;
+    check_workers_can_join(&situation, &steps)?;
+    notes.extend(notes::about(&situation));
+    Ok(Plan { planned, steps, notes })
+}
+
+fn on_host(situation: &Situation) -> Result<Vec<Planned>> {
+    let (doc, host) = (situation.doc, &situation.host);
+    let mut planned = network::diff(doc, host)?.planned;
+    if planned.iter().any(|it| it.op == Op::CreateNetwork) {
+        let about_to_be_cut_off =
+            host.own_domains().filter(|domain| domain.live.is_some() && !domains::is_cut_off(doc, domain));
+        planned.extend(about_to_be_cut_off.map(domains::reconnect));
+    }
+    planned.extend(machines::diff(doc, host)?);
+    Ok(planned)
+}
+
+fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>> {
+    let Situation { doc, cluster, settings, wipes, .. } = situation;
+    let mut planned = Vec::new();
+    if !cluster.has_secrets {
+        let file = doc.cluster.secrets_dir.join("secrets.yaml");
+        planned.push(Op::Configure.makes(Change::new(Action::Create, Resource::Secrets, file.display())));
+    }
+    let starts_empty = wipes.loses_cluster
+        || quorum::control_planes(doc)
+            .all(|name| situation.is_new(name) || quorum::has_data(doc, cluster, name) == Some(false));
+    // With every node silent there is no telling what a running cluster's settings are.
+    if cluster.settings.is_some() || starts_empty {
+        for resource in configs.stale_credentials(settings) {
+            let file = doc.cluster.secrets_dir.join(resource.to_string());
+            planned.push(Op::Configure.makes(Change::new(Action::Update, resource, file.display())));
+        }
+    }
+    for node in doc.selected() {
+        let name = &node.name;
+        let config = configs.compare(node, settings)?;
+        if situation.is_new(name) || matches!(cluster.nodes.get(name), Some(Talos::Maintenance(_))) {
+            configs.check_installable(settings)?;
+            planned.push(Op::Configure.on(name, nodes::install(node)));
+            continue;
+        }
+        let config = config.unwrap_or_default();
+        let changes = config.changes(name).into_iter().chain(nodes::kubernetes_changes(cluster, node));
+        planned.extend(changes.map(|change| Op::Configure.on(name, change)));
+        if nodes::has_left_etcd(cluster, node) {
+            planned
+                .push(Op::Restart.on(name, domains::restart(name).note("it left etcd, and joins again when it boots")));
+        } else if config.needs_reboot() {
+            planned.push(Op::Restart.on(name, domains::restart(name)));
+        }
+        if situation.request == Request::Replace && situation.host.own_domain(name).is_some() {
+            planned.push(Op::Replace.on(name, domains::replace(name)));
+        }
+    }
+    if starts_empty && doc.control_planes().any(|node| doc.is_selected(&node.name)) {
+        let no_control_plane_left = quorum::control_planes(doc).all(|name| situation.is_new(name));
+        let was_a_member = |name: &str| match cluster.facts(name).and_then(|facts| facts.has_joined) {
+            Some(has_joined) => has_joined,
+            None => no_control_plane_left && !matches!(cluster.nodes.get(name), Some(Talos::Maintenance(_))),
+        };
+        let replaces =
+            wipes.loses_cluster || doc.known().any(|(name, _)| !situation.is_new(name) && was_a_member(name));
+        planned.push(Op::Configure.makes(quorum::bootstrap(doc, replaces)));
+        let outlives = |node: &&Node| {
+            replaces
+                && node.role == Role::Worker
+                && !situation.is_new(&node.name)
+                && cluster.facts(&node.name).is_some()
+        };
+        planned.extend(doc.nodes.iter().filter(outlives).map(|node| Op::Rejoin.on(&node.name, nodes::register(node))));
+    }
+    Ok(planned)
+}
+
+/// Leaves one `restart` for each node that has any, and says on it what goes down meanwhile.
+fn announce_restarts(situation: &Situation, planned: &mut Vec<Planned>) {
+    for node in situation.doc.selected() {
+        let (restart, replace) = (domains::restart(&node.name), domains::replace(&node.name));
+        let stops = |it: &Planned| it.change.covers(&restart) || it.change.covers(&replace);
+        let Some(mut last) = planned.extract_if(.., |it| stops(it)).last() else {
+            continue;
+        };
+        let said = last.change.note.take().into_iter().chain(notes::downtime(situation, node));
+        last.change.note = said.reduce(|all, next| format!("{all}; {next}"));
+        planned.push(last);
+    }
+}
+
+fn tidy(situation: &Situation, planned: &[Planned]) -> Result<Vec<Planned>> {
+    let host = &situation.host;
+    let let_go = |file: &File| {
+        host.domains.iter().filter(|domain| domain.uses(&file.path())).all(|domain| {
+            let restarts = planned.iter().any(|it| it.op == Op::Restart && it.is_for(&domain.name));
+            host.owns(&domain.owner) && (restarts || domain.live.as_ref().is_none_or(|live| !live.uses(&file.path())))
+        })
+    };
+    files::tidy(situation.doc, host, let_go)
+}
+
+fn check_workers_can_join(situation: &Situation, steps: &[Step]) -> Result<()> {
+    let doc = situation.doc;
+    let only_workers = doc.selected().all(|node| node.role == Role::Worker);
+    if steps.is_empty() || !only_workers || situation.is_serving() || crate::pools::hides_files(doc, &situation.host) {
+        return Ok(());
+    }
+    Err(no_control_plane(doc))
+}
+
+pub fn no_control_plane(doc: &Document) -> Error {
+    let state = |node: &Node| match node.vm.as_ref().and_then(|vm| vm.state) {
+        Some(milner_core::VmState::Running) | None => format!("{} is not serving", node.name),
+        Some(state) => format!("{} is {state}", node.name),
+    };
+    let states: Vec<String> = doc.control_planes().map(state).collect();
+    Error::failed(
+        "no-control-plane",
+        format!("workers need a control plane to join, and {}", states.join(", ")),
+        "run `just control-plane` first, or `just up` for everything",
+    )
+}
+
+/// The plan of `just down`. It has no steps, since its two halves carry on past each other's failure.
+pub fn down(doc: &Document, host: &Host, cluster: &Cluster) -> Plan {
+    let mut notes: Vec<String> =
+        host.node_names().iter().filter_map(|name| wipes::data_at_risk(host, cluster, name)).collect();
+    notes.extend(
+        host.record
+            .pools
+            .keys()
+            .filter_map(|folder| crate::pools::check_drive(host, folder).err())
+            .map(|it| it.message),
+    );
+    notes.extend(
+        teardown::kept_volumes(host)
+            .iter()
+            .map(|file| format!("keeps the volume {} at {}", file.label(), file.path().display())),
+    );
+    if cluster.has_secrets {
+        notes.push(format!("keeps the secrets in {}", doc.cluster.secrets_dir.display()));
+    }
+    let planned = teardown::everything(doc, host);
+    if planned.is_empty() && !host.neighbours.is_empty() {
+        let others: Vec<&str> = host.neighbours.keys().map(String::as_str).collect();
+        notes.push(format!("other clusters on this host: {}; `just down NAME` removes one", others.join(", ")));
+    }
+    Plan { planned, steps: Vec::new(), notes }
+}

@@ -1,0 +1,141 @@
+//! The rules that keep etcd whole: one cluster, and a majority of it up.
+
+use std::collections::BTreeSet;
+
+use milner_core::{Action, Change, Document, Error, Impact, Resource, Result, Role};
+
+use crate::cluster::{Cluster, Talos};
+use crate::rebuild::vm_of;
+
+/// The wanted and the retired control planes.
+pub fn control_planes(doc: &Document) -> impl Iterator<Item = &str> {
+    doc.known().filter(|(_, role)| *role == Role::ControlPlane).map(|(name, _)| name)
+}
+
+/// Whether a node is known to have no config: it says so, or it has no disk.
+pub fn is_blank(doc: &Document, cluster: &Cluster, node: &str) -> bool {
+    match cluster.nodes.get(node) {
+        Some(Talos::Maintenance(_)) => true,
+        Some(Talos::Ours(_) | Talos::Foreign) => false,
+        _ => vm_of(doc, node).is_some_and(|vm| vm.has_disk == Some(false)),
+    }
+}
+
+/// Whether a control plane holds etcd data. One that cannot be reached may.
+pub fn has_data(doc: &Document, cluster: &Cluster, node: &str) -> Option<bool> {
+    if is_blank(doc, cluster, node) { Some(false) } else { cluster.etcd(node)?.has_data }
+}
+
+/// Starting an empty cluster under the nodes of an earlier one is a `destroy`.
+pub fn bootstrap(doc: &Document, replaces_a_cluster: bool) -> Change {
+    let change = Change::new(Action::Bootstrap, Resource::Cluster, &doc.cluster.name);
+    if replaces_a_cluster {
+        change.impact(Impact::Destroy).note("the cluster's state is lost: Kubernetes starts again with no objects")
+    } else {
+        change
+    }
+}
+
+/// Refuses control planes that are members of different etcd clusters.
+pub fn check_one_cluster(cluster: &Cluster) -> Result<()> {
+    let mut lists = cluster.member_lists();
+    let Some((first, members)) = lists.next() else {
+        return Ok(());
+    };
+    match lists.find(|(_, others)| others.iter().all(|other| members.iter().all(|member| member.id != other.id))) {
+        None => Ok(()),
+        Some((second, _)) => Err(Error::failed(
+            "split-brain",
+            format!("{first} and {second} run separate etcd clusters"),
+            "stop the one whose data you do not want with virsh, then `just rebuild` it",
+        )),
+    }
+}
+
+/// The voting members, by node name, and which of them are up.
+#[derive(Clone, Debug)]
+pub struct Voters {
+    all: BTreeSet<String>,
+    up: BTreeSet<String>,
+}
+
+impl Voters {
+    /// Without quorum nobody lists the members, so each control plane that may hold data counts.
+    pub fn new(doc: &Document, cluster: &Cluster, lost: &[&str], is_up: impl Fn(&str) -> bool) -> Self {
+        let all: BTreeSet<String> = match cluster.members() {
+            Some(members) => members.iter().filter(|it| !it.learner).map(|it| it.name.clone()).collect(),
+            None => control_planes(doc)
+                .filter(|name| lost.contains(name) || has_data(doc, cluster, name) != Some(false))
+                .map(str::to_owned)
+                .collect(),
+        };
+        Self { up: all.iter().filter(|name| is_up(name)).cloned().collect(), all }
+    }
+
+    pub fn is_up(&self, node: &str) -> bool {
+        self.up.contains(node)
+    }
+
+    pub fn down(&self) -> impl Iterator<Item = &str> {
+        self.all.difference(&self.up).map(String::as_str)
+    }
+
+    fn has_quorum(&self) -> bool {
+        self.up.len() > self.all.len() / 2
+    }
+
+    /// Takes a member out. That needs quorum both before and after.
+    pub fn remove(&mut self, node: &str) -> Result<()> {
+        if !self.all.contains(node) {
+            return Ok(());
+        }
+        let mut after = self.clone();
+        after.all.remove(node);
+        after.up.remove(node);
+        if !(self.has_quorum() && after.has_quorum()) {
+            return Err(self.refusal(format!("take {node} out of etcd")));
+        }
+        *self = after;
+        Ok(())
+    }
+
+    pub fn add(&mut self, node: &str) {
+        self.all.insert(node.to_owned());
+        self.up.insert(node.to_owned());
+    }
+
+    /// Whether the API goes down whenever a member restarts.
+    pub fn has_no_spare(&self) -> bool {
+        self.all.len() < 3
+    }
+
+    /// Refuses a restart that would stop a cluster which could have stayed up.
+    pub fn stop(&mut self, node: &str) -> Result<()> {
+        let before = self.clone();
+        if !self.up.remove(node) || self.has_no_spare() || self.has_quorum() {
+            return Ok(());
+        }
+        Err(before.refusal(format!("restart {node}")))
+    }
+
+    fn refusal(&self, action: String) -> Error {
+        let down: Vec<&str> = self.down().collect();
+        if down.is_empty() {
+            let hint = "add another control plane first; `just rebuild` and `just down` give up the cluster's state";
+            return Error::failed(
+                "quorum",
+                format!("cannot {action}: it is the last member, so quorum would be lost"),
+                hint,
+            );
+        }
+        Error::failed(
+            "quorum",
+            format!(
+                "cannot {action} and keep quorum: of {} members, {} cannot vote",
+                self.all.len(),
+                down.join(" and ")
+            ),
+            "bring them back first: name them in the config and run `just up`; if their disks are gone, so is the cluster",
+        )
+    }
+}

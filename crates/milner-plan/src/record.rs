@@ -1,0 +1,178 @@
+//! The record: which pools and files belong to a cluster.
+//!
+//! It is written before each creation and after each deletion, so it says what is ours and never
+//! what exists. Its JSON is a stored format: see `FORMAT`.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use milner_core::{Arch, Resource, names};
+use serde::{Deserialize, Serialize};
+
+/// The version of all that milner stores in libvirt: the record, ownership metadata and markers.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Where the secrets were when the record was last written.
+    pub secrets_dir: Option<PathBuf>,
+    /// By folder.
+    pub pools: BTreeMap<PathBuf, RecordedPool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordedPool {
+    pub class: Class,
+    pub name: String,
+    /// The mount point that the folder is on, unless that is `/`.
+    pub mount: Option<PathBuf>,
+    pub state: PoolState,
+    pub files: BTreeMap<String, RecordedFile>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    /// The ISO and the system disks.
+    Disposable,
+    Persistent,
+}
+
+milner_core::display_as_serialized!(Class);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolState {
+    /// Nobody has looked inside yet. A marker there means that its files are from an earlier install.
+    Opening,
+    /// Its marker is being made or deleted.
+    Unmarked,
+    /// It has a marker; if that is not seen, the drive is missing.
+    Marked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordedFile {
+    pub state: FileState,
+    /// For a system disk.
+    pub installed: Option<Installed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FileState {
+    /// Being made, copied or deleted. It holds nothing of value and is thrown away.
+    Pending,
+    /// The one good copy.
+    Ready,
+    /// The source of a move whose copy is good.
+    Moved,
+}
+
+/// What a system disk was made for, and what Talos cannot change on it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Installed {
+    pub arch: Arch,
+    pub ip: Ipv4Addr,
+}
+
+/// A file in one of the cluster's pools.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    pub class: Class,
+    pub folder: PathBuf,
+    pub name: String,
+}
+
+impl File {
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(&self.name)
+    }
+
+    pub fn resource(&self) -> Resource {
+        match self.class {
+            Class::Persistent => Resource::Volume,
+            Class::Disposable if self.name.ends_with(".iso") => Resource::Iso,
+            Class::Disposable => Resource::Disk,
+        }
+    }
+
+    /// What people call it: a volume goes by `<node>-<volume>`.
+    pub fn label(&self) -> &str {
+        match self.class {
+            Class::Persistent => self.name.trim_end_matches(".qcow2"),
+            Class::Disposable => &self.name,
+        }
+    }
+
+    /// The node whose system disk this is.
+    pub fn node(&self) -> Option<&str> {
+        self.name.strip_suffix("-disk.qcow2").filter(|_| self.class == Class::Disposable)
+    }
+
+    pub fn in_folder(&self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self.clone() }
+    }
+
+    /// Whether milner would have given a file of this cluster such a name.
+    pub fn is_named_for(&self, cluster: &str) -> bool {
+        let ours = |name: &str| names::short(cluster, name).is_some();
+        match self.resource() {
+            Resource::Volume => self.name.ends_with(".qcow2") && ours(&self.name),
+            Resource::Disk => self.node().is_some_and(|node| ours(node) && names::is_label(node)),
+            _ => self.name.starts_with(ISO_PREFIX),
+        }
+    }
+}
+
+pub const ISO_PREFIX: &str = "milner-talos-";
+
+/// The marker's name holds all that it has to say, so it is made in one step and read by a listing.
+pub fn marker(cluster: &str, class: Class) -> String {
+    format!("milner.v{FORMAT}.{cluster}.{class}.marker")
+}
+
+/// The format version and the cluster that a marker of any version names.
+pub fn parse_marker(name: &str) -> Option<(u32, &str)> {
+    let mut parts = name.strip_prefix("milner.v")?.strip_suffix(".marker")?.split('.');
+    Some((parts.next()?.parse().ok()?, parts.next()?))
+}
+
+impl Record {
+    pub fn files(&self) -> impl Iterator<Item = (File, RecordedFile)> + '_ {
+        self.pools.iter().flat_map(|(folder, pool)| {
+            let file = |name: &String| File { class: pool.class, folder: folder.clone(), name: name.clone() };
+            pool.files.iter().map(move |(name, entry)| (file(name), *entry))
+        })
+    }
+
+    pub fn ready_files(&self) -> impl Iterator<Item = File> + '_ {
+        self.files().filter(|(_, entry)| entry.state == FileState::Ready).map(|(file, _)| file)
+    }
+
+    /// Where the good copy of a file is.
+    pub fn ready(&self, class: Class, name: &str) -> Option<File> {
+        self.ready_files().find(|file| file.class == class && file.name == name)
+    }
+
+    pub fn entry(&self, file: &File) -> Option<RecordedFile> {
+        self.pools.get(&file.folder)?.files.get(&file.name).copied()
+    }
+
+    pub fn insert(&mut self, file: &File, entry: RecordedFile) {
+        if let Some(pool) = self.pools.get_mut(&file.folder) {
+            pool.files.insert(file.name.clone(), entry);
+        }
+    }
+
+    pub fn set_state(&mut self, file: &File, state: FileState) {
+        self.insert(file, RecordedFile { state, installed: self.entry(file).and_then(|entry| entry.installed) });
+    }
+
+    pub fn remove(&mut self, file: &File) {
+        if let Some(pool) = self.pools.get_mut(&file.folder) {
+            pool.files.remove(&file.name);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Puts a plan's changes in an order that keeps the cluster up and never overfills the host.
+
+use milner_core::{Error, Node, Result, Role, Step, StepKind};
+
+use crate::op::{Op, Planned};
+use crate::plan::{Request, Situation};
+use crate::{domains, network, nodes, pools};
+
+#[derive(Default)]
+struct Steps(Vec<Step>);
+
+impl Steps {
+    fn push<'a>(&mut self, kind: StepKind, nodes: impl IntoIterator<Item = &'a str>) {
+        let select = nodes.into_iter().map(str::to_owned);
+        match self.0.last_mut() {
+            // Nodes that come up together install and boot side by side.
+            Some(last) if last.kind == kind && kind == StepKind::Apply => last.select.extend(select),
+            _ => self.0.push(Step { kind, select: select.collect() }),
+        }
+    }
+
+    fn push_any(&mut self, kind: StepKind, nodes: &[&str]) {
+        if !nodes.is_empty() {
+            self.push(kind, nodes.iter().copied());
+        }
+    }
+
+    /// One node at a time, each ready before the next.
+    fn roll<'a>(&mut self, kind: StepKind, nodes: impl IntoIterator<Item = &'a str>) {
+        for node in nodes {
+            self.push(kind, [node]);
+            self.push(StepKind::Apply, [node]);
+        }
+    }
+}
+
+fn names<'a>(nodes: impl IntoIterator<Item = &'a &'a Node>) -> Vec<&'a str> {
+    nodes.into_iter().map(|node| node.name.as_str()).collect()
+}
+
+pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Result<Vec<Step>> {
+    let Situation { doc, host, cluster, wipes, .. } = situation;
+    let mut steps = Steps::default();
+    if pools::hides_files(doc, host) {
+        steps.push(StepKind::Prepare, []);
+        return Ok(steps.0);
+    }
+
+    let serving = situation.is_serving();
+    let stop = if situation.request == Request::Replace { StepKind::Replace } else { StepKind::Restart };
+    let stops =
+        |node: &&Node| planned.iter().any(|it| matches!(it.op, Op::Restart | Op::Replace) && it.is_for(&node.name));
+    let (stopping, rest): (Vec<&Node>, Vec<&Node>) = doc.selected().partition(stops);
+    // A node that is down anyway may need its restart to come up at all, so it does not wait its turn.
+    let is_up = |node: &Node| match node.role {
+        Role::ControlPlane => cluster.is_healthy_member(&node.name),
+        Role::Worker => cluster.is_alive(&node.name),
+    };
+    let stopping = by_address(situation, stopping)?;
+    let (rolling, down): (Vec<&Node>, Vec<&Node>) =
+        stopping.into_iter().partition(|node| serving && (is_up(node) || waits_for_address(situation, node)));
+
+    // Without a cluster to leave, a wiped node simply comes back with the others.
+    let wiped_at_once = |name: &&str| {
+        let is_in_the_way = doc.selected().any(|node| holds_address(situation, name, node));
+        wipes.loses_cluster || (!serving && (wipes.rebuilds.contains_key(*name) || is_in_the_way))
+    };
+    let (wiped, leaving): (Vec<&str>, Vec<&str>) = wipes.names().map(String::as_str).partition(wiped_at_once);
+    let removals: Vec<&str> = leaving.iter().copied().filter(|name| doc.node(name).is_none()).collect();
+    let rebuilds: Vec<&str> = wipes.rebuilds_in_order().into_iter().filter(|name| leaving.contains(name)).collect();
+
+    let is_late = |node: &&Node| serving && (situation.is_new(&node.name) || waits_for_address(situation, node));
+    let has_work =
+        |node: &&Node| planned.iter().any(|it| it.is_for(&node.name)) || nodes::obstacle(cluster, node).is_some();
+    let (late, early): (Vec<&Node>, Vec<&Node>) =
+        rest.into_iter().filter(|node| !rebuilds.contains(&node.name.as_str())).partition(is_late);
+    let early: Vec<&Node> = early.into_iter().filter(has_work).chain(down.iter().copied()).collect();
+    let is_tidying = |it: &Planned| match &it.op {
+        Op::MoveFile { .. } => it.node.is_none(),
+        Op::Discard(file) => host.leftovers().all(|leftover| leftover != *file),
+        op => matches!(op, Op::RemovePool(_)),
+    };
+
+    steps.push_any(StepKind::Wipe, &wiped);
+    steps.push_any(stop, &names(&down));
+    if !early.is_empty() || planned.iter().any(|it| (it.node.is_none() && !is_tidying(it)) || it.op == Op::Reconnect) {
+        steps.push(StepKind::Apply, names(&early));
+    }
+    // A new endpoint must be served before anything else is asked to use it.
+    let (first, rolling): (Vec<&Node>, Vec<&Node>) = rolling.into_iter().partition(|_| situation.endpoint_moves());
+    steps.roll(stop, names(&first));
+    if !wipes.hands_over {
+        removals.iter().for_each(|name| steps.push(StepKind::Remove, [*name]));
+    }
+    // Memory and addresses are given back before they are taken.
+    let gives_back = |node: &Node| domains::shrinks(host, node) || is_readdressed(situation, node);
+    let (shrinking, growing): (Vec<&Node>, Vec<&Node>) = rolling.into_iter().partition(|node| gives_back(node));
+    steps.roll(stop, names(&shrinking));
+    steps.roll(StepKind::Remove, rebuilds);
+    steps.push_any(StepKind::Apply, &names(&late));
+    if wipes.hands_over {
+        removals.iter().for_each(|name| steps.push(StepKind::Remove, [*name]));
+    }
+    steps.roll(stop, names(&growing));
+    let rejoining = planned.iter().filter(|it| it.op == Op::Rejoin).filter_map(|it| it.node.as_deref());
+    steps.push_any(StepKind::Wait, &rejoining.filter(|name| !doc.is_selected(name)).collect::<Vec<_>>());
+    if planned.iter().any(is_tidying) {
+        steps.push(StepKind::Tidy, []);
+    }
+
+    // Pools and the ISO come before anything stops, so that their failures cost nothing.
+    let stops_first = steps.0.first().is_some_and(|step| step.kind != StepKind::Apply);
+    if stops_first
+        && planned.iter().any(|it| matches!(it.op, Op::OpenPool { .. } | Op::MarkPool { .. } | Op::UploadIso(_)))
+    {
+        steps.0.insert(0, Step { kind: StepKind::Prepare, select: Vec::new() });
+    }
+    Ok(steps.0)
+}
+
+fn is_readdressed(situation: &Situation, node: &Node) -> bool {
+    let live = situation.host.own_domain(&node.name).and_then(|domain| domain.live.as_ref());
+    live.is_some_and(|live| live.mac != Some(node.mac) || live.address.is_some_and(|address| address.addr() != node.ip))
+}
+
+/// Whether `holder`, before the plan's first step, has the IP that `node` wants.
+fn holds_address(situation: &Situation, holder: &str, node: &Node) -> bool {
+    let retired = situation.doc.retired.iter().find(|it| it.name == holder).and_then(|it| it.ip);
+    let wanted = situation.doc.node(holder).and_then(|it| it.vm.as_ref()?.address);
+    holder != node.name && retired.or(wanted) == Some(node.ip)
+}
+
+fn waits_for_address(situation: &Situation, node: &Node) -> bool {
+    situation.doc.known().any(|(name, _)| holds_address(situation, name, node))
+}
+
+/// Sorts nodes so that each one's new address has been given up before its turn.
+fn by_address<'a>(situation: &Situation, mut waiting: Vec<&'a Node>) -> Result<Vec<&'a Node>> {
+    let mut sorted = Vec::new();
+    while let Some(stuck) = waiting.first().copied() {
+        let holder = |node: &Node| network::holder_of_address(&situation.host, node);
+        let is_free = |node: &&Node| holder(node).is_none_or(|holder| waiting.iter().all(|other| other.name != holder));
+        let Some(next) = waiting.iter().position(is_free) else {
+            return Err(Error::input(
+                "address-swap",
+                format!(
+                    "{} and {} each wait for an address that another node has",
+                    stuck.name,
+                    holder(stuck).unwrap_or_default()
+                ),
+                "move one of them to a free address first, with a `just up` in between",
+            ));
+        };
+        sorted.push(waiting.remove(next));
+    }
+    Ok(sorted)
+}
