@@ -1,0 +1,208 @@
+//! The verbs that bring the host closer to the config: `prepare`, `apply`, `restart`, `replace` and `tidy`.
+
+use milner_core::{Accel, Error, Exit, Node, Result, progress};
+use milner_plan::{Op, Planned, domains, files, machines, network};
+
+use crate::files::no_iso;
+use crate::session::Session;
+
+/// Opening a pool can show files to adopt, and a new pool is marked only once it has been looked into.
+const POOL_PASSES: usize = 4;
+
+impl Session<'_> {
+    /// Opens the pools, clears away unfinished files and uploads the ISO. Returns what is left to do.
+    fn prepared(&mut self) -> Result<Vec<Planned>> {
+        let mut planned = machines::diff(&self.doc, &self.host)?;
+        let may_upload = self.doc.image.resolved.is_some() || milner_plan::pools::hides_files(&self.doc, &self.host);
+        if !may_upload && planned.iter().any(|it| matches!(it.op, Op::UploadIso(_))) {
+            return Err(no_iso());
+        }
+        for _ in 0..POOL_PASSES {
+            if !self.act_on_pools(&planned)? {
+                break;
+            }
+            self.observe()?;
+            planned = machines::diff(&self.doc, &self.host)?;
+        }
+        for planned in &planned {
+            match &planned.op {
+                Op::Discard(file) => self.delete_file(file)?,
+                // A pool that was closed until now may turn out to lack the ISO. The next plan lists it.
+                Op::UploadIso(_) if self.doc.image.resolved.is_none() && self.doc.select.is_empty() => continue,
+                Op::UploadIso(file) => self.upload_iso(file)?,
+                _ => continue,
+            }
+            self.did(planned);
+        }
+        Ok(planned)
+    }
+
+    pub fn prepare(&mut self) -> Result<()> {
+        self.prepared().map(drop)
+    }
+
+    /// The checks that come before anything is made for a node.
+    fn check(&self) -> Result<()> {
+        check_no_rebuild(&machines::diff(&self.doc, &self.host)?)?;
+        let wanted = &self.doc.network.name;
+        if self.host.own_networks().any(|it| it.name == *wanted && it.live.is_some()) {
+            return Ok(());
+        }
+        network::diff(&self.doc, &self.host)?;
+        Err(Error::failed(
+            "no-network",
+            format!("the network {wanted} is not running"),
+            "put `milner-net apply` earlier in the pipe",
+        ))
+    }
+
+    /// Does what `apply` and `restart` share before their paths part.
+    fn begin(&mut self) -> Result<Vec<Planned>> {
+        self.check()?;
+        let planned = self.prepared()?;
+        check_no_rebuild(&planned)?;
+        self.require(planned.iter().filter(|it| matches!(it.op, Op::CreateFile(..))))?;
+        for planned in planned.iter().filter(|it| it.op == Op::Reconnect) {
+            self.reconnect(&planned.change.name)?;
+            self.did(planned);
+        }
+        Ok(planned)
+    }
+
+    pub fn apply(&mut self) -> Result<()> {
+        let planned = self.begin()?;
+        let mut errors = Vec::new();
+        for node in self.doc.selected().cloned().collect::<Vec<_>>() {
+            let own: Vec<&Planned> = planned.iter().filter(|it| it.is_for(&node.name)).collect();
+            if self.host.own_domain(&node.name).is_none_or(|domain| domain.live.is_none()) {
+                errors.extend(self.change_while_off(&node, &own, false).err());
+                continue;
+            }
+            self.change_while_on(&node, &own)?;
+            if own.iter().any(|it| it.op == Op::Restart) {
+                progress::say(format!("{}: some changes wait for a restart, which `just up` does", node.name));
+            }
+        }
+        let starts: Vec<&Planned> = planned.iter().filter(|it| it.op == Op::Start).collect();
+        self.start_all(&starts, errors)
+    }
+
+    pub fn restart(&mut self, as_new_vm: bool) -> Result<()> {
+        let nodes: Vec<Node> = self.doc.selected().cloned().collect();
+        let consent = if as_new_vm { domains::replace } else { domains::restart };
+        let restarts: Vec<Planned> = nodes.iter().map(|node| Op::Restart.on(&node.name, consent(&node.name))).collect();
+        self.require(&restarts)?;
+        let planned = self.begin()?;
+        self.require(planned.iter().filter(|it| matches!(it.op, Op::MoveFile { .. } | Op::GrowFile(..))))?;
+
+        let names: Vec<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
+        let mut errors = Vec::new();
+        for (node, stopped) in nodes.iter().zip(self.shut_down(&names)) {
+            let own: Vec<&Planned> = planned.iter().filter(|it| it.is_for(&node.name)).collect();
+            errors.extend(stopped.and_then(|()| self.change_while_off(node, &own, as_new_vm)).err());
+        }
+        self.start_all(&restarts.iter().collect::<Vec<_>>(), errors)
+    }
+
+    /// Starts these nodes even after `errors`: one whose change failed is better running as it was.
+    fn start_all(&mut self, starts: &[&Planned], mut errors: Vec<Error>) -> Result<()> {
+        if !starts.is_empty() && self.doc.host.accel == Accel::Auto && !self.host.has_kvm {
+            progress::warn(format!(
+                "libvirt has no KVM for {}, so the nodes are emulated, and slow",
+                self.doc.host.arch
+            ));
+        }
+        let failed_before = !errors.is_empty();
+        let names: Vec<&str> = starts.iter().map(|it| it.change.name.as_str()).collect();
+        for (planned, outcome) in starts.iter().zip(self.start(&names)) {
+            match outcome {
+                Ok(()) => self.did(planned),
+                Err(_) if failed_before => {}
+                Err(error) => errors.push(error),
+            }
+        }
+        Error::gather(errors)
+    }
+
+    fn change_while_on(&mut self, node: &Node, own: &[&Planned]) -> Result<()> {
+        for planned in own {
+            // A guest that still has the deleted file open gets its replacement when it is off.
+            if let Op::CreateFile(file, size) = &planned.op
+                && self.host.user_of(file).is_none()
+            {
+                self.create_disk(node, file, *size)?;
+                self.did(planned);
+            }
+        }
+        if own.iter().any(|it| it.op == Op::Define) {
+            self.define(node)?;
+        }
+        own.iter().filter(|it| it.op == Op::Define).for_each(|it| self.did(it));
+        Ok(())
+    }
+
+    fn change_while_off(&mut self, node: &Node, own: &[&Planned], as_new_vm: bool) -> Result<()> {
+        if as_new_vm || own.iter().any(|it| matches!(it.op, Op::GrowFile(..) | Op::MoveFile { .. })) {
+            self.drop_saved_state(&node.name)?;
+        }
+        for planned in own {
+            match &planned.op {
+                Op::CreateFile(file, size) => self.create_disk(node, file, *size)?,
+                Op::GrowFile(file, size) => self.grow(file, *size)?,
+                _ => continue,
+            }
+            self.did(planned);
+        }
+        let moves: Vec<&Planned> = own.iter().copied().filter(|it| self.input.allows(&self.doc, &it.change)).collect();
+        self.move_files(&moves, |session| {
+            if session.is_on(&node.name)? {
+                let message = format!("{} was started while its disks were being changed", node.name);
+                return Err(Error::failed("vm-started", message, "run `just up` again"));
+            }
+            if as_new_vm {
+                session.undefine_keeping_nvram(&node.name)?;
+            }
+            session.define(node)
+        })?;
+        own.iter().filter(|it| it.op == Op::Define).for_each(|it| self.did(it));
+        Ok(())
+    }
+
+    /// Copies and commits the moves among `planned`, lets `switch` point the VM at them, and only then deletes the sources.
+    fn move_files(&mut self, planned: &[&Planned], switch: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let moves = || {
+            planned.iter().filter_map(|it| match &it.op {
+                Op::MoveFile { from, to } => Some((*it, from, to)),
+                _ => None,
+            })
+        };
+        if let Err(error) = moves().try_for_each(|(_, from, to)| self.copy(from, to)) {
+            for (_, _, to) in moves() {
+                if self.host.record.entry(to).is_some() {
+                    let _ = self.delete_file(to);
+                }
+            }
+            return Err(error);
+        }
+        moves().try_for_each(|(_, from, to)| self.commit_move(from, to))?;
+        switch(self)?;
+        moves().try_for_each(|(planned, from, _)| self.delete_file(from).map(|()| self.did(planned)))
+    }
+
+    pub fn tidy(&mut self) -> Result<()> {
+        self.prepared()?;
+        Error::gather(self.open_recorded_pools())?;
+        let planned = files::tidy(&self.doc, &self.host, |file| self.host.user_of(file).is_none())?;
+        files::check_space(&self.doc, &self.host, &planned)?;
+        self.require(&planned)?;
+        self.move_files(&planned.iter().collect::<Vec<_>>(), |_| Ok(()))?;
+        Error::gather(self.remove(&planned))
+    }
+}
+
+fn check_no_rebuild(planned: &[Planned]) -> Result<()> {
+    Error::gather(planned.iter().filter(|it| it.op == Op::Rebuild).map(|it| {
+        let message = format!("{} must be rebuilt: {}", it.change.name, it.change.detail());
+        Error::new(Exit::NoConsent, "needs-rebuild", message, "run `just up`, which shows the plan and asks")
+    }))
+}

@@ -1,0 +1,106 @@
+//! The verbs that remove things: `wipe`, `destroy`, `delete-volume` and `forget-drive`.
+
+use milner_core::{Error, Result};
+use milner_plan::record::{File, FileState};
+use milner_plan::{Op, Planned, teardown};
+
+use crate::session::Session;
+
+impl Session<'_> {
+    fn doomed_nodes(&self) -> Vec<Planned> {
+        match self.doc.teardown {
+            true => teardown::nodes(&self.doc, &self.host, &self.host.node_names()),
+            false => teardown::nodes(&self.doc, &self.host, &self.doc.select),
+        }
+    }
+
+    fn system_disks(&self, node: &str) -> Vec<File> {
+        self.host.record.files().map(|(file, _)| file).filter(|file| file.node() == Some(node)).collect()
+    }
+
+    /// Unlike a teardown, this touches nothing unless it can delete everything.
+    pub fn wipe(&mut self) -> Result<()> {
+        let doomed = self.doomed_nodes();
+        self.require(&doomed)?;
+        let mut disks = doomed.iter().flat_map(|it| self.system_disks(&it.change.name));
+        disks.try_for_each(|file| teardown::check_file(&self.host, &file))?;
+        Error::gather(self.open_recorded_pools())?;
+        Error::gather(self.remove_nodes()?)
+    }
+
+    pub fn destroy(&mut self) -> Result<()> {
+        self.require(&self.doomed_nodes())?;
+        let mut errors = self.open_recorded_pools();
+        errors.extend(self.remove_nodes()?);
+        self.observe()?;
+        if self.doc.teardown
+            || (self.doc.selects_all() && self.host.node_names().iter().all(|name| self.doc.is_selected(name)))
+        {
+            errors.extend(self.remove(&teardown::storage(&self.host)));
+            errors.extend(self.save_record().err());
+        }
+        Error::gather(errors)
+    }
+
+    /// Carries on past a failure, and returns them all.
+    fn remove_nodes(&mut self) -> Result<Vec<Error>> {
+        let doomed = self.doomed_nodes();
+        self.require(&doomed)?;
+        let names: Vec<&str> = doomed.iter().map(|it| it.change.name.as_str()).collect();
+        // Only a persistent volume has writes that are worth waiting for.
+        let has_volumes = |name: &&str| {
+            self.host.own_domain(name).and_then(|it| it.live.as_ref()).is_some_and(|live| live.disks.len() > 1)
+        };
+        let with_volumes: Vec<&str> = names.iter().copied().filter(has_volumes).collect();
+        let mut errors: Vec<Error> = self.shut_down(&with_volumes).into_iter().filter_map(Result::err).collect();
+
+        // One write gives up every disk, so an interrupted run never leaves half of an etcd cluster.
+        let mut disks: Vec<File> = names.iter().flat_map(|name| self.system_disks(name)).collect();
+        disks.retain(|file| teardown::check_file(&self.host, file).is_ok());
+        disks.iter().for_each(|file| self.host.record.set_state(file, FileState::Pending));
+        if !disks.is_empty() {
+            self.save_record()?;
+        }
+        for planned in &doomed {
+            let name = &planned.change.name;
+            let removed = self
+                .remove_domain(name)
+                .and_then(|()| self.system_disks(name).iter().try_for_each(|file| self.delete_file(file)));
+            errors.extend(removed.map(|()| self.did(planned)).err());
+        }
+        Ok(errors)
+    }
+
+    /// Carries out the deletions among `planned`, past any failure.
+    pub fn remove(&mut self, planned: &[Planned]) -> Vec<Error> {
+        let mut errors = Vec::new();
+        for planned in planned {
+            let done = match &planned.op {
+                Op::Discard(file) | Op::DeleteVolume(file) => self.delete_file(file).map(|()| true),
+                Op::RemovePool(folder) => self.remove_pool(folder),
+                Op::ForgetPool(folder) => self.drop_pool(folder, false).map(|()| true),
+                _ => Ok(false),
+            };
+            match done {
+                Ok(true) => self.did(planned),
+                Ok(false) => {}
+                Err(error) => errors.push(error),
+            }
+        }
+        errors
+    }
+
+    pub fn delete_volume(&mut self, name: &str) -> Result<()> {
+        let planned = teardown::volume(&self.host, name)?;
+        self.require([&planned])?;
+        Error::gather(self.open_recorded_pools())?;
+        Error::gather(self.remove(&[planned]))?;
+        Error::gather(self.remove(&teardown::empty_volume_pools(&self.host)))
+    }
+
+    pub fn forget_drive(&mut self) -> Result<()> {
+        let planned = teardown::missing_drives(&self.host);
+        self.require(&planned)?;
+        Error::gather(self.remove(&planned))
+    }
+}
