@@ -1,0 +1,57 @@
+//! `milner-state approve`: the one place where a recipe asks.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+
+use milner_core::{Document, Error, Exit, Impact, Result, progress};
+
+use crate::show;
+
+pub fn approve(mut doc: Document, destroying: bool, yes_flag: bool) -> Result<Document> {
+    progress::say(show::plan(&doc));
+    let is_new = |change: &&milner_core::Change| !doc.approved.iter().any(|approved| approved.covers(change));
+    let fresh: Vec<_> = doc.changes.iter().filter(is_new).cloned().collect();
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let yes = yes_flag || variable("MILNER_YES") == "1";
+    let may_destroy = destroying || variable("MILNER_ALLOW").split(',').any(|word| word.trim() == "destroy");
+
+    match fresh.iter().map(|change| change.impact).max() {
+        None | Some(Impact::Safe) => {}
+        Some(Impact::Restart) if yes => {}
+        Some(Impact::Destroy) if yes && may_destroy => {}
+        Some(impact) => {
+            let (does, variables) = match impact {
+                Impact::Destroy if destroying => ("destroys data", "MILNER_YES=1"),
+                Impact::Destroy => ("destroys data", "MILNER_YES=1 MILNER_ALLOW=destroy"),
+                _ => ("restarts nodes", "MILNER_YES=1"),
+            };
+            let refuse =
+                |message: String, hint: String| Err(Error::new(Exit::NoConsent, "needs-consent", message, hint));
+            match ask(&format!("This plan {does}. Carry it out? [y/N] ")) {
+                Some(true) => {}
+                Some(false) => {
+                    return refuse(
+                        "the plan was declined, and none of it was done".into(),
+                        "answer y to carry it out".into(),
+                    );
+                }
+                None => {
+                    let message = format!("this plan {does}, and there is no terminal to ask on; none of it was done");
+                    return refuse(message, format!("run it in a terminal, or with {variables}"));
+                }
+            }
+        }
+    }
+    doc.approved.extend(fresh);
+    Ok(doc)
+}
+
+/// stdin is the pipe, so the answer comes from the terminal. `None` where nobody has seen the plan on one.
+fn ask(question: &str) -> Option<bool> {
+    let mut terminal =
+        File::options().read(true).write(true).open("/dev/tty").ok().filter(|_| io::stderr().is_terminal())?;
+    terminal.write_all(question.as_bytes()).ok()?;
+    let mut answer = String::new();
+    BufReader::new(terminal).read_line(&mut answer).ok()?;
+    Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}

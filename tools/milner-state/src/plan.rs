@@ -1,0 +1,109 @@
+//! `milner-state plan`: observes, and hands what it saw to the pure diff.
+
+use milner_client::{Live, Observer, Renderer};
+use milner_core::{Document, KubernetesVersion, Node, Resource, Result, Settings};
+use milner_host::Libvirt;
+use milner_machine::Secrets;
+use milner_plan::nodes::ConfigState;
+use milner_plan::plan::{self, Configs, Plan, Request};
+use milner_plan::{Host, settings, teardown};
+
+/// What to plan, other than converging on the config.
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct Aim {
+    /// Also give the selected nodes new VMs on the same disks
+    #[arg(long)]
+    replace: bool,
+    /// Also wipe the selected nodes' system disks
+    #[arg(long)]
+    rebuild: bool,
+    /// Plan only the deletion of this persistent volume
+    #[arg(long, value_name = "NAME")]
+    delete_volume: Option<String>,
+    /// Plan only giving up the pools whose drive is missing
+    #[arg(long)]
+    forget_drive: bool,
+}
+
+pub fn plan(mut doc: Document, aim: &Aim) -> Result<Document> {
+    let host = Libvirt::connect(&doc)?.observe(&mut doc)?;
+    let plan = match &aim.delete_volume {
+        Some(name) => Plan { planned: vec![teardown::volume(&host, name)?], ..Plan::default() },
+        None if aim.forget_drive => Plan { planned: teardown::missing_drives(&host), ..Plan::default() },
+        None if doc.teardown => down(&mut doc, &host)?,
+        None => converge(&mut doc, &host, aim)?,
+    };
+    let changes = plan.planned.into_iter().map(|planned| planned.change).collect();
+    Ok(Document { changes, steps: plan.steps, notes: plan.notes, ..doc })
+}
+
+fn look(doc: &Document, observer: &Observer, workers: bool) -> Result<Live> {
+    milner_client::block_on(async { Ok(observer.look(doc, |_| workers).await?.with_volumes().await) })
+}
+
+fn down(doc: &mut Document, host: &Host) -> Result<Plan> {
+    if let Some(folder) = &host.record.secrets_dir {
+        doc.cluster.secrets_dir.clone_from(folder);
+    }
+    // The secrets serve only to list the data that is lost, so a teardown does without them.
+    let secrets = Secrets::load(&doc.cluster.secrets_dir).ok().flatten();
+    let observer = Observer::new(secrets).or_else(|_| Observer::new(None))?;
+    let live = look(doc, &observer, false).or_else(|_| look(doc, &Observer::new(None)?, false))?;
+    Ok(plan::down(doc, host, &live.cluster))
+}
+
+fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
+    let request = match aim {
+        Aim { replace: true, .. } => Request::Replace,
+        Aim { rebuild: true, .. } => Request::Rebuild,
+        _ if doc.filtered || !doc.selects_all() => Request::Selected,
+        _ => Request::Whole,
+    };
+    let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
+    let live = look(doc, &observer, true)?;
+    doc.cluster.live.clone_from(&live.cluster.settings);
+
+    // A bad patch is found before anything is made, with secrets that are then thrown away.
+    let needs_trial = observer.secrets.is_none() && doc.selected().any(|node| !node.patches.is_empty());
+    let trial = needs_trial.then(Secrets::generate).transpose()?;
+    let secrets = observer.secrets.as_ref();
+    let renderer = secrets.or(trial.as_ref()).map(|secrets| Renderer::new(doc, secrets)).transpose()?;
+    plan::converge(doc, host, &live.cluster, request, &Rendered { doc, live: &live, secrets, renderer })
+}
+
+struct Rendered<'a> {
+    doc: &'a Document,
+    live: &'a Live,
+    secrets: Option<&'a Secrets>,
+    renderer: Option<Renderer<'a>>,
+}
+
+impl Configs for Rendered<'_> {
+    fn default_kubernetes(&self) -> KubernetesVersion {
+        milner_machine::default_kubernetes(&self.doc.cluster.talos_version)
+    }
+
+    fn compare(&self, node: &Node, settings: &Settings) -> Result<Option<ConfigState>> {
+        let wanted = self.renderer.as_ref().map(|renderer| renderer.render(node, settings)).transpose()?;
+        Ok(wanted.and_then(|wanted| self.live.compare(node, &wanted)))
+    }
+
+    fn check_installable(&self, settings: &Settings) -> Result<()> {
+        Renderer::check_installable(self.doc, settings)
+    }
+
+    fn stale_credentials(&self, wanted: &Settings) -> Vec<Resource> {
+        let (doc, server) = (self.doc, settings::server(self.doc, wanted));
+        [
+            (Resource::Talosconfig, self.secrets.is_some_and(|it| milner_machine::talosconfig_is_current(doc, it))),
+            (
+                Resource::Kubeconfig,
+                self.secrets.is_some_and(|it| milner_machine::kubeconfig_is_current(doc, &server, it)),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(resource, current)| (!current).then_some(resource))
+        .collect()
+    }
+}

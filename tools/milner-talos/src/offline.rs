@@ -1,0 +1,62 @@
+//! The verbs that dial no node.
+
+use milner_client::Renderer;
+use milner_core::pipe::Output;
+use milner_core::{Action, Change, Document, Error, Resource, Result};
+use milner_machine::{SECRETS_FILE, Secrets};
+use milner_plan::{nodes, settings};
+
+/// Makes the secrets. It is for the caller to know that no node has earlier ones.
+pub fn create_secrets(doc: &mut Document) -> Result<Secrets> {
+    let secrets = Secrets::create(&doc.cluster.secrets_dir)?;
+    doc.did(Change::new(Action::Create, Resource::Secrets, doc.cluster.secrets_dir.join(SECRETS_FILE).display()));
+    Ok(secrets)
+}
+
+pub fn no_secrets(doc: &Document) -> Error {
+    let file = doc.cluster.secrets_dir.join(SECRETS_FILE);
+    let hint = "put the cluster's secrets.yaml there; for a new cluster, `just up` makes it";
+    Error::failed("no-secrets", format!("{} is missing", file.display()), hint)
+}
+
+fn load(doc: &Document) -> Result<Secrets> {
+    Secrets::load(&doc.cluster.secrets_dir)?.ok_or_else(|| no_secrets(doc))
+}
+
+fn load_or_create(doc: &mut Document) -> Result<Secrets> {
+    if let Some(secrets) = Secrets::load(&doc.cluster.secrets_dir)? {
+        return Ok(secrets);
+    }
+    // A node with a disk may have been set up with earlier secrets, unless a plan has seen that it was not.
+    let may_be_set_up = |node: &&milner_core::Node| node.vm.as_ref().is_some_and(|vm| vm.has_disk == Some(true));
+    let set_up: Vec<&str> = doc.nodes.iter().filter(may_be_set_up).map(|node| node.name.as_str()).collect();
+    let planned = doc.approved.iter().any(|change| change.resource == Resource::Secrets);
+    if !set_up.is_empty() && !planned {
+        return Err(nodes::untrusted(doc, false, &set_up));
+    }
+    create_secrets(doc)
+}
+
+pub fn secrets(mut doc: Document) -> Result<Output> {
+    load_or_create(&mut doc)?;
+    Output::json(&doc)
+}
+
+/// Goes by `cluster.live` where `milner-state` has filled it in, and otherwise renders for a new cluster.
+pub fn render(mut doc: Document) -> Result<Output> {
+    let settings = Renderer::settings(&doc, doc.cluster.live.as_ref())?;
+    Renderer::check_installable(&doc, &settings)?;
+    let secrets = load_or_create(&mut doc)?;
+    let renderer = Renderer::new(&doc, &secrets)?;
+    let configs = doc.selected().map(|node| renderer.render(node, &settings).map(|config| config.to_yaml()));
+    Ok(Output::text(configs.collect::<Result<Vec<_>>>()?.join("---\n")))
+}
+
+pub fn kubeconfig(doc: &Document) -> Result<Output> {
+    let server = settings::server(doc, &Renderer::settings(doc, doc.cluster.live.as_ref())?);
+    milner_machine::kubeconfig(doc, &server, &load(doc)?).map(Output::text)
+}
+
+pub fn talosconfig(doc: &Document) -> Result<Output> {
+    milner_machine::talosconfig(doc, &load(doc)?).map(Output::text)
+}
