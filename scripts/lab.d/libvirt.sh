@@ -8,6 +8,7 @@ configure_libvirt() {
         mount --bind "$LAB_DIR/libvirt/$kind" "/var/$kind/libvirt"
     done
     mkdir -m 711 /var/lib/libvirt/images
+    mkdir -p /var/log/libvirt/qemu
     ln -s ../libvirt/log "$LAB_DIR/log/libvirt"
 
     mkdir -p "$LAB_DIR/libvirt/etc/hooks"

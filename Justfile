@@ -1,0 +1,96 @@
+set positional-arguments
+set shell := ["bash", "-euo", "pipefail", "-c"]
+
+root := justfile_directory()
+recipes := quote(root / "scripts/recipes")
+
+# With MILNER_BIN set, the tools are taken from there and nothing is built.
+bin := env("MILNER_BIN", env("CARGO_TARGET_DIR", root / "target") / "release")
+here := invocation_directory() / "milner.toml"
+export PATH := bin + ":" + env("PATH")
+export MILNER_CONFIG := env("MILNER_CONFIG", if path_exists(here) == "true" { here } else { root / "milner.toml" })
+
+_list:
+    @just --justfile {{ quote(justfile()) }} --list --unsorted
+
+_build:
+    @[[ -n ${MILNER_BIN-} ]] || cargo build --release --locked $([[ ! -x {{ quote(bin) }}/milner-state ]] || echo --quiet)
+
+# Make the cluster match the config
+[no-cd, no-exit-message]
+up *flags: _build
+    @{{ recipes }}/converge "$@"
+    @printf '\nThe cluster is up. Next:\n  eval "$(just env%s)"\n  kubectl get nodes\n' "${*:+ ${*@Q}}"
+
+# The same, for the control planes alone
+[no-cd, no-exit-message]
+control-plane *flags: _build
+    @{{ recipes }}/converge --role control-plane "$@"
+
+# The same, for the workers alone
+[no-cd, no-exit-message]
+workers *flags: _build
+    @{{ recipes }}/converge --role worker "$@"
+
+# Show what `up` would change; with --check, exit 4 if anything
+[no-cd, no-exit-message]
+plan *flags: _build
+    @milner-state plan --table "$@"
+
+# Show the nodes, the network and the storage
+[no-cd, no-exit-message]
+status *flags: _build
+    @milner-state --table "$@"
+
+# Print the exports for kubectl, talosctl, virsh and the tools: eval "$(just env)"
+[no-cd, no-exit-message]
+env *flags: _build
+    @spec=$(milner-state spec "$@"); jq -r --arg bin {{ quote(bin) }} --from-file {{ recipes }}/env.jq <<<"$spec"
+
+# Give a node a new VM on the same disks
+[no-cd, no-exit-message]
+replace node *flags: _build
+    @{{ recipes }}/converge --replace --node "$@"
+
+# Wipe a node's system disk and join it again; its volumes stay
+[no-cd, no-exit-message]
+rebuild node *flags: _build
+    @{{ recipes }}/converge --rebuild --node "$@"
+
+# Remove the cluster, but not its volumes or secrets; with a name, no config is needed
+[no-cd, no-exit-message]
+down *name: _build
+    @{{ recipes }}/remove down "$@"
+
+# Delete an unattached persistent volume, for good
+[no-cd, no-exit-message]
+delete-volume volume *name: _build
+    @{{ recipes }}/remove delete-volume "$@"
+
+# Give up the disks on a drive that is gone for good
+[no-cd, no-exit-message]
+forget-drive *name: _build
+    @{{ recipes }}/remove forget-drive "$@"
+
+# Run `up` in the lab, on stand-in nodes, and open a shell there
+[no-exit-message]
+demo:
+    @scripts/lab scripts/recipes/demo
+
+# Run every test
+test *args:
+    scripts/recipes/test all "$@"
+
+# Run the tests that need no booted guest and kill nothing
+test-quick *args:
+    scripts/recipes/test quick "$@"
+
+# Kill up, down, a scale-down and a move at every one of their steps
+sweep *args:
+    scripts/recipes/test sweep "$@"
+
+# Check formatting, types and lints
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets --locked -- -D warnings
+    git ls-files -z scripts tests/guest .ci | xargs -0 grep -lE '^#!.*sh$|^# shellcheck shell' | xargs shellcheck -x
