@@ -17,6 +17,9 @@ pub const DISK_IDS: &str = "/run/lab/disk-ids";
 /// What each node has told the discovery service.
 pub const DISCOVERY: &str = "/run/lab/discovery";
 
+/// Go programs start on less CPU time with one thread and rarer garbage collection.
+pub const THRIFTY_GO: [(&str, &str); 2] = [("GOMAXPROCS", "1"), ("GOGC", "300")];
+
 /// A folder under `LAB_DIR`, created if need be.
 pub fn lab_folder(name: &str) -> Result<PathBuf> {
     let lab = std::env::var_os("LAB_DIR").context("LAB_DIR is not set: run inside scripts/lab")?;

@@ -6,7 +6,7 @@ mod vip;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
@@ -16,6 +16,9 @@ use crate::node::{Host, Node, Phase, State, discovery};
 use crate::pki::{self, Authority, Subject};
 use crate::sys;
 use client::{Client, Id};
+
+/// Talos checks health every 20 seconds, so it does not notice an election. This stands in for that.
+const HEALTH_LAG: Duration = Duration::from_secs(4);
 
 #[derive(Clone, PartialEq)]
 struct Spec {
@@ -82,6 +85,7 @@ fn spawn(node: &Node, spec: &Spec, joining: Option<&str>) -> Result<Child> {
         .args(["--listen-peer-urls=https://0.0.0.0:2380", "--listen-client-urls=https://0.0.0.0:2379"])
         .arg(format!("--advertise-client-urls=https://{ip}:2379"))
         .args(["--heartbeat-interval=50", "--election-timeout=500", "--pre-vote", "--unsafe-no-fsync"])
+        .envs(sys::THRIFTY_GO)
         .current_dir(node.disk.path(""))
         .stdout(Stdio::null())
         .stderr(sys::log_file(&node.domain.name, "etcd")?)
@@ -110,10 +114,15 @@ async fn attend(node: &Node, spec: &Spec, local: &Client, learner: Option<Id>) {
         }
     }
     let mut advertised = false;
+    let mut last_success = None;
     loop {
         let health = local.check_quorum().await;
         match &health {
-            Ok(()) => node.set_healthy("etcd"),
+            Ok(()) => {
+                last_success = Some(Instant::now());
+                node.set_healthy("etcd");
+            }
+            Err(_) if last_success.is_some_and(|at| at.elapsed() < HEALTH_LAG) => {}
             Err(error) => {
                 node.set_service("etcd", Phase::Running, Some(false), &format!("Health check failed: {error}"))
             }

@@ -1,7 +1,7 @@
 //! The shared address: control planes with healthy etcd compete for a leased key, and the winner holds it.
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -41,14 +41,26 @@ async fn compete(node: &Node, etcd: &Client, vip: Ipv4Addr, lease: Id) -> Result
         "compare": [{"key": key, "target": "CREATE", "create_revision": "0"}],
         "success": [{"request_put": {"key": key, "lease": lease}}],
     });
-    loop {
-        let held = node.state().vip.is_some();
-        if !held && etcd.call::<Outcome>("kv/txn", claim.clone()).await?.succeeded {
+    let round = async || -> Result<bool> {
+        let renewal: Renewal = etcd.call("lease/keepalive", json!({"ID": lease})).await?;
+        let (alive, held) = (renewal.result.seconds.0 > 0, node.state().vip.is_some());
+        if alive && !held && etcd.call::<Outcome>("kv/txn", claim.clone()).await?.succeeded {
             address::set_vip(node, Some(vip))?;
         }
+        Ok(alive)
+    };
+    let mut renewed = Instant::now();
+    loop {
+        match round().await {
+            Ok(alive) => {
+                ensure!(alive, "the lease has expired");
+                renewed = Instant::now();
+            }
+            // A lease outlives an election. A claim whose reply was lost needs a new lease.
+            Err(_) if node.state().vip.is_some() && renewed.elapsed().as_secs() < LEASE_SECONDS => {}
+            Err(error) => return Err(error),
+        }
         sys::pause(400).await;
-        let renewal: Renewal = etcd.call("lease/keepalive", json!({"ID": lease})).await?;
-        ensure!(renewal.result.seconds.0 > 0, "the lease has expired");
     }
 }
 

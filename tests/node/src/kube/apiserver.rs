@@ -93,8 +93,7 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
         .arg(format!("--advertise-address={}", spec.host.ip))
         .arg(format!("--service-account-issuer={}", spec.endpoint))
         .args(spec.settings.extra_args.0.iter().map(|(flag, value)| format!("--{flag}={value}")))
-        // Collecting garbage is a large share of its start.
-        .env("GOGC", "300")
+        .envs(sys::THRIFTY_GO)
         .current_dir(folder)
         .stdout(Stdio::null())
         .stderr(sys::log_file(&node.domain.name, "apiserver")?)

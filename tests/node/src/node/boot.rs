@@ -55,7 +55,6 @@ fn power_on(name: &str, iso: Option<Release>) -> Result<Node> {
     node.update(|state| {
         *state = State {
             stage: if config.is_some() { Stage::Booting } else { Stage::Maintenance },
-            saved_config: contents.config.clone(),
             config,
             disk: contents,
             ..State::default()

@@ -52,7 +52,8 @@ pub struct State {
     pub vip: Option<Ipv4Addr>,
     /// The active config. It always has a v1alpha1 document.
     pub config: Option<Arc<Config>>,
-    /// The config for the next boot. It reaches the disk once Talos is installed.
+    /// The last config applied in this boot, which the next one will use. Talos does not fill this
+    /// in from the disk.
     pub saved_config: Option<String>,
     /// /var is mounted and the container runtime is up.
     pub started: bool,
@@ -145,7 +146,8 @@ impl Node {
             hostname: self.host(state).map(|host| host.name),
             ip: state.ip,
             vip: state.vip,
-            staged: state.saved_config.as_ref() != state.config.as_ref().map(|config| &config.text),
+            staged: state.saved_config.is_some()
+                && state.saved_config.as_ref() != state.config.as_ref().map(|config| &config.text),
             system_disk_size: self.system_disk_size,
             volumes: state.volumes.clone(),
             ..Report::of_disk(&self.disk.id, &state.disk)

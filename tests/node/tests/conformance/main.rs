@@ -1,5 +1,5 @@
 //! Real talosctl, kubectl and virsh against the stand-in node. No part of milner takes part, so
-//! these tests are also what proves the `.proto` files.
+//! these tests also check the `.proto` files, all but the COSI one.
 #![cfg(test)]
 
 mod lab;
@@ -50,6 +50,25 @@ fn maintenance_and_install_follow_the_release() {
         old.set_faults("no-time-sync");
         refused(&old.talosctl("bootstrap"), "time is not in sync yet");
 
+        old.set_faults("");
+        sh(&old.talosctl(r#"apply-config -f controlplane.yaml -p '{"machine": {"env": {"A": "b"}}}'"#));
+        old.reports(".boots == 3 and .last_stop_clean");
+
+        // The state follows a copy of the disk, and dies with the disk.
+        sh(
+            "virsh destroy n2; lab-root sh -c 'qemu-img convert -O qcow2 n2-system.qcow2 copy; mv copy n2-system.qcow2'",
+        );
+        old.define_and_start("hd", "cdrom");
+        old.reports(".boots == 4 and .installs == 1");
+        sh("virsh destroy n3; lab-root qemu-img create -f qcow2 n3-system.qcow2 10G; virsh start n3");
+        new.reports(".boots == 1 and .failed_installs == 0");
+
+        sh(
+            "virsh destroy n3; mv iso/EFI/BOOT/BOOT{X64,AA64}.EFI; lab-root xorriso -as mkisofs -V TALOS_V1_13_9 -o arm.iso iso",
+        );
+        sh("lab-root mv arm.iso n3.iso; virsh start n3");
+        new.reports(r#".stage == "stuck" and (.reason | test("no boot loader for amd64"))"#);
+
         sh("virsh destroy n2");
         old.define_and_start("cdrom", "hd");
         old.reports(r#".stage == "stuck" and .last_stop_clean == false and (.reason | test("already installed"))"#);
@@ -88,6 +107,14 @@ fn a_cluster_forms_and_follows_its_configs() {
         sh(&worker.talosctl("service kubelet restart"));
         worker.readiness_is("True");
 
+        let forbidden = r#"{"machine": {"nodeLabels": {"a": "c", "node-role.kubernetes.io/worker": ""}}}"#;
+        sh(&worker.talosctl(&format!("apply-config -f worker.yaml -p '{forbidden}'")));
+        eventually(
+            "grep -o -m1 'not allowed to modify labels' $LAB_DIR/log/nodes/n3.talos.log",
+            "not allowed to modify labels",
+        );
+        worker.node_shows(".metadata.labels.a", "b");
+
         let file =
             r#"-f worker.yaml -p '{"machine": {"files": [{"path": "/var/f", "op": "create", "content": "x"}]}}'"#;
         refused(&worker.talosctl(&format!("apply-config -m no-reboot {file}")), "immediate mode");
@@ -109,6 +136,7 @@ fn a_cluster_forms_and_follows_its_configs() {
         let answers = format!("if {version} >/dev/null; then echo yes; else echo no; fi");
         for (cut, mend) in [
             ("virsh suspend n2", "virsh resume n2"),
+            ("echo hang > /run/lab/faults/n2", "rm /run/lab/faults/n2"),
             ("virsh net-destroy net; virsh net-start net", "lab-host restart-libvirtd"),
         ] {
             sh(cut);
@@ -135,7 +163,16 @@ fn control_planes_join_share_a_vip_and_leave() {
         vms.iter().for_each(|vm| vm.readiness_is("True"));
         sh("talosctl -e 10.5.0.3 -n 10.5.0.2,10.5.0.4 etcd status | grep -c ^10.5.0 | grep -x 2");
         let holders = "jq -s 'map(select(.vip)) | length' /run/lab/nodes/*.json";
-        assert_eq!(sh(holders), "1");
+        eventually(holders, "1");
+
+        let holder = "jq -r 'select(.vip).hostname' /run/lab/nodes/*.json";
+        let stopped = sh(holder);
+        sh(&format!("virsh shutdown {stopped}"));
+        eventually(&format!("virsh domstate {stopped}"), "shut off");
+        eventually(holders, "1");
+        assert_ne!(sh(holder), stopped);
+        sh(&format!("virsh start {stopped}"));
+        vms.iter().for_each(|vm| vm.reports(r#".stage == "running""#));
 
         sh("virsh destroy n2");
         first.reports(r#".stage == "off""#);
@@ -158,5 +195,29 @@ fn control_planes_join_share_a_vip_and_leave() {
         eventually(&third.talosctl(MEMBERS), "n4");
         assert_eq!(sh(&second.talosctl(MEMBERS)), "n3");
         assert_eq!(third.report()["bootstraps"], 1);
+    });
+}
+
+#[test]
+fn a_node_needs_its_lease_its_token_and_its_extensions() {
+    in_lab(|| {
+        let leaseless = Vm::start(6, "TALOS_V1_13_9");
+        let (cp, worker) = (Vm::start(2, "TALOS_V1_13_9"), Vm::start(3, "TALOS_V1_13_9"));
+        generate_configs("v1.13.9", "10.5.0.2", "");
+        let schematic = r#"{"customization": {"systemExtensions": {"officialExtensions": ["siderolabs/tailscale"]}}}"#;
+        let id = sh(&format!("curl -sf -d '{schematic}' $MILNER_FACTORY_URL/schematics | jq -r .id"));
+        sh(&format!("sed -i -E 's/0{{64}}/{id}/' controlplane.yaml"));
+        cp.install("-f controlplane.yaml");
+        worker.install(r#"-f worker.yaml -p '{"machine": {"token": "abcdef.0123456789abcdef"}}'"#);
+        eventually(&cp.talosctl("bootstrap"), "");
+        sh(&cp.talosctl("kubeconfig"));
+
+        // The kubelet has a token of its own, so the worker joins while its Talos API stays shut.
+        worker.readiness_is("True");
+        refused(&worker.talosctl("version"), "connection refused");
+        cp.readiness_is("True");
+        assert_eq!(cp.report()["stage"], "booting");
+        assert_eq!(sh(&cp.talosctl("service | awk '$2 == \"ext-tailscale\" { print $3 }'")), "Waiting");
+        assert!(leaseless.report()["ip"].is_null());
     });
 }
