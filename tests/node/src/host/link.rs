@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::domain::Nic;
+use crate::node::relay;
 use crate::sys;
 
 pub struct Link {
@@ -27,8 +28,12 @@ impl Link {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (name, pid) = (format!("node{pid}"), pid.to_string());
-        let peer = ["peer", "name", "eth0", "address", &nic.mac, "netns", &pid];
-        sys::run("ip", &[&["link", "add", &name, "up", "type", "veth"], &peer[..]].concat())?;
+        let mut add = vec!["link", "add", &name, "up", "type", "veth", "peer", "name", "eth0", "netns", &pid];
+        // A real guest uses the MAC itself.
+        if !relay::is_in_use() {
+            add.extend(["address", &nic.mac]);
+        }
+        sys::run("ip", &add)?;
         Ok(Self { name })
     }
 

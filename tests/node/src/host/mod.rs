@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::domain::{Running, STATUS_FOLDER};
+use crate::node::relay;
 use crate::sys;
 use guest::Guest;
 
@@ -80,7 +81,8 @@ pub fn supervise() -> Result<()> {
             }
             let guest = guests.entry(name.clone()).or_insert_with(|| Guest::new(running.pid));
             logged(name, guest.follow(running));
-            if pressed.as_ref() == Some(name) {
+            // A real guest hears the button itself.
+            if pressed.as_ref() == Some(name) && !relay::is_in_use() {
                 logged(name, guest.press_power_button(running));
             }
         }

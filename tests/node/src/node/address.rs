@@ -5,13 +5,16 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 
-use super::{Node, State, dhcp};
+use super::{Node, State, dhcp, relay};
 use crate::config::network::Addressing;
 use crate::domain::Nic;
 use crate::sys;
 
 /// Makes the kernel send a gratuitous ARP for each address, as it does when a MAC is set.
 fn announce(nic: &Nic) -> Result<()> {
+    if relay::is_in_use() {
+        return Ok(());
+    }
     sys::run("ip", &["link", "set", "eth0", "address", &nic.mac]).map(drop)
 }
 
@@ -32,6 +35,7 @@ async fn configure(node: &Node, nic: &Nic, addressing: Addressing) -> Result<()>
     let (cidr, router, hostname) = match addressing {
         Addressing::None => return Ok(()),
         Addressing::Static(cidr) => (cidr, None, None),
+        Addressing::Dhcp if relay::is_in_use() => return relay::attach(node, nic).await,
         Addressing::Dhcp => {
             let lease = dhcp::lease(&nic.mac).await?;
             (format!("{}/{}", lease.ip, lease.prefix), lease.router, lease.hostname)

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::{Node, Phase, State, address, discovery, files, install, trustd, volumes};
+use super::{Node, Phase, State, address, discovery, files, install, relay, trustd, volumes};
 use crate::config::{Config, sections};
 use crate::disk::{self, SystemDisk};
 use crate::domain::Running;
@@ -107,6 +107,7 @@ async fn start_system(node: &'static Node) {
                 state.stage = Stage::Running;
             }
         });
+        relay::say(node, "boot sequence: done").await;
     };
     tokio::join!(volumes::run(node), trustd::run(node), etcd::run(node), kube::run(node), sequence);
 }

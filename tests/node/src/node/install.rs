@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::Node;
+use super::{Node, relay};
 use crate::config::{Install, sections};
 use crate::disk::Installed;
 use crate::faults::Fault;
@@ -81,11 +81,15 @@ async fn install(node: &Node, install: &Install) -> Result<Installed> {
     let extensions = extensions?.inspect_err(|error| node.note("installing without extensions", error));
     Fault::SlowInstall.becomes(&node.domain.name, false).await;
     ensure!(!node.has_fault(Fault::FailInstall), "the fault fail-install is set");
+    let disk = target(node, install)?;
+    if relay::is_in_use() {
+        relay::install(node, &disk).await?;
+    }
     Ok(Installed {
         release,
         arch: node.domain.arch.clone(),
         image: install.image.clone(),
-        disk: target(node, install)?,
+        disk,
         extensions: extensions.unwrap_or_default(),
     })
 }
@@ -96,6 +100,9 @@ pub async fn run(node: &Node) {
     // The installer is an image to pull.
     node.when(|state| state.ip.is_some()).await;
     let outcome = install(node, &section).await;
+    if let Err(error) = &outcome {
+        relay::say(node, &format!("install sequence: failed: {error:#}")).await;
+    }
     node.update(|state| {
         if state.is_stopping() {
             return;
@@ -108,7 +115,6 @@ pub async fn run(node: &Node) {
                 state.disk.config = state.saved_config.clone();
             }
             Err(error) => {
-                sys::log(format_args!("install sequence: failed: {error:#}"));
                 history.failed_installs += 1;
                 history.install_error = Some(format!("{error:#}"));
             }

@@ -6,6 +6,7 @@ mod dhcp;
 pub mod discovery;
 pub mod files;
 mod install;
+pub mod relay;
 pub mod trustd;
 mod volumes;
 
