@@ -21,6 +21,8 @@ mod lab;
 mod nodes;
 mod process;
 mod shell;
+mod workloads;
+mod volumes;
 
 pub use desk::Desk;
 pub use factory::Factory;
@@ -29,3 +31,4 @@ pub use lab::{Lab, booted_lab, lab};
 pub use process::{Output, Running, eventually};
 pub use serde_json::{Value, json};
 pub use shell::{Shell, checkout};
+pub use volumes::Drive;

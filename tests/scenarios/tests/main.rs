@@ -1,12 +1,22 @@
 //! The quick tier's scenarios. One binary, because each further one costs a link.
 
 mod topics {
+    mod addresses;
+    mod changing;
+    mod one_node;
+    mod patches;
+    mod plan;
+    mod resize;
+    mod scale_control_planes;
+    mod scale_workers;
     mod image_cache;
     mod image_checks;
     mod image_factory;
+    mod node_faults;
     mod pipe;
     mod refusals;
     mod talosctl;
     mod the_lab;
     mod up;
+    mod volumes;
 }
