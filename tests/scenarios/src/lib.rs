@@ -21,6 +21,8 @@ mod lab;
 mod nodes;
 mod process;
 mod shell;
+mod sweep;
+mod tap;
 mod workloads;
 mod volumes;
 
@@ -31,4 +33,6 @@ pub use lab::{Lab, booted_lab, lab};
 pub use process::{Output, Running, eventually};
 pub use serde_json::{Value, json};
 pub use shell::{Shell, checkout};
+pub use sweep::{Sweep, Then};
+pub use tap::Tap;
 pub use volumes::Drive;
