@@ -26,7 +26,8 @@ fn secrets(lab: &Lab) -> Vec<String> {
 #[test]
 fn the_bare_pipes_build_a_cluster_carry_unknown_fields_and_leak_no_secret() {
     lab(|lab| {
-        lab.config("[cluster]\npatches = [{ machine = { env = { PASSWORD = 'a-patch-secret' } } }]");
+        let auth = "{ username = 'me', password = 'a-patch-secret' }";
+        lab.config(&format!("[cluster]\npatches = [{{ machine.registries.config.'registry.invalid'.auth = {auth} }}]"));
         lab.sh(&CONTROL_PLANE.replace('|', "| tee -a seen.json |")).ok();
         let marks = "jq '.mine = 1 | .cluster.mine = 2 | .image.mine = 3 | .network.mine = 4 | .nodes[1].mine = 5'";
         let doc = lab.sh(&WORKERS.replacen('|', &format!("| {marks} |"), 1)).ok();
@@ -40,7 +41,8 @@ fn the_bare_pipes_build_a_cluster_carry_unknown_fields_and_leak_no_secret() {
         }
         lab.edit("a-patch-secret", "a-patch-secret-2");
         lab.sh("cat seen.json && milner-state && milner-state plan && milner-state --table").ok();
-        lab.just("up").ok();
+        // New registry credentials take a restart, so this shows the plan and stops.
+        lab.just("up").exits(3).says("auth.password");
         lab.root("for it in $(virsh list --name); do virsh dumpxml $it; done; grep -rh '' $LAB_DIR/log/libvirt/ /etc/libvirt/qemu").ok();
         let printed = lab.transcript();
         for secret in secrets(lab).iter().map(String::as_str).chain(["a-patch-secret", "PRIVATE KEY"]) {

@@ -1,9 +1,11 @@
 //! `just up` from nothing to a working cluster, and `just down` back to nothing.
 
-use milner_scenarios::{Lab, checkout, json, lab};
+use milner_scenarios::{Desk, Lab, checkout, json, lab};
 
 const CP: &str = "milner-cp-1";
 const WORKER: &str = "milner-worker-1";
+const PLAIN: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
+const TAILSCALE: &str = "4a0d65c669d46663f377e7161e50cfd570c401f26fd9e7bda34a0216b6f1922b";
 
 fn assert_one_and_one(lab: &Lab) {
     lab.assert_ready(&[CP, WORKER]);
@@ -11,30 +13,47 @@ fn assert_one_and_one(lab: &Lab) {
     assert_eq!(lab.etcd_members("10.5.0.2"), [CP]);
 }
 
-fn one_and_one_on(version: &str) {
+fn assert_comes_up_with(lab: &Lab, version: &str, schematic: &str) {
+    lab.just("up").ok();
+    assert_one_and_one(lab);
+    for (node, ip) in [(CP, "10.5.0.2"), (WORKER, "10.5.0.20")] {
+        lab.talosctl(&format!("-e {ip} -n {ip} version | sed -n '/^Server/,$p'")).ok().says(version);
+        assert_eq!(lab.node(node)["installer_image"], format!("127.0.0.1:8480/metal-installer/{schematic}:{version}"));
+    }
+}
+
+#[test]
+fn talos_1_11_from_a_local_iso_with_no_factory() {
     lab(|lab| {
-        lab.config(&format!("[cluster]\ntalos_version = '{version}'"));
-        lab.just("up").ok();
-        assert_one_and_one(lab);
-        for ip in ["10.5.0.2", "10.5.0.20"] {
-            lab.talosctl(&format!("-e {ip} -n {ip} version | sed -n '/^Server/,$p'")).ok().says(version);
-        }
+        lab.config("[cluster]\ntalos_version = 'v1.11.6'\n[image]");
+        let iso = lab.sh("milner-state spec | milner-image fetch").ok().text_at("/image/resolved/path");
+        lab.sh(&format!("mv {iso} talos.iso && rm -r $XDG_CACHE_HOME/milner")).ok();
+        lab.edit("[image]", "[image]\niso = 'talos.iso'");
+        lab.factory.faults(json!({"down": true}));
+        assert_comes_up_with(lab, "v1.11.6", PLAIN);
     });
 }
 
 #[test]
-fn talos_1_11() {
-    one_and_one_on("v1.11.6");
-}
-
-#[test]
-fn talos_1_12() {
-    one_and_one_on("v1.12.11");
+fn talos_1_12_with_tailscale() {
+    lab(|lab| {
+        lab.write(
+            "ts.yaml",
+            "{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: tailscale, environment: [TS_AUTHKEY=x]}",
+        );
+        lab.config(&format!(
+            "[cluster]\ntalos_version = 'v1.12.11'\npatches = ['ts.yaml']\n[image]\nschematic = '{TAILSCALE}'"
+        ));
+        assert_comes_up_with(lab, "v1.12.11", TAILSCALE);
+    });
 }
 
 #[test]
 fn talos_1_14() {
-    one_and_one_on("v1.14.0-rc.1");
+    lab(|lab| {
+        lab.config("[cluster]\ntalos_version = 'v1.14.0-rc.1'");
+        assert_comes_up_with(lab, "v1.14.0-rc.1", PLAIN);
+    });
 }
 
 #[test]
@@ -58,6 +77,7 @@ fn the_defaults_come_up_stay_up_go_down_and_come_up_again() {
             lab.just("MILNER_YES=1 down").ok();
             lab.assert_host_is_empty();
         }
+        lab.factory.faults(json!({"down": true}));
         lab.just("up").ok();
         assert_one_and_one(lab);
     });
@@ -67,7 +87,6 @@ fn the_defaults_come_up_stay_up_go_down_and_come_up_again() {
 fn three_control_planes_and_two_workers_from_the_ha_example() {
     lab(|lab| {
         lab.config(&lab.read(checkout().join("examples/ha.toml").to_str().unwrap()));
-        lab.write("milner.local.toml", "[workers]\ncount = 2");
         lab.just("up").ok();
         let control_planes = [CP, "milner-cp-2", "milner-cp-3"];
         lab.assert_ready(&[CP, "milner-cp-2", "milner-cp-3", WORKER, "milner-worker-2"]);
@@ -143,7 +162,7 @@ fn env_and_status_work_with_nodes_up_and_down() {
 
 #[test]
 fn the_demo_builds_a_cluster_and_ends_when_there_is_no_terminal() {
-    let desk = milner_scenarios::Desk::http();
+    let desk = Desk::http();
     let demo = desk.sh(r#"cd "$CHECKOUT" && env -u MILNER_CONFIG MILNER_BIN="${PATH%%:*}" just demo"#);
     demo.ok().says("stand-in").says(WORKER).says("10.5.0.20");
 }
