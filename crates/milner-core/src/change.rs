@@ -25,6 +25,8 @@ pub enum Resource {
     Network,
     Reservation,
     Pool,
+    /// The small file by which a pool is recognised.
+    Marker,
     Iso,
     /// A system disk.
     Disk,
@@ -48,6 +50,7 @@ pub enum Action {
     Download,
     Adopt,
     Update,
+    Write,
     Start,
     Restart,
     Reconnect,
@@ -63,7 +66,7 @@ pub enum Action {
     Delete,
 }
 
-crate::display_as_serialized!(Impact, Resource, Action, StepKind);
+crate::display_as_serialized!(Impact, Resource, Action);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {

@@ -173,8 +173,7 @@ pub fn tidy(doc: &Document, host: &Host, let_go: impl Fn(&File) -> bool) -> Resu
     }
     for (path, pool) in &host.record.pools {
         if pools::is_former(doc, host, path, pool.class) && !kept.contains(path) {
-            let change = Change::new(Action::Delete, Resource::Pool, path.display()).note("once it is empty");
-            planned.push(Op::RemovePool(path.clone()).makes(change));
+            planned.push(pools::remove(path, &pool.name));
         }
     }
     Ok(planned)

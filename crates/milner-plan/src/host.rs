@@ -277,6 +277,7 @@ impl Host {
 
     pub fn erase_file(&mut self, file: &File) {
         self.record.remove(file);
+        self.stored_record.iter_mut().for_each(|stored| stored.remove(file));
         let pool = self.pools.iter_mut().find(|pool| pool.folder == file.folder);
         if let Some(volumes) = pool.and_then(|pool| pool.volumes.as_mut()) {
             volumes.remove(&file.name);

@@ -33,6 +33,11 @@ impl ConfigState {
     }
 }
 
+/// Writing the talosconfig or the kubeconfig.
+pub fn credentials(doc: &Document, resource: Resource) -> Change {
+    Change::new(Action::Write, resource, doc.cluster.secrets_dir.join(resource.to_string()).display())
+}
+
 pub fn install(node: &Node) -> Change {
     Change::new(Action::Create, Resource::MachineConfig, &node.name).note("and install Talos")
 }

@@ -66,6 +66,8 @@ impl Situation<'_> {
     }
 }
 
+const REMOVAL: &str = "drain it, then delete its Node, VM, system disk and reservation; volumes stay";
+
 /// `doc` must have been through [`Host::annotate`].
 pub fn converge(
     doc: &Document,
@@ -81,7 +83,7 @@ pub fn converge(
     let wipes = Wipes::find(doc, host, cluster, request)?;
 
     let mut planned: Vec<Planned> =
-        wipes.removals.iter().map(|name| Op::Remove.on(name, rebuild::removal(doc, name))).collect();
+        wipes.removals.iter().map(|name| Op::Remove.on(name, rebuild::removal(doc, name).note(REMOVAL))).collect();
     planned
         .extend(wipes.rebuilds.iter().map(|(name, why)| Op::Rebuild.on(name, rebuild::removal(doc, name).note(why))));
     let mut notes: Vec<String> = wipes.names().filter_map(|name| wipes::data_at_risk(host, cluster, name)).collect();
@@ -131,10 +133,9 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
             .all(|name| situation.is_new(name) || quorum::has_data(doc, cluster, name) == Some(false));
     // With every node silent there is no telling what a running cluster's settings are.
     if cluster.settings.is_some() || starts_empty {
-        for resource in configs.stale_credentials(settings) {
-            let file = doc.cluster.secrets_dir.join(resource.to_string());
-            planned.push(Op::Configure.makes(Change::new(Action::Update, resource, file.display())));
-        }
+        planned.extend(
+            configs.stale_credentials(settings).into_iter().map(|it| Op::Configure.makes(nodes::credentials(doc, it))),
+        );
     }
     for node in doc.selected() {
         let name = &node.name;
@@ -179,6 +180,9 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
 
 /// Leaves one `restart` for each node that has any, and says on it what goes down meanwhile.
 fn announce_restarts(situation: &Situation, planned: &mut Vec<Planned>) {
+    // A field that differs in both the definition and the running VM is one change, and needs the restart.
+    let restarts: Vec<Change> = planned.iter().filter(|it| it.op == Op::Restart).map(|it| it.change.clone()).collect();
+    planned.retain(|it| it.op != Op::Define || !restarts.iter().any(|restart| restart.covers(&it.change)));
     for node in situation.doc.selected() {
         let (restart, replace) = (domains::restart(&node.name), domains::replace(&node.name));
         let stops = |it: &Planned| it.change.covers(&restart) || it.change.covers(&replace);
@@ -240,6 +244,7 @@ pub fn down(doc: &Document, host: &Host, cluster: &Cluster) -> Plan {
             .iter()
             .map(|file| format!("keeps the volume {} at {}", file.label(), file.path().display())),
     );
+    notes.extend(host.record.pools.keys().filter_map(|folder| crate::pools::kept_folder(host, folder)));
     if cluster.has_secrets {
         notes.push(format!("keeps the secrets in {}", doc.cluster.secrets_dir.display()));
     }

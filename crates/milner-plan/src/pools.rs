@@ -10,6 +10,13 @@ use crate::record::{self, Class, File, FileState, PoolState, Record, RecordedFil
 
 pub const CLASSES: [Class; 2] = [Class::Disposable, Class::Persistent];
 
+const FORMER_PREFIX: &str = "talos-old-";
+
+/// What a pool is called while a new one has its name.
+fn former_name(path: &Path) -> String {
+    format!("{FORMER_PREFIX}{}", names::digest(&path.to_string_lossy()))
+}
+
 /// The wanted folder of a class.
 pub fn folder(doc: &Document, class: Class) -> PathBuf {
     match class {
@@ -141,11 +148,7 @@ pub fn diff(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
     }
     for (path, pool) in host.record.pools.iter().filter(|(path, _)| wanted.iter().all(|(_, it, _)| it != *path)) {
         let in_the_way = wanted.iter().any(|(_, _, name)| **name == pool.name);
-        let name = if in_the_way {
-            format!("talos-old-{}", names::digest(&path.to_string_lossy()))
-        } else {
-            pool.name.clone()
-        };
+        let name = if in_the_way { former_name(path) } else { pool.name.clone() };
         if in_the_way || !pool.files.is_empty() {
             check_free(host, path, &name)?;
             planned.extend(open(host, pool.class, path, &name));
@@ -156,7 +159,11 @@ pub fn diff(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
         planned.extend(open(host, *class, path, name));
         let state = host.record.pools.get(path).map(|pool| pool.state);
         if host.listing(path).is_some() && state != Some(PoolState::Marked) {
-            let change = Change::new(Action::Update, Resource::Pool, name).field("marked", false, true);
+            let change = Change::new(
+                Action::Write,
+                Resource::Marker,
+                path.join(record::marker(&host.cluster, *class)).display(),
+            );
             planned.push(Op::MarkPool { class: *class, folder: path.clone() }.makes(change));
         }
     }
@@ -172,7 +179,11 @@ pub fn open(host: &Host, class: Class, path: &Path, name: &str) -> Vec<Planned> 
         }
         None => vec![Some(change(Action::Create).note(path.display()))],
         Some(pool) => vec![
-            (pool.name != name).then(|| change(Action::Update).field("name", &pool.name, name).note(path.display())),
+            (pool.name != name).then(|| {
+                let why = if name.starts_with(FORMER_PREFIX) { ", until its files have moved" } else { "" };
+                let rename = Change::new(Action::Update, Resource::Pool, &pool.name).field("name", &pool.name, name);
+                rename.note(format!("{}{why}", path.display()))
+            }),
             (!pool.persistent).then(|| change(Action::Update).field("persistent", false, true)),
             (!pool.autostart).then(|| change(Action::Update).field("autostart", false, true)),
             pool.volumes.is_none().then(|| change(Action::Start)),
@@ -215,6 +226,20 @@ fn check_free(host: &Host, path: &Path, name: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Says which files that are not milner's keep a pool's folder from being removed.
+pub fn kept_folder(host: &Host, folder: &Path) -> Option<String> {
+    let pool = host.record.pools.get(folder)?;
+    let is_ours =
+        |name: &&String| pool.files.contains_key(*name) || **name == record::marker(&host.cluster, pool.class);
+    let others: Vec<&str> = host.listing(folder)?.keys().filter(|name| !is_ours(name)).map(String::as_str).collect();
+    (!others.is_empty()).then(|| format!("keeps {} for what is not milner's: {}", folder.display(), others.join(", ")))
+}
+
+pub(crate) fn remove(folder: &Path, name: &str) -> Planned {
+    let note = format!("and {}, if that is then empty", folder.display());
+    Op::RemovePool(folder.to_owned()).makes(Change::new(Action::Delete, Resource::Pool, name).note(note))
 }
 
 pub fn newer_format(what: impl std::fmt::Display, version: u32) -> Error {

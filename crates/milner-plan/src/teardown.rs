@@ -1,12 +1,10 @@
 //! Removing things, from what the host says is ours and never from the settings.
 
-use std::path::PathBuf;
-
 use milner_core::{Action, Change, Document, Error, Impact, Resource, Result};
 
 use crate::host::Host;
 use crate::op::{Op, Planned};
-use crate::record::{Class, File, RecordedPool};
+use crate::record::{Class, File};
 use crate::{files, network, pools, rebuild};
 
 /// These nodes' VMs and system disks.
@@ -30,11 +28,7 @@ pub fn storage(host: &Host) -> Vec<Planned> {
         Op::Discard(file).makes(change)
     };
     let pools = host.record.pools.iter().filter(|(path, _)| volumes.iter().all(|file| file.folder != **path));
-    doomed.map(discard).chain(pools.map(remove_pool)).collect()
-}
-
-fn remove_pool((path, pool): (&PathBuf, &RecordedPool)) -> Planned {
-    Op::RemovePool(path.clone()).makes(Change::new(Action::Delete, Resource::Pool, &pool.name).note(path.display()))
+    doomed.map(discard).chain(pools.map(|(path, pool)| pools::remove(path, &pool.name))).collect()
 }
 
 /// The persistent pool goes with its last volume.
@@ -43,7 +37,7 @@ pub fn empty_volume_pools(host: &Host) -> Vec<Planned> {
         .pools
         .iter()
         .filter(|(_, it)| it.class == Class::Persistent && it.files.is_empty())
-        .map(remove_pool)
+        .map(|(path, pool)| pools::remove(path, &pool.name))
         .collect()
 }
 

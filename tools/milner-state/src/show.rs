@@ -43,9 +43,20 @@ pub fn plan(doc: &Document) -> String {
             [Impact::Safe, Impact::Restart, Impact::Destroy].map(count).join(", ")
         ));
     }
-    let steps = doc.steps.iter().map(|step| match step.kind {
-        StepKind::Apply if doc.changes.is_empty() => format!("wait for {}", step.select.join(" ")),
-        kind => format!("{kind} {}", step.select.join(" ")).trim_end().to_owned(),
+    let steps = doc.steps.iter().map(|step| {
+        let verb = match step.kind {
+            StepKind::Prepare => "prepare the storage",
+            StepKind::Apply if step.select.is_empty() => "update the host",
+            StepKind::Apply if doc.changes.is_empty() => "wait for",
+            StepKind::Apply => "bring up",
+            StepKind::Restart => "restart",
+            StepKind::Replace => "replace",
+            StepKind::Remove => "take out",
+            StepKind::Wipe => "wipe",
+            StepKind::Wait => "wait for",
+            StepKind::Tidy => "tidy the storage",
+        };
+        format!("{verb} {}", step.select.join(", ")).trim_end().to_owned()
     });
     if let Some(steps) = steps.reduce(|all, step| format!("{all}; {step}")) {
         text.push_str(&format!("Steps: {steps}.\n"));

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use milner_client::talos::Apply;
 use milner_client::{CallResult, Live, Observer, Renderer};
-use milner_core::{Action, Change, Node, Resource, Result, Role, Settings, progress};
+use milner_core::{Change, Node, Resource, Result, Role, Settings, progress};
 use milner_machine::MachineConfig;
 use milner_plan::cluster::RUNNING;
 use milner_plan::{nodes, plan, quorum, settings};
@@ -89,11 +89,7 @@ impl Run<'_> {
             (Resource::Kubeconfig, milner_machine::write_kubeconfig(doc, &settings::server(doc, settings), secrets)?),
         ];
         for (resource, _) in written.into_iter().filter(|(_, written)| *written) {
-            self.did(Change::new(
-                Action::Update,
-                resource,
-                doc.cluster.secrets_dir.join(resource.to_string()).display(),
-            ));
+            self.did(nodes::credentials(doc, resource));
         }
         Ok(())
     }

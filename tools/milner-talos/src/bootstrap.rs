@@ -35,7 +35,7 @@ impl Run<'_> {
             let obstacles = match (unsure.is_empty(), accepted) {
                 (false, _) => unsure
                     .into_iter()
-                    .map(|name| (name, format!("it may hold etcd data: {}", silence(&live, name))))
+                    .map(|name| (name, format!("{}; bootstrap waits for every control plane", silence(&live, name))))
                     .collect(),
                 (true, true) => vec![(first, nodes::with_causes("etcd is starting", &live.cluster, first))],
                 (true, false) => {

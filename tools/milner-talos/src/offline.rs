@@ -2,7 +2,7 @@
 
 use milner_client::Renderer;
 use milner_core::pipe::Output;
-use milner_core::{Action, Change, Document, Error, Resource, Result};
+use milner_core::{Action, Change, Document, Error, Resource, Result, lock};
 use milner_machine::{SECRETS_FILE, Secrets};
 use milner_plan::{nodes, settings};
 
@@ -24,7 +24,9 @@ fn load(doc: &Document) -> Result<Secrets> {
 }
 
 fn load_or_create(doc: &mut Document) -> Result<Secrets> {
-    if let Some(secrets) = Secrets::load(&doc.cluster.secrets_dir)? {
+    let folder = doc.cluster.secrets_dir.clone();
+    let _lock = (!folder.join(SECRETS_FILE).exists()).then(|| lock::take(doc)).transpose()?;
+    if let Some(secrets) = Secrets::load(&folder)? {
         return Ok(secrets);
     }
     // A node with a disk may have been set up with earlier secrets, unless a plan has seen that it was not.

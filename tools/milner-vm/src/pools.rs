@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use milner_core::{Error, Result, Size};
+use milner_core::{Error, Result, Size, progress};
 use milner_host::{Explain, optional, xml};
 use milner_plan::record::{self, Class, PoolState, RecordedPool};
 use milner_plan::{Op, Planned, pools};
@@ -130,6 +130,7 @@ impl Session<'_> {
         let Some(pool) = self.host.record.pools.get(folder).filter(|pool| pool.files.is_empty()).cloned() else {
             return Ok(false);
         };
+        pools::kept_folder(&self.host, folder).into_iter().for_each(progress::say);
         if self.host.listing(folder).is_some() {
             self.set_pool_state(folder, PoolState::Unmarked)?;
             self.delete_volume_file(folder, &record::marker(&self.host.cluster, pool.class))?;
