@@ -62,7 +62,7 @@ fn stays_in_the_firmware(arch: &str, loader: &str) {
         ))
         .ok();
         one_control_plane(lab, arch, "iso = 'dud.iso'\n[cluster]\ntalos_version = 'v1.13.9'");
-        lab.just("up").exits(1).says(CP).says("firmware");
+        lab.just("up").exits(1).says_once("milner-cp-1 is stuck in the UEFI firmware");
     });
 }
 
@@ -81,6 +81,6 @@ fn booted_guest_whose_install_fails_is_reported_in_its_own_words() {
     booted_lab(|lab| {
         one_control_plane(lab, "amd64", "");
         lab.write(&format!("/run/lab/faults/{CP}"), "fail-install");
-        lab.just("up").exits(1).says(CP).says("install sequence: failed");
+        lab.just("up").exits(1).says("Talos failed on milner-cp-1").says("install sequence: failed");
     });
 }
