@@ -105,6 +105,6 @@ pub(crate) fn drain_timeout(node: &str, limit: Duration, reasons: &[String]) -> 
     Error::failed(
         "drain-timeout",
         format!("{node} was not drained within {limit:?}: {reasons}"),
-        "`kubectl get pdb -A` lists the disruption budgets; make room in them or allow the drain more time, and run again",
+        "`kubectl get pdb -A` lists the disruption budgets; make room in them or raise cluster.drain_timeout, and run again",
     )
 }

@@ -24,7 +24,7 @@ pub struct Document {
     #[serde(rename = "apiVersion")]
     pub api_version: String,
     pub kind: String,
-    /// The config files that were read.
+    /// The config file, its local file if there is one, and the patches and schematic that they name.
     #[serde(default)]
     pub files: Vec<PathBuf>,
     pub cluster: Cluster,

@@ -4,6 +4,8 @@ pub mod domain;
 pub mod network;
 pub mod record;
 pub mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 

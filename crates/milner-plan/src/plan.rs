@@ -1,6 +1,8 @@
 //! The whole plan: every change that a run would make, and the steps that make them.
 
-use milner_core::{Action, Change, Document, Error, KubernetesVersion, Node, Resource, Result, Role, Settings, Step};
+use milner_core::{
+    Action, Change, Document, Error, KubernetesVersion, Node, Resource, Result, Role, Settings, Step, VmState,
+};
 
 use crate::cluster::{Cluster, Talos};
 use crate::host::Host;
@@ -140,6 +142,26 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
     for node in doc.selected() {
         let name = &node.name;
         let config = configs.compare(node, settings)?;
+        let live = situation.host.own_domain(name).and_then(|domain| domain.live.as_ref());
+        let wanted_iso = files::iso(doc, &situation.host).name;
+        let is_linked = situation
+            .host
+            .own_domain(name)
+            .is_some_and(|it| it.state == VmState::Running && !domains::is_cut_off(doc, it));
+        if is_linked
+            && cluster.facts(name).is_none()
+            && live.is_some_and(|live| live.iso.as_ref().is_some_and(|iso| !iso.ends_with(&wanted_iso)))
+        {
+            planned.push(
+                Op::Restart.on(
+                    name,
+                    domains::restart(name).note("Talos does not answer from its disk, and the ISO has changed"),
+                ),
+            );
+        }
+        if situation.request == Request::Replace && situation.host.own_domain(name).is_some() {
+            planned.push(Op::Replace.on(name, domains::replace(name)));
+        }
         if situation.is_new(name) || matches!(cluster.nodes.get(name), Some(Talos::Maintenance(_))) {
             configs.check_installable(settings)?;
             planned.push(Op::Configure.on(name, nodes::install(node)));
@@ -153,9 +175,6 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
                 .push(Op::Restart.on(name, domains::restart(name).note("it left etcd, and joins again when it boots")));
         } else if config.needs_reboot() {
             planned.push(Op::Restart.on(name, domains::restart(name)));
-        }
-        if situation.request == Request::Replace && situation.host.own_domain(name).is_some() {
-            planned.push(Op::Replace.on(name, domains::replace(name)));
         }
     }
     if starts_empty && doc.control_planes().any(|node| doc.is_selected(&node.name)) {
@@ -186,7 +205,7 @@ fn announce_restarts(situation: &Situation, planned: &mut Vec<Planned>) {
     for node in situation.doc.selected() {
         let (restart, replace) = (domains::restart(&node.name), domains::replace(&node.name));
         let stops = |it: &Planned| it.change.covers(&restart) || it.change.covers(&replace);
-        let Some(mut last) = planned.extract_if(.., |it| stops(it)).last() else {
+        let Some(mut last) = planned.extract_if(.., |it| stops(it)).max_by_key(|it| it.op == Op::Replace) else {
             continue;
         };
         let said = last.change.note.take().into_iter().chain(notes::downtime(situation, node));
@@ -217,7 +236,7 @@ fn check_workers_can_join(situation: &Situation, steps: &[Step]) -> Result<()> {
 
 pub fn no_control_plane(doc: &Document) -> Error {
     let state = |node: &Node| match node.vm.as_ref().and_then(|vm| vm.state) {
-        Some(milner_core::VmState::Running) | None => format!("{} is not serving", node.name),
+        Some(VmState::Running) | None => format!("{} is not serving", node.name),
         Some(state) => format!("{} is {state}", node.name),
     };
     let states: Vec<String> = doc.control_planes().map(state).collect();

@@ -1,7 +1,7 @@
 //! The spec, the plan and the live state, for people.
 
 use milner_core::progress::table;
-use milner_core::{Change, Document, Impact, Node, Size, StepKind};
+use milner_core::{Change, Document, Impact, Node, Size, Step, StepKind, VmState};
 use milner_plan::rebuild::vm_of;
 
 use crate::live::State;
@@ -16,7 +16,7 @@ fn headed(head: &str, rows: impl Iterator<Item = String>) -> String {
 
 fn title(doc: &Document) -> String {
     let files: Vec<String> = doc.files.iter().map(|file| file.display().to_string()).collect();
-    let from = if files.is_empty() { String::new() } else { format!(", from {}", files.join(" and ")) };
+    let from = if files.is_empty() { String::new() } else { format!(", from {}", files.join(", ")) };
     format!("cluster {} on {}{from}", doc.cluster.name, doc.host.uri)
 }
 
@@ -43,11 +43,16 @@ pub fn plan(doc: &Document) -> String {
             [Impact::Safe, Impact::Restart, Impact::Destroy].map(count).join(", ")
         ));
     }
+    let stays_up = |name: &String| {
+        let is_stopped = |step: &Step| step.kind != StepKind::Apply && step.select.contains(name);
+        vm_of(doc, name).is_some_and(|vm| vm.state == Some(VmState::Running)) && !doc.steps.iter().any(is_stopped)
+    };
     let steps = doc.steps.iter().map(|step| {
         let verb = match step.kind {
             StepKind::Prepare => "prepare the storage",
             StepKind::Apply if step.select.is_empty() => "update the host",
             StepKind::Apply if doc.changes.is_empty() => "wait for",
+            StepKind::Apply if step.select.iter().all(stays_up) => "update",
             StepKind::Apply => "bring up",
             StepKind::Restart => "restart",
             StepKind::Replace => "replace",

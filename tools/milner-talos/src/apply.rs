@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use milner_client::talos::Apply;
 use milner_client::{CallResult, Live, Observer, Renderer};
-use milner_core::{Change, Node, Resource, Result, Role, Settings, progress};
+use milner_core::{Change, Error, Node, Resource, Result, Role, Settings, progress};
 use milner_machine::MachineConfig;
 use milner_plan::cluster::RUNNING;
 use milner_plan::{nodes, plan, quorum, settings};
@@ -187,6 +187,13 @@ fn retryable(node: &str, outcome: CallResult<Vec<String>>) -> Result<Result<(), 
     match outcome {
         Ok(warnings) => Ok(Ok(warnings.iter().for_each(|warning| progress::warn(format!("{node}: {warning}"))))),
         Err(error) if error.is_transient() => Ok(Err(error.to_string())),
-        Err(error) => Err(error.into()),
+        Err(error) => {
+            let error = Error::from(error);
+            Err(Error {
+                message: format!("{node}: {}", error.message),
+                hint: error.hint.replace("NAME", node),
+                ..error
+            })
+        }
     }
 }

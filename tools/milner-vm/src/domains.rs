@@ -1,6 +1,5 @@
 //! Defines, starts, reconnects, stops and undefines virtual machines.
 
-use std::net::TcpStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use milner_plan::host::Hardware;
 use virt::domain::{Domain, DomainState};
 use virt::sys;
 
+use crate::presence::is_on_the_network;
 use crate::session::Session;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -19,9 +19,8 @@ const POLL: Duration = Duration::from_millis(50);
 const PRESS_AGAIN: Duration = Duration::from_secs(3);
 /// How long Talos gets to stop its pods.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(300);
-/// How long a guest gets in which Talos does not even answer.
+/// How long a guest gets whose kernel does not even answer.
 const DEAD_GUEST_LIMIT: Duration = Duration::from_secs(15);
-const TALOS_PORT: u16 = 50000;
 
 const UNDEFINE: u32 = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
     | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
@@ -131,9 +130,9 @@ impl Session<'_> {
             progress::say(format!("{name}: shutting down"));
             // A paused guest cannot hear the button. If it cannot run either, the limit below ends it.
             let _ = run(&domain);
-            let answers = |ip| TcpStream::connect_timeout(&(ip, TALOS_PORT).into(), Duration::from_secs(1)).is_ok();
+
             let plugged_in = self.host.own_domain(name).is_some_and(|domain| domain.plugged_into.is_some());
-            let is_dead = plugged_in && !self.host.address_of(name).is_some_and(answers);
+            let is_dead = plugged_in && !self.host.address_of(name).is_some_and(is_on_the_network);
             let limit = self.input.timeout.min(if is_dead { DEAD_GUEST_LIMIT } else { SHUTDOWN_LIMIT });
             let (began, mut next_press) = (Instant::now(), Duration::ZERO);
             while is_on(&domain).to(&action)? {

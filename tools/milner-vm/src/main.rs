@@ -6,6 +6,7 @@ mod destroy;
 mod domains;
 mod files;
 mod pools;
+mod presence;
 mod session;
 mod transfer;
 mod watch;

@@ -1,21 +1,22 @@
 //! `milner-vm watch`: notices a stuck guest long before a wait on its Talos API would time out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use milner_core::pipe::Output;
-use milner_core::{Action, Document, Error, Node, Resource, Result, VmState};
+use milner_core::{Document, Error, Node, Result, VmState};
 use milner_host::Libvirt;
 use milner_plan::Host;
 
 use crate::console;
+use crate::presence::is_on_the_network;
 
 const POLL: Duration = Duration::from_secs(1);
 /// Firmware, boot menu and kernel take about 20 s with KVM.
-const LEASE_LIMIT: Duration = Duration::from_secs(120);
+const BOOT_LIMIT: Duration = Duration::from_secs(120);
 const EMULATION_SLOWDOWN: u32 = 4;
 /// How much of the console is kept to match against.
 const TAIL: usize = 2048;
@@ -71,6 +72,7 @@ pub fn watch(mut doc: Document, limit: Duration) -> Result<Output> {
         thread::spawn(move || follow(&doc, node, &sender));
     }
     let began = Instant::now();
+    let mut last_seen: BTreeMap<String, Instant> = BTreeMap::new();
     while !booting.is_empty() && began.elapsed() < limit {
         match signs.recv_timeout(POLL) {
             Ok((node, Sign::Booted)) => drop(booting.remove(&node)),
@@ -78,7 +80,14 @@ pub fn watch(mut doc: Document, limit: Duration) -> Result<Output> {
             // Guests outlive a restart of libvirt, so the watch does too.
             Err(_) => {
                 if let Ok(host) = Libvirt::connect(&doc).and_then(|libvirt| libvirt.observe(&mut doc)) {
-                    doc.selected().try_for_each(|node| check(&doc, &host, node, began.elapsed(), limit))?;
+                    for node in doc.selected() {
+                        let seen = last_seen.entry(node.name.clone()).or_insert(began);
+                        let is_plugged_in = host.own_domain(&node.name).is_some_and(|it| it.plugged_into.is_some());
+                        if is_plugged_in && is_on_the_network(node.ip) {
+                            *seen = Instant::now();
+                        }
+                        check(&doc, &host, node, seen.elapsed(), limit)?;
+                    }
                 }
             }
         }
@@ -109,7 +118,8 @@ fn stuck(node: &str, sign: Sign) -> Error {
     Error::failed(code, message, format!("{advice}; {}", console_log(node)))
 }
 
-fn check(doc: &Document, host: &Host, node: &Node, elapsed: Duration, limit: Duration) -> Result<()> {
+/// `away` is how long the guest has been off the network.
+fn check(doc: &Document, host: &Host, node: &Node, away: Duration, limit: Duration) -> Result<()> {
     let name = &node.name;
     let state = host.own_domain(name).map_or(VmState::Absent, |domain| domain.state);
     if state != VmState::Running {
@@ -117,22 +127,23 @@ fn check(doc: &Document, host: &Host, node: &Node, elapsed: Duration, limit: Dur
         let hint = format!("{why} says why, and a full drive pauses a VM; `just up` starts it again");
         return Err(Error::failed("vm-stopped", format!("the VM {name} is {state}"), hint));
     }
-    // A guest that was already running renews its lease only now and then.
-    let was_started =
-        doc.changes.iter().any(|it| it.resource == Resource::Domain && it.action == Action::Start && it.name == *name);
     let has_lease = host.own_networks().any(|network| network.leases.contains(&(node.ip, node.mac)));
-    // Shorter than the Talos wait beside it, whose message would say less.
-    let lease_limit = (LEASE_LIMIT * if host.has_kvm { 1 } else { EMULATION_SLOWDOWN }).min(limit * 9 / 10);
-    if was_started && !has_lease && elapsed > lease_limit {
+    let boot_limit = BOOT_LIMIT * if host.has_kvm { 1 } else { EMULATION_SLOWDOWN };
+    let (ip, seconds, log) = (node.ip, away.as_secs(), console_log(name));
+    // Just ahead of the Talos wait beside it, whose message would say less.
+    if !has_lease && away > boot_limit.min(limit * 9 / 10) {
         return Err(Error::failed(
             "no-lease",
-            format!("{name} has run for {}s and has not taken its address {} from DHCP", elapsed.as_secs(), node.ip),
+            format!("{name} has run for {seconds}s and has not taken its address {ip} from DHCP"),
             format!(
-                "it has not booted, or the host's firewall drops DHCP on {}; {}",
-                doc.network.bridge,
-                console_log(name)
+                "it is stuck in the firmware or the kernel, or the host's firewall drops DHCP on {}; {log}",
+                doc.network.bridge
             ),
         ));
+    }
+    if away > boot_limit {
+        let message = format!("the VM {name} is running, but nothing has answered at {ip} for {seconds}s");
+        return Err(Error::failed("no-answer", message, format!("`just replace {name}` restarts it; {log}")));
     }
     Ok(())
 }

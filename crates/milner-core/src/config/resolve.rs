@@ -1,6 +1,6 @@
 //! Fills in the defaults and derives every node's name and addresses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::{Component, Path, PathBuf};
 
@@ -29,14 +29,23 @@ pub(super) fn document(config: Config, folder: &Path, layers: &[Layer]) -> Resul
     let name = config.cluster.name.as_deref().unwrap_or(names::DEFAULT_CLUSTER);
     let cidr = config.network.cidr.unwrap_or(DEFAULT_CIDR);
     let resolver = Resolver { config: &config, name, cidr, folder, layers };
-    let nodes = resolver.nodes()?;
+    let (nodes, image) = (resolver.nodes()?, resolver.image()?);
+    let patches = nodes.iter().flat_map(|node| &node.patches).filter_map(|patch| match patch {
+        Patch::File { file } => Some(file),
+        _ => None,
+    });
+    let schematic = image.schematic.iter().filter_map(|schematic| match schematic {
+        Schematic::File(file) => Some(file),
+        Schematic::Id(_) => None,
+    });
+    let named: BTreeSet<&PathBuf> = patches.chain(schematic).collect();
     Ok(Document {
         api_version: API_VERSION.into(),
         kind: KIND.into(),
-        files: layers.iter().filter_map(|layer| layer.file.clone()).collect(),
+        files: layers.iter().filter_map(|layer| layer.file.as_ref()).chain(named).cloned().collect(),
         cluster: resolver.cluster()?,
         host: resolver.host()?,
-        image: resolver.image()?,
+        image,
         network: resolver.network(),
         select: nodes.iter().map(|node| node.name.clone()).collect(),
         nodes,

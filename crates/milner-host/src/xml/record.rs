@@ -49,3 +49,42 @@ fn damaged(cluster: &str, cause: &serde_json::Error) -> Error {
         "undefine that network with virsh; the next run writes it again from the pools' markers",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use milner_plan::record::{Class, FileState, marker, parse_marker};
+
+    use super::*;
+
+    /// Hosts hold records like this one. Every later release must read it.
+    const FORMAT_1: &str = r#"<network><name>milner-lab-record</name><metadata>
+        <milner:record xmlns:milner="urn:milner:libvirt" format="1" cluster="lab">{"secrets_dir":"/s","pools":{
+        "/d &amp; e/images":{"class":"disposable","name":"i","mount":"/d &amp; e","state":"marked","files":{
+          "lab-cp-1-disk.qcow2":{"state":"ready","installed":{"arch":"arm64","ip":"10.5.0.2"}},
+          "milner-talos-v1.13.9-arm64-41b805ea.iso":{"state":"pending","installed":null}}},
+        "/v":{"class":"persistent","name":"v","mount":null,"state":"opening","files":{
+          "lab-worker-1-data.qcow2":{"state":"moved","installed":null}}}}}</milner:record></metadata></network>"#;
+
+    #[test]
+    fn format_1_is_read_whole_and_survives_being_written() {
+        let (cluster, record) = parse(FORMAT_1, "lab").unwrap().unwrap();
+        let files: Vec<_> =
+            record.files().map(|(file, entry)| (file.class, entry.state, entry.installed.is_some())).collect();
+        let expected = [
+            (Class::Disposable, FileState::Ready, true),
+            (Class::Disposable, FileState::Pending, false),
+            (Class::Persistent, FileState::Moved, false),
+        ];
+        assert_eq!(files, expected);
+        assert_eq!(parse(&render("lab", None, &record).unwrap(), "lab").unwrap(), Some((cluster, record)));
+        assert_eq!(marker("lab", Class::Persistent), "milner.v1.lab.persistent.marker");
+        assert_eq!(parse_marker("milner.v2.lab.persistent.marker"), Some((2, "lab")));
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_only_by_its_own_cluster() {
+        let newer = FORMAT_1.replace("format=\"1\"", "format=\"2\"").replace("\"pools\"", "\"other\"");
+        assert_eq!(parse(&newer, "lab").unwrap_err().code, "newer-format");
+        assert_eq!(parse(&newer, "another").unwrap(), Some(("lab".into(), Record::default())));
+    }
+}
