@@ -88,7 +88,7 @@ pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
     let name = &node.name;
     let change = |action| Change::new(action, Resource::Domain, name);
     let Some(domain) = host.domains.iter().find(|domain| domain.name == *name) else {
-        let note = format!("{}, {} vCPU, {}", node.memory, node.vcpus, node.ip);
+        let note = format!("memory {}, vcpus {}, ip {}", node.memory, node.vcpus, node.ip);
         return Ok(vec![
             Op::Define.on(name, change(Action::Create).note(note)),
             Op::Start.on(name, change(Action::Start)),

@@ -84,7 +84,7 @@ fn spawn(node: &Node, spec: &Spec, joining: Option<&str>) -> Result<Child> {
         .args(["--initial-cluster-state", if joining.is_some() { "existing" } else { "new" }])
         .args(["--listen-peer-urls=https://0.0.0.0:2380", "--listen-client-urls=https://0.0.0.0:2379"])
         .arg(format!("--advertise-client-urls=https://{ip}:2379"))
-        .args(["--heartbeat-interval=50", "--election-timeout=500", "--pre-vote", "--unsafe-no-fsync"])
+        .args(["--pre-vote", "--unsafe-no-fsync"])
         .envs(sys::THRIFTY_GO)
         .current_dir(node.disk.path(""))
         .stdout(Stdio::null())
