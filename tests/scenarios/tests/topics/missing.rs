@@ -10,10 +10,12 @@ const DESTROY: &str = "MILNER_YES=1 MILNER_ALLOW=destroy";
 /// With every consent given, the recipe fails, names the mount, and makes nothing.
 #[track_caller]
 fn assert_refused(lab: &Lab, recipe: &str) {
-    let host = lab.snapshot();
+    // libvirt lists a pool's volumes from memory until someone asks it to look again.
+    let host = || lab.snapshot().0.into_iter().filter(|line| !line.starts_with("volume ")).collect::<Vec<_>>();
+    let before = host();
     let refused = lab.just(&format!("{DESTROY} {recipe}")).exits(1);
     assert!(refused.stderr.rsplit("error:").next().unwrap().contains("/mnt/data"), "{refused}");
-    lab.assert_unchanged(&host);
+    assert_eq!(host(), before);
     assert_eq!(lab.root("find /mnt/data -mindepth 1").ok().text(), "");
 }
 
@@ -33,6 +35,9 @@ fn an_unmounted_drive_is_waited_for_before_and_after_a_down() {
             assert_refused(lab, recipe);
         }
         lab.just("status").ok().says("/mnt/data");
+        lab.edit("/mnt/data", "/mnt/elsewhere");
+        assert_refused(lab, "up");
+        lab.config(ON_DRIVE);
         let another = lab.drive("/mnt/data", "64m");
         assert_refused(lab, "up");
         another.unmount();
@@ -122,7 +127,8 @@ fn nodes_whose_secrets_are_missing_or_different_are_left_alone() {
 
         lab.sh(&format!("mv {folder} right")).ok();
         ["up", "workers", "replace cp-1"].into_iter().for_each(refused);
-        lab.sh("milner-state spec | milner-talos secrets");
+        let by_hand = "milner-state spec --node cp-1 | milner-image fetch | milner-vm apply | milner-talos apply --yes";
+        lab.sh(by_hand).exits(1).says(&folder);
         assert_eq!(files(), "");
 
         lab.sh(&format!("mkdir -pm 700 {folder} && talosctl gen secrets -o {folder}/secrets.yaml")).ok();

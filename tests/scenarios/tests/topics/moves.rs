@@ -129,3 +129,48 @@ fn a_volume_follows_a_new_data_root_after_a_down_and_then_new_pool_names() {
         assert_eq!(pool_paths(lab), ["precious /mnt/new/milner/volumes/milner"]);
     });
 }
+
+#[test]
+fn slow_a_killed_move_is_taken_back_or_sent_elsewhere_and_a_link_to_the_same_folder_loses_nothing() {
+    lab(|lab| {
+        let tap = lab.tap();
+        let point_at = |root: &str| {
+            lab.config(&ALONE.replace("/mnt/old", root).replace("[host]", &format!("[host]\nuri = '{}'", tap.uri)));
+        };
+        let assert_intact = || {
+            lab.assert_bytes(&lab.image_of(CP, "data"), 7);
+            lab.kubectl("get configmap kept").ok();
+        };
+        point_at("/mnt/old");
+        lab.up_with("");
+        lab.kubectl("create configmap kept").ok();
+        lab.write_bytes(CP, "data", 7);
+
+        // First in the middle of the copying, then with the domain on the copies and one original gone.
+        for (call, nth, root) in [("upload to a volume", 3, "/mnt/old"), ("delete a volume", 1, "/mnt/third")] {
+            point_at("/mnt/new");
+            tap.hold(call, nth);
+            let mut up = lab.spawn_just("MILNER_YES=1 up");
+            assert!(tap.until_held(&mut up));
+            up.kill();
+            tap.release();
+            point_at(root);
+            lab.up_with(YES);
+            assert_intact();
+            assert_eq!(lab.files_under("/mnt"), lab.files_under(root));
+            assert_eq!(lab.virsh("pool-list --all --name").lines(), ["talos-images", "talos-volumes"]);
+        }
+
+        lab.sh("ln -s third /mnt/link").ok();
+        let files = lab.files_under("/mnt");
+        point_at("/mnt/link");
+        let up = lab.just("MILNER_YES=1 MILNER_ALLOW=destroy up");
+        if !up.succeeded() {
+            up.exits(1).says("/mnt/link").never_says("move it away");
+            point_at("/mnt/third");
+        }
+        lab.just("plan --check").ok();
+        assert_eq!(lab.files_under("/mnt"), files);
+        assert_intact();
+    });
+}

@@ -45,14 +45,15 @@ fn assert_cluster(lab: &Lab, nodes: &[&str]) {
 #[track_caller]
 fn go_down(lab: &Lab) -> Option<String> {
     lab.just("MILNER_YES=1 down").ok();
-    let volumes: Vec<_> = lab.files_under("/mnt").into_iter().filter(|it| it.ends_with("-data.qcow2")).collect();
-    let is_kept = |line: &str| {
-        let holds_the_volume = line.starts_with("pool talos-volumes") || line.contains("/volumes/milner/");
-        !volumes.is_empty() && (holds_the_volume || line.starts_with("network milner-milner-record"))
-    };
-    let left: Vec<_> = lab.snapshot().0.into_iter().filter(|line| !is_kept(line)).collect();
+    let volume = lab.files_under("/mnt").into_iter().find(|file| file.ends_with("-data.qcow2"));
+    let kept = volume.iter().flat_map(|file| {
+        let (pool, folder) = (lab.virsh(&format!("vol-pool {file}")).text(), file.rsplit_once('/').unwrap().0);
+        [file.clone(), format!("{folder}/milner.v1."), format!("pool {pool} "), "network milner-milner-record ".into()]
+    });
+    let kept: Vec<String> = kept.collect();
+    let left: Vec<_> = lab.snapshot().0.into_iter().filter(|line| !kept.iter().any(|it| line.contains(it))).collect();
     assert_eq!(left, [""; 0]);
-    volumes.into_iter().next()
+    volume
 }
 
 #[track_caller]

@@ -89,7 +89,7 @@ fn down_carries_on_past_a_failure_and_reports_them_all() {
 /// Its name starts with the first cluster's, as its nodes' names do.
 fn second(lab: &Lab, more: &str) {
     lab.config(&format!(
-        "{ALONE}[control_plane]\nvolumes = {{ data = '1GiB' }}\n[cluster]\nname = 'milner-cp'\n{more}"
+        "{ALONE}[control_plane]\nvolumes = {{ data = '1GiB' }}\n[cluster]\nname = \"milner-cp\"\n{more}"
     ));
 }
 
@@ -106,7 +106,7 @@ fn a_new_name_is_another_cluster_and_the_two_never_touch() {
         for collision in [
             "",
             "[network]\ncidr = '10.5.0.128/25'",
-            "[network]\ncidr = '10.4.0.0/15'",
+            "[network]\ncidr = '10.5.0.0/16'",
             "[network]\ncidr = '10.6.0.0/24'\nname = 'control-plane-net'",
             "[network]\ncidr = '10.6.0.0/24'\nbridge = 'cp-bridge'",
             "[network]\ncidr = '10.6.0.0/24'\n[host]\npool = 'talos-images'",
@@ -128,7 +128,7 @@ fn a_new_name_is_another_cluster_and_the_two_never_touch() {
         lab.just("plan --check").ok();
         lab.kubectl("get configmap kept").ok();
         lab.just("MILNER_YES=1 down").ok();
-        lab.just("MILNER_YES=1 delete-volume milner-cp-1-data milner-cp").says("milner-cp-1-data").exits(1);
+        lab.just("MILNER_YES=1 delete-volume milner-cp-1-data milner-cp").says("milner-cp-1-data").exits(2);
         lab.assert_bytes(&volume, 7);
         lab.just("MILNER_YES=1 delete-volume milner-cp-1-data").ok();
         let of_the_second: Vec<_> = both.0.into_iter().filter(|line| !host.0.contains(line)).collect();

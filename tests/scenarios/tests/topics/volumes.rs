@@ -121,8 +121,7 @@ fn only_delete_volume_deletes_one_even_after_libvirt_forgot_it() {
 
         let host = lab.snapshot();
         lab.just(&format!("delete-volume {VOLUME}")).exits(3);
-        let typo = lab.just("MILNER_YES=1 delete-volume milner-worker-1-date").says("milner-worker-1-date");
-        assert!(!typo.succeeded(), "{typo}");
+        lab.just("MILNER_YES=1 delete-volume milner-worker-1-date").says("milner-worker-1-date").exits(2);
         lab.assert_unchanged(&host);
         lab.just(&format!("MILNER_YES=1 delete-volume {VOLUME}")).ok();
         assert!(!lab.files_under("/var/lib/libvirt/volumes").contains(&FILE.into()));
