@@ -19,18 +19,18 @@ _build:
 # Make the cluster match the config
 [no-cd, no-exit-message]
 up *flags: _build
-    @{{ recipes }}/converge "$@"
+    @{{ recipes }}/converge up "$@"
     @printf '\nThe cluster is up. Next:\n  eval "$(just env%s)"\n  kubectl get nodes\n' "${*:+ ${*@Q}}"
 
 # The same, for the control planes alone
 [no-cd, no-exit-message]
 control-plane *flags: _build
-    @{{ recipes }}/converge --role control-plane "$@"
+    @{{ recipes }}/converge up --role control-plane "$@"
 
 # The same, for the workers alone
 [no-cd, no-exit-message]
 workers *flags: _build
-    @{{ recipes }}/converge --role worker "$@"
+    @{{ recipes }}/converge up --role worker "$@"
 
 # Show what `up` would change; with --check, exit 4 if anything
 [no-cd, no-exit-message]
@@ -50,12 +50,12 @@ env *flags: _build
 # Give a node a new VM on the same disks
 [no-cd, no-exit-message]
 replace node *flags: _build
-    @{{ recipes }}/converge --replace --node "$@"
+    @{{ recipes }}/converge replace --node "$@"
 
 # Wipe a node's system disk and join it again; its volumes stay
 [no-cd, no-exit-message]
 rebuild node *flags: _build
-    @{{ recipes }}/converge --rebuild --node "$@"
+    @{{ recipes }}/converge rebuild --node "$@"
 
 # Remove the cluster, but not its volumes or secrets; with a name, no config is needed
 [no-cd, no-exit-message]

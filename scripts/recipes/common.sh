@@ -14,7 +14,14 @@ hold_lock() {
     }
 }
 
-# Prints --yes if it is among the arguments, for `milner-state approve`.
-yes_flag() {
-    [[ " $* " != *" --yes "* ]] || echo --yes
+# Passes on the flags that are meant for every tool, and that the document does not carry.
+export_flags() {
+    while (($#)); do
+        case $1 in
+            --yes) export MILNER_YES=1 ;;
+            --timeout) export MILNER_TIMEOUT=${2-} ;;
+            --timeout=*) export MILNER_TIMEOUT=${1#*=} ;;
+        esac
+        shift
+    done
 }

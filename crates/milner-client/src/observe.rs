@@ -171,10 +171,7 @@ impl Live {
                 path: it.path,
                 nodes: it.nodes,
             };
-            match api.persistent_volumes().await {
-                Ok(volumes) => kubernetes.volumes = volumes.into_iter().map(local).collect(),
-                Err(error) => self.cluster.kubernetes = Err(error.to_string()),
-            }
+            kubernetes.volumes = api.persistent_volumes().await.ok().map(|all| all.into_iter().map(local).collect());
         }
         self
     }
@@ -252,7 +249,7 @@ async fn kubernetes(api: &Api) -> CallResult<Kubernetes> {
         (node.name, live)
     };
     let nodes = api.clone().with_timeout(CALL_LIMIT).nodes().await?;
-    Ok(Kubernetes { nodes: nodes.into_iter().map(entry).collect(), volumes: Vec::new() })
+    Ok(Kubernetes { nodes: nodes.into_iter().map(entry).collect(), volumes: None })
 }
 
 /// A control plane's settings. A worker's count only where no control plane is left that could have any.

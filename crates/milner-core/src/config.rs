@@ -118,7 +118,17 @@ fn parse<T: serde::de::DeserializeOwned>(text: &str, file: &Path) -> Result<T> {
     };
     let parser = toml::Deserializer::parse(text).map_err(|cause| {
         let message = format!("{}: not TOML: {}", place(&cause), cause.message());
-        Error::input("bad-config", message, "correct that line; text values need straight quotes")
+        // Text pasted from a web page has curly quotes and spaces that only look like the real ones.
+        let (before, after) = cause.span().and_then(|span| text.split_at_checked(span.start)).unwrap_or_default();
+        let line = [before.rsplit('\n').next(), after.split('\n').next()].into_iter().flatten();
+        match line.flat_map(str::chars).find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
+            Some(odd) => Error::input(
+                "bad-config",
+                message,
+                format!("retype that line: it has the character U+{:04X}", u32::from(odd)),
+            ),
+            None => Error::input("bad-config", message, "correct that line; text values need quotes"),
+        }
     })?;
     serde_path_to_error::deserialize(parser).map_err(|cause| bad_key(&place(cause.inner()), &cause))
 }

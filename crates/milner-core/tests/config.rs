@@ -132,6 +132,12 @@ fn an_error_names_the_file_and_the_line_but_quotes_no_patch() {
 }
 
 #[test]
+fn a_pasted_character_is_named() {
+    assert!(spec("workers.count =\u{a0}2").unwrap_err().hint.contains("U+00A0"));
+    assert!(spec("\ncluster.name = \u{201c}a\u{201d}\n").unwrap_err().hint.contains("U+201C"));
+}
+
+#[test]
 fn patches_travel_by_reference_and_in_order() {
     let text = "cluster.patches = ['token: hunter2']\nworkers.patches = ['@w.yaml']\nnodes.worker-1.patches = [{ a = 'hunter3' }]";
     let folder = folder(&[("milner.toml", text), ("w.yaml", "b: hunter4")]);

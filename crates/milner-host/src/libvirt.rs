@@ -1,6 +1,7 @@
 //! The connection to libvirt, and its errors in words that name a fix.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use milner_core::{Document, Error, Result, names};
 use milner_plan::record::Record;
@@ -84,6 +85,15 @@ impl Libvirt {
 
     pub fn pool(&self, name: &str) -> Result<Option<StoragePool>> {
         optional(self.connection.lookup_storage_pool_by_name(name)).to(format!("look up the pool {name}"))
+    }
+
+    /// The pool of this name, only if it is also at this folder.
+    pub fn pool_at(&self, name: &str, folder: &Path) -> Result<Option<StoragePool>> {
+        let Some(pool) = self.pool(name)? else {
+            return Ok(None);
+        };
+        let actual = xml::storage::pool_folder(&pool.xml_desc(0).to(format!("read the pool {name}"))?)?;
+        Ok((actual == folder).then_some(pool))
     }
 
     /// The UUID that redefining this network needs, if it exists.

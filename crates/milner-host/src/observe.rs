@@ -49,6 +49,7 @@ impl Libvirt {
             host.interfaces = folders::interfaces()?;
         }
         self.read_pools(&mut host, &mut folders)?;
+        resolve_volumes(&mut host);
         read_folders(doc, &mut host, &folders)?;
         host.record = pools::reconcile(&host);
         host.annotate(doc);
@@ -100,9 +101,9 @@ impl Libvirt {
                 let live = (state != VmState::Stopped).then(|| domain.xml_desc(0)).transpose()?;
                 let defined =
                     domain.is_persistent()?.then(|| domain.xml_desc(sys::VIR_DOMAIN_XML_INACTIVE)).transpose()?;
-                Ok((domain.name()?, state, domain.autostart()?, live, defined))
+                Ok((domain.name()?, state, domain.autostart()?, domain.has_managed_save(0)?, live, defined))
             };
-            let Some((name, state, autostart, live, defined)) = optional(read()).to("read a VM")? else {
+            let Some((name, state, autostart, saved, live, defined)) = optional(read()).to("read a VM")? else {
                 continue;
             };
             let parse = |xml: Option<String>| xml.map(|xml| xml::domain::parse(&xml, &host.cluster)).transpose();
@@ -120,13 +121,15 @@ impl Libvirt {
                 name,
                 state,
                 autostart,
+                saved,
             });
         }
         host.domains.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(())
     }
 
-    /// Looks into the pools at `folders`, and into any other that has this cluster's marker.
+    /// Looks into the pools at `folders`, and into any other that has both this cluster's marker and a disk of
+    /// one of its VMs. A marker alone may be in someone's backup.
     fn read_pools(&self, host: &mut Host, folders: &mut BTreeSet<PathBuf>) -> Result<()> {
         let markers = pools::CLASSES.map(|class| record::marker(&host.cluster, class));
         for pool in self.connection.list_all_storage_pools(0).to("list the pools")? {
@@ -136,7 +139,10 @@ impl Libvirt {
                 continue;
             };
             let folder = xml::storage::pool_folder(&xml)?;
-            if markers.iter().any(|marker| pool.lookup_storage_vol_by_name(marker).is_ok()) {
+            let disks = || host.own_domains().filter_map(Domain::hardware).flat_map(|it| &it.disks);
+            if disks().any(|disk| disk.path.parent() == Some(&folder))
+                && markers.iter().any(|marker| pool.lookup_storage_vol_by_name(marker).is_ok())
+            {
                 folders.insert(folder.clone());
             }
             let volumes = match folders.contains(&folder) {
@@ -165,6 +171,19 @@ fn volumes(pool: &StoragePool) -> Virt<Option<BTreeMap<String, Volume>>> {
     Ok(Some(listing))
 }
 
+/// Turns each disk that is given as `pool/volume` into its path.
+fn resolve_volumes(host: &mut Host) {
+    for hardware in host.domains.iter_mut().flat_map(|domain| domain.live.iter_mut().chain(&mut domain.defined)) {
+        for path in hardware.disks.iter_mut().map(|disk| &mut disk.path).chain(&mut hardware.iso) {
+            if let Some(real) =
+                host.pools.iter().find_map(|pool| Some(pool.folder.join(path.strip_prefix(&pool.name).ok()?)))
+            {
+                *path = real;
+            }
+        }
+    }
+}
+
 fn read_folders(doc: &Document, host: &mut Host, folders: &BTreeSet<PathBuf>) -> Result<(), Error> {
     let record = host.stored_record.clone().unwrap_or_default();
     let wanted = doc.nodes.iter().flat_map(|node| files::of_node(doc, node)).map(|disk| disk.file.name);
@@ -174,6 +193,9 @@ fn read_folders(doc: &Document, host: &mut Host, folders: &BTreeSet<PathBuf>) ->
     let recorded =
         host.neighbours.values().chain([&record]).flat_map(|it| it.pools.values()).filter_map(|it| it.mount.clone());
     let mounts = Mounts::read(folders.iter(), recorded)?;
+    let hardware = host.own_domains().flat_map(|domain| domain.live.iter().chain(&domain.defined));
+    let paths = hardware.flat_map(|it| &it.disks).map(|disk| disk.path.clone());
+    host.dangling = paths.filter(|path| path.try_exists().is_ok_and(|exists| !exists)).collect();
     host.folders = folders.iter().map(|path| (path.clone(), mounts.folder(path, &names))).collect();
     Ok(())
 }

@@ -73,7 +73,8 @@ pub struct Member {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kubernetes {
     pub nodes: BTreeMap<String, KubeNode>,
-    pub volumes: Vec<LocalVolume>,
+    /// `None` unless they were asked for, and given.
+    pub volumes: Option<Vec<LocalVolume>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,11 +1,12 @@
 //! Each node's virtual machine.
 
 use ipnet::Ipv4Net;
-use milner_core::{Accel, Action, Change, Document, Error, Impact, Node, Resource, Result, VmState};
+use milner_core::{Accel, Action, Change, Document, Error, Impact, Node, Resource, Result, VmState, names};
 
 use crate::files;
 use crate::host::{Disk, Domain, Hardware, Host, not_ours};
 use crate::op::{Op, Planned, shown};
+use crate::record::{Class, File};
 
 /// The VM that a node should have, on its disks where they are now.
 pub fn hardware(doc: &Document, host: &Host, node: &Node) -> Hardware {
@@ -23,7 +24,7 @@ pub fn hardware(doc: &Document, host: &Host, node: &Node) -> Hardware {
         network: Some(doc.network.name.clone()),
         disks: files::of_node(doc, node).into_iter().map(disk).collect(),
         iso: Some(files::iso(doc, host).path()),
-        edited: Default::default(),
+        ..Hardware::default()
     }
 }
 
@@ -41,6 +42,45 @@ pub fn replace(node: &str) -> Change {
 pub fn shrinks(host: &Host, node: &Node) -> bool {
     let live = host.own_domain(&node.name).and_then(|domain| domain.live.as_ref());
     live.is_some_and(|live| (node.memory, node.vcpus) < (live.memory, live.vcpus))
+}
+
+/// Refuses a VM that writes to another file in place of one of its disks, as after an external snapshot.
+/// Going back to the recorded file would drop every write since. `counts` picks the serials that matter.
+fn check_no_overlay(doc: &Document, host: &Host, node: &str, counts: fn(&str) -> bool) -> Result<()> {
+    let is_recorded = |disk: &&Disk| host.record.files().any(|(file, _)| file.path() == disk.path);
+    let stands_in = |disk: &&Disk| {
+        let is_of_node = |file: &File| match disk.serial.as_str() {
+            names::SYSTEM_SERIAL => file.node() == Some(node),
+            serial => {
+                file.class == Class::Persistent
+                    && names::short(node, file.label()).is_some_and(|it| names::volume_serial(it) == serial)
+            }
+        };
+        counts(&disk.serial)
+            && !is_recorded(disk)
+            && !host.dangling.contains(&disk.path)
+            && host.record.ready_files().any(|file| is_of_node(&file))
+    };
+    let hardware = host.own_domain(node).into_iter().flat_map(|domain| domain.live.iter().chain(&domain.defined));
+    match hardware.flat_map(|it| &it.disks).find(stands_in) {
+        None => Ok(()),
+        Some(disk) => Err(Error::failed(
+            "disk-replaced",
+            format!(
+                "{node} writes to {} in place of its own disk, and those writes would be lost",
+                disk.path.display()
+            ),
+            format!(
+                "merge a snapshot with {} while the VM runs; otherwise point it at its own disk again",
+                doc.virsh(format!("blockcommit {node} {} --active --pivot", disk.path.display()))
+            ),
+        )),
+    }
+}
+
+/// The same for a node that is about to lose its system disk anyway.
+pub fn check_no_volume_overlay(doc: &Document, host: &Host, node: &str) -> Result<()> {
+    check_no_overlay(doc, host, node, |serial| serial != names::SYSTEM_SERIAL)
 }
 
 pub fn check_host(doc: &Document, host: &Host) -> Result<()> {
@@ -98,6 +138,7 @@ pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
         return Err(not_ours(format!("the VM {name}"), domain.owner.as_deref(), "set another cluster.name"));
     }
 
+    check_no_overlay(doc, host, name, |_| true)?;
     let wanted = hardware(doc, host, node);
     let update = |(field, from, to): Difference| change(Action::Update).field(field, from, to);
     let mut planned = Vec::new();

@@ -48,10 +48,20 @@ pub fn wanted_by<'a>(doc: &'a Document, file: &File) -> Option<&'a Node> {
 /// Nothing that the record does not list is ever overwritten.
 fn check_unused(host: &Host, file: &File) -> Result<()> {
     if host.record.entry(file).is_none() && host.holds(&file.folder, &file.name) == Some(true) {
-        let about_to_be_adopted = host.listing(&file.folder).is_none()
-            && host.holds(&file.folder, &crate::record::marker(&host.cluster, file.class)) == Some(true)
-            && host.record.ready(file.class, &file.name).is_none();
-        if !about_to_be_adopted {
+        let is_marked = host.holds(&file.folder, &crate::record::marker(&host.cluster, file.class)) == Some(true);
+        if let Some(own) = host.record.ready(file.class, &file.name).filter(|_| is_marked) {
+            return Err(Error::failed(
+                "not-ours",
+                format!(
+                    "{} is left alone: it is {} by another path, or a copy of it",
+                    file.path().display(),
+                    own.path().display()
+                ),
+                "set host.data_root back, or to a folder that holds none of this cluster's files",
+            ));
+        }
+        // Beside a marker, it is taken in when its pool opens.
+        if !(is_marked && host.listing(&file.folder).is_none()) {
             let what = format!("the file {}", file.path().display());
             return Err(not_ours(what, None, "move it away, or set another host.data_root"));
         }

@@ -24,6 +24,8 @@ pub struct Host {
     pub domains: Vec<Domain>,
     /// The wanted and the recorded pool folders.
     pub folders: BTreeMap<PathBuf, Folder>,
+    /// Disks that our VMs name and that are known not to exist.
+    pub dangling: BTreeSet<PathBuf>,
     /// Network interfaces, with the subnets that are routed to each.
     pub interfaces: BTreeMap<String, Vec<Ipv4Net>>,
     /// How guests of the wanted architecture can run.
@@ -101,6 +103,8 @@ pub struct Domain {
     pub defined: Option<Hardware>,
     /// `None` if it is stopped.
     pub live: Option<Hardware>,
+    /// It is stopped with its memory saved, and wakes up as it was.
+    pub saved: bool,
     /// The bridge that its tap is on. A network restart leaves the tap on none.
     pub plugged_into: Option<String>,
 }
@@ -118,6 +122,8 @@ pub struct Hardware {
     /// The system disk first.
     pub disks: Vec<Disk>,
     pub iso: Option<PathBuf>,
+    /// The files that its disks are overlays on.
+    pub backing: Vec<PathBuf>,
     /// The parts that are not as milner lays out every VM.
     pub edited: BTreeSet<&'static str>,
 }
@@ -152,7 +158,8 @@ impl Domain {
 
 impl Hardware {
     pub fn uses(&self, path: &Path) -> bool {
-        self.iso.as_deref() == Some(path) || self.disks.iter().any(|disk| disk.path == path)
+        self.iso.as_deref() == Some(path)
+            || self.disks.iter().map(|disk| &disk.path).chain(&self.backing).any(|it| it == path)
     }
 }
 
@@ -287,9 +294,15 @@ impl Host {
         }
     }
 
-    /// Recorded files that hold nothing of value.
+    /// Recorded files that hold nothing of value. A move's source is one only while its copy can be seen.
     pub fn leftovers(&self) -> impl Iterator<Item = File> + '_ {
-        self.record.files().filter(|(_, entry)| entry.state != FileState::Ready).map(|(file, _)| file)
+        let is_seen = |file: &File| self.holds(&file.folder, &file.name) == Some(true);
+        let is_leftover = move |file: &File, state| match state {
+            FileState::Pending => true,
+            FileState::Ready => false,
+            FileState::Moved => self.record.ready(file.class, &file.name).is_none_or(|copy| is_seen(&copy)),
+        };
+        self.record.files().filter(move |(file, entry)| is_leftover(file, entry.state)).map(|(file, _)| file)
     }
 }
 

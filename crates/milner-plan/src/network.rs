@@ -134,6 +134,8 @@ fn recreations(doc: &Document, host: &Host, network: &Network, wanted: &Wiring) 
             (Impact::Destroy, Some("its nodes lose their addresses"))
         } else if host.own_domains().any(|domain| domain.live.is_some()) {
             (Impact::Restart, Some("running nodes are cut off for a moment"))
+        } else if host.own_domains().any(|domain| domain.saved) {
+            (Impact::Restart, Some("saved nodes may have to boot afresh"))
         } else {
             (Impact::Safe, None)
         };

@@ -8,14 +8,17 @@ use crate::{domains, files, pools, teardown};
 /// What is down while a node restarts.
 pub(crate) fn downtime(situation: &Situation, node: &Node) -> Option<String> {
     let Situation { doc, cluster, host, wipes, .. } = situation;
-    if !situation.is_serving() || !cluster.is_alive(&node.name) {
-        return None;
+    if !situation.is_up(node) {
+        return Some("it is not ready, so it is not drained and does not wait its turn".into());
     }
     let runs_pods = |node: &Node| node.role == Role::Worker || !doc.has_workers();
     let joins_first =
         |other: &Node| doc.is_selected(&other.name) && situation.is_new(&other.name) && !domains::shrinks(host, node);
     let has_room = |other: &Node| {
-        other.name != node.name && runs_pods(other) && (cluster.takes_pods(&other.name) || joins_first(other))
+        other.name != node.name
+            && !(situation.trades_addresses(node) && situation.trades_addresses(other))
+            && runs_pods(other)
+            && (cluster.takes_pods(&other.name) || joins_first(other))
     };
     let lone = node.role == Role::ControlPlane && (wipes.voters.has_no_spare() || doc.control_planes().count() < 3);
     let lost = [

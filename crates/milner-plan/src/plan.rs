@@ -63,6 +63,26 @@ impl Situation<'_> {
         !self.wipes.loses_cluster && self.cluster.members().is_some()
     }
 
+    /// Whether a restart would take something away. A worker that answers counts while Kubernetes does not.
+    pub fn is_up(&self, node: &Node) -> bool {
+        let cluster = self.cluster;
+        self.is_serving()
+            && match node.role {
+                Role::ControlPlane => cluster.is_healthy_member(&node.name),
+                Role::Worker if cluster.kubernetes.is_err() => cluster.facts(&node.name).is_some(),
+                Role::Worker => cluster.is_alive(&node.name),
+            }
+    }
+
+    /// Whether this node wants another running node's address, or has one that such a node wants. They restart together.
+    pub fn trades_addresses(&self, node: &Node) -> bool {
+        let holder = |node: &Node| {
+            let is_running = self.host.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+            network::holder_of_address(&self.host, node).filter(|_| is_running)
+        };
+        holder(node).is_some() || self.doc.selected().any(|other| holder(other) == Some(&node.name))
+    }
+
     pub fn endpoint_moves(&self) -> bool {
         self.is_serving() && self.cluster.settings.as_ref().is_some_and(|live| live.endpoint != self.settings.endpoint)
     }
@@ -83,6 +103,7 @@ pub fn converge(
     nodes::check_trust(doc, cluster)?;
     quorum::check_one_cluster(cluster)?;
     let wipes = Wipes::find(doc, host, cluster, request)?;
+    wipes.names().try_for_each(|name| domains::check_no_volume_overlay(doc, host, name))?;
 
     let mut planned: Vec<Planned> =
         wipes.removals.iter().map(|name| Op::Remove.on(name, rebuild::removal(doc, name).note(REMOVAL))).collect();
@@ -105,7 +126,7 @@ pub fn converge(
         planned.extend(tidy(&situation, &planned)?);
     }
     files::check_space(doc, &situation.host, &planned)?;
-    let steps = steps::order(&situation, &planned)?;
+    let steps = steps::order(&situation, &planned);
     check_workers_can_join(&situation, &steps)?;
     notes.extend(notes::about(&situation));
     Ok(Plan { planned, steps, notes })

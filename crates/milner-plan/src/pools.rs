@@ -35,14 +35,17 @@ pub fn reconcile(host: &Host) -> Record {
     for pool in &host.pools {
         adopt(host, &mut record, pool);
     }
-    // A VM that still names a move's source may have written to it since, so the source wins.
+    // A move's source wins over its copy if a VM still names it, and so may have written to it, or if the copy is gone.
+    let is_gone = |copy: &File| {
+        is_marked(host, &copy.folder, copy.class) == Some(true) && host.holds(&copy.folder, &copy.name) == Some(false)
+    };
     let moved: Vec<File> =
         record.files().filter(|(_, it)| it.state == FileState::Moved).map(|(file, _)| file).collect();
     for source in moved {
-        if host.user_of(&source).is_some() && host.holds(&source.folder, &source.name) != Some(false) {
-            if let Some(copy) = record.ready(source.class, &source.name) {
-                record.set_state(&copy, FileState::Pending);
-            }
+        let copy = record.ready(source.class, &source.name);
+        let wins = host.user_of(&source).is_some() || copy.as_ref().is_none_or(is_gone);
+        if wins && host.holds(&source.folder, &source.name) != Some(false) {
+            copy.iter().for_each(|copy| record.set_state(copy, FileState::Pending));
             record.set_state(&source, FileState::Ready);
         }
     }

@@ -99,6 +99,10 @@ impl Voters {
         Ok(())
     }
 
+    pub fn check_can_grow(&self) -> Result<()> {
+        if self.has_quorum() { Ok(()) } else { Err(self.refusal("add a control plane".into())) }
+    }
+
     pub fn add(&mut self, node: &str) {
         self.all.insert(node.to_owned());
         self.up.insert(node.to_owned());
@@ -135,7 +139,8 @@ impl Voters {
                 self.all.len(),
                 down.join(" and ")
             ),
-            "bring them back first: name them in the config and run `just up`; if their disks are gone, so is the cluster",
+            "bring them back first: name them in the config and run `just up`\n\
+             if their disks are gone, so is the cluster: `just down`, then `just up`, starts again and keeps the volumes",
         )
     }
 }

@@ -1,10 +1,10 @@
 //! Puts a plan's changes in an order that keeps the cluster up and never overfills the host.
 
-use milner_core::{Error, Node, Result, Role, Step, StepKind};
+use milner_core::{Node, Role, Step, StepKind, names};
 
 use crate::op::{Op, Planned};
 use crate::plan::{Request, Situation};
-use crate::{domains, network, nodes, pools};
+use crate::{domains, nodes, pools, quorum};
 
 #[derive(Default)]
 struct Steps(Vec<Step>);
@@ -38,12 +38,12 @@ fn names<'a>(nodes: impl IntoIterator<Item = &'a &'a Node>) -> Vec<&'a str> {
     nodes.into_iter().map(|node| node.name.as_str()).collect()
 }
 
-pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Result<Vec<Step>> {
+pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Vec<Step> {
     let Situation { doc, host, cluster, wipes, .. } = situation;
     let mut steps = Steps::default();
     if pools::hides_files(doc, host) {
         steps.push(StepKind::Prepare, []);
-        return Ok(steps.0);
+        return steps.0;
     }
 
     let serving = situation.is_serving();
@@ -51,30 +51,35 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Result<Vec<St
     let stops =
         |node: &&Node| planned.iter().any(|it| matches!(it.op, Op::Restart | Op::Replace) && it.is_for(&node.name));
     let (stopping, rest): (Vec<&Node>, Vec<&Node>) = doc.selected().partition(stops);
-    // A node that is down anyway may need its restart to come up at all, so it does not wait its turn.
-    let is_up = |node: &Node| match node.role {
-        Role::ControlPlane => cluster.is_healthy_member(&node.name),
-        Role::Worker => cluster.is_alive(&node.name),
-    };
-    let stopping = by_address(situation, stopping)?;
-    let (rolling, down): (Vec<&Node>, Vec<&Node>) =
-        stopping.into_iter().partition(|node| serving && (is_up(node) || waits_for_address(situation, node)));
 
-    // Without a cluster to leave, a wiped node simply comes back with the others.
-    let wiped_at_once = |name: &&str| {
+    // With no cluster to leave, a wiped node simply comes back with the others. One that may hold etcd
+    // data waits for the cluster instead: only leaving it checks that it can be spared.
+    let is_wiped_at_once = |name: &&str| {
         let is_in_the_way = doc.selected().any(|node| holds_address(situation, name, node));
-        wipes.loses_cluster || (!serving && (wipes.rebuilds.contains_key(*name) || is_in_the_way))
+        let is_no_member =
+            names::role_of(&host.cluster, name) == Role::Worker || quorum::has_data(doc, cluster, name) == Some(false);
+        wipes.loses_cluster || (!serving && is_no_member && (wipes.rebuilds.contains_key(*name) || is_in_the_way))
     };
-    let (wiped, leaving): (Vec<&str>, Vec<&str>) = wipes.names().map(String::as_str).partition(wiped_at_once);
+    let (wiped, leaving): (Vec<&str>, Vec<&str>) = wipes.names().map(String::as_str).partition(is_wiped_at_once);
     let removals: Vec<&str> = leaving.iter().copied().filter(|name| doc.node(name).is_none()).collect();
     let rebuilds: Vec<&str> = wipes.rebuilds_in_order().into_iter().filter(|name| leaving.contains(name)).collect();
+    let waits_for = |holders: &[&str], node: &Node| holders.iter().any(|holder| holds_address(situation, holder, node));
 
-    let is_late = |node: &&Node| serving && (situation.is_new(&node.name) || waits_for_address(situation, node));
+    // A node that is down anyway may need its restart to come up at all, so it does not wait its turn.
+    let has_a_turn = |node: &&Node| {
+        situation.is_up(node) || waits_for(&leaving, node) || (serving && situation.trades_addresses(node))
+    };
+    let (rolling, down): (Vec<&Node>, Vec<&Node>) = stopping.into_iter().partition(has_a_turn);
+    let is_late = |node: &&Node| {
+        (serving && situation.is_new(&node.name)) || waits_for(&leaving, node) || waits_for(&names(&rolling), node)
+    };
     let has_work =
         |node: &&Node| planned.iter().any(|it| it.is_for(&node.name)) || nodes::obstacle(cluster, node).is_some();
     let (late, early): (Vec<&Node>, Vec<&Node>) =
         rest.into_iter().filter(|node| !rebuilds.contains(&node.name.as_str())).partition(is_late);
     let early: Vec<&Node> = early.into_iter().filter(has_work).chain(down.iter().copied()).collect();
+    let (trading, rolling): (Vec<&Node>, Vec<&Node>) =
+        rolling.into_iter().partition(|node| situation.trades_addresses(node));
     let is_tidying = |it: &Planned| match &it.op {
         Op::MoveFile { .. } => it.node.is_none(),
         Op::Discard(file) => host.leftovers().all(|leftover| leftover != *file),
@@ -87,16 +92,20 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Result<Vec<St
         steps.push(StepKind::Apply, names(&early));
     }
     // A new endpoint must be served before anything else is asked to use it.
-    let (first, rolling): (Vec<&Node>, Vec<&Node>) = rolling.into_iter().partition(|_| situation.endpoint_moves());
+    let (first, rolling): (Vec<&Node>, Vec<&Node>) =
+        rolling.into_iter().partition(|node| situation.endpoint_moves() && !waits_for(&leaving, node));
     steps.roll(stop, names(&first));
     if !wipes.hands_over {
         removals.iter().for_each(|name| steps.push(StepKind::Remove, [*name]));
     }
     // Memory and addresses are given back before they are taken.
-    let gives_back = |node: &Node| domains::shrinks(host, node) || is_readdressed(situation, node);
+    let gives_back =
+        |node: &Node| (domains::shrinks(host, node) || is_readdressed(situation, node)) && !waits_for(&rebuilds, node);
     let (shrinking, growing): (Vec<&Node>, Vec<&Node>) = rolling.into_iter().partition(|node| gives_back(node));
     steps.roll(stop, names(&shrinking));
-    steps.roll(StepKind::Remove, rebuilds);
+    steps.push_any(stop, &names(&trading));
+    steps.push_any(StepKind::Apply, &names(&trading));
+    steps.roll(StepKind::Remove, rebuilds.iter().copied());
     steps.push_any(StepKind::Apply, &names(&late));
     if wipes.hands_over {
         removals.iter().for_each(|name| steps.push(StepKind::Remove, [*name]));
@@ -115,7 +124,7 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Result<Vec<St
     {
         steps.0.insert(0, Step { kind: StepKind::Prepare, select: Vec::new() });
     }
-    Ok(steps.0)
+    steps.0
 }
 
 fn is_readdressed(situation: &Situation, node: &Node) -> bool {
@@ -128,30 +137,4 @@ fn holds_address(situation: &Situation, holder: &str, node: &Node) -> bool {
     let retired = situation.doc.retired.iter().find(|it| it.name == holder).and_then(|it| it.ip);
     let wanted = situation.doc.node(holder).and_then(|it| it.vm.as_ref()?.address);
     holder != node.name && retired.or(wanted) == Some(node.ip)
-}
-
-fn waits_for_address(situation: &Situation, node: &Node) -> bool {
-    situation.doc.known().any(|(name, _)| holds_address(situation, name, node))
-}
-
-/// Sorts nodes so that each one's new address has been given up before its turn.
-fn by_address<'a>(situation: &Situation, mut waiting: Vec<&'a Node>) -> Result<Vec<&'a Node>> {
-    let mut sorted = Vec::new();
-    while let Some(stuck) = waiting.first().copied() {
-        let holder = |node: &Node| network::holder_of_address(&situation.host, node);
-        let is_free = |node: &&Node| holder(node).is_none_or(|holder| waiting.iter().all(|other| other.name != holder));
-        let Some(next) = waiting.iter().position(is_free) else {
-            return Err(Error::input(
-                "address-swap",
-                format!(
-                    "{} and {} each wait for an address that another node has",
-                    stuck.name,
-                    holder(stuck).unwrap_or_default()
-                ),
-                "move one of them to a free address first, with a `just up` in between",
-            ));
-        };
-        sorted.push(waiting.remove(next));
-    }
-    Ok(sorted)
 }

@@ -20,9 +20,9 @@ pub fn nodes<'a>(doc: &Document, host: &Host, names: impl IntoIterator<Item = &'
 
 /// The ISOs and pools, once no node is left. A pool stays while it holds a persistent volume.
 pub fn storage(host: &Host) -> Vec<Planned> {
-    let volumes = kept_volumes(host);
-    let doomed =
-        host.record.files().map(|(file, _)| file).filter(|file| file.node().is_none() && !volumes.contains(file));
+    let is_kept = |file: &File| file.class == Class::Persistent && host.leftovers().all(|leftover| leftover != *file);
+    let (volumes, doomed): (Vec<File>, Vec<File>) = host.record.files().map(|(file, _)| file).partition(is_kept);
+    let doomed = doomed.into_iter().filter(|file| file.node().is_none());
     let discard = |file: File| {
         let change = Change::new(Action::Delete, file.resource(), file.path().display());
         Op::Discard(file).makes(change)

@@ -55,13 +55,14 @@ impl Wipes {
         let left_out = rebuilds.iter().find(|(name, _)| !doc.is_selected(name));
         if let Some((name, reason)) = left_out.filter(|_| loses_cluster) {
             let message = format!("{name} must be rebuilt too ({reason}), and is not selected");
-            return Err(Error::failed("needs-whole-plan", message, "run `just up`"));
+            return Err(Error::failed("needs-whole-plan", message, "`just up` plans for every node"));
         }
         rebuilds.retain(|name, _| doc.is_selected(name));
 
         let lost: Vec<&str> =
             rebuilds.iter().filter(|(_, it)| **it == Reason::DiskLost).map(|(name, _)| name.as_str()).collect();
-        let voters = Voters::new(doc, cluster, &lost, |name| will_be_up(doc, host, cluster, name));
+        let voters =
+            Voters::new(doc, cluster, &lost, |name| will_be_up(doc, host, cluster, name, rebuilds.contains_key(name)));
         let mut removals: Vec<_> = doc.retired.iter().filter(|_| request == Request::Whole).collect();
         removals.sort_by_key(|node| (node.role == Role::ControlPlane, voters.is_up(&node.name)));
         let removals = removals.into_iter().map(|node| node.name.clone()).collect();
@@ -84,7 +85,9 @@ impl Wipes {
     fn check_quorum(&self, doc: &Document, host: &Host) -> Result<()> {
         let mut voters = self.voters.clone();
         let remove_retired = |voters: &mut Voters| self.removals.iter().try_for_each(|name| voters.remove(name));
-        if !self.hands_over {
+        if self.hands_over {
+            voters.check_can_grow()?;
+        } else {
             remove_retired(&mut voters)?;
         }
         for name in self
@@ -108,18 +111,17 @@ impl Wipes {
 }
 
 /// Whether a control plane can be counted on once stopped VMs are started and reconnected.
-fn will_be_up(doc: &Document, host: &Host, cluster: &Cluster, name: &str) -> bool {
+fn will_be_up(doc: &Document, host: &Host, cluster: &Cluster, name: &str, is_rebuilt: bool) -> bool {
     if cluster.facts(name).is_some() {
         return true;
     }
-    let rebuilt = doc.node(name).is_some_and(|node| rebuild::reason(doc, host, node).is_some());
+
     match host.own_domain(name).filter(|domain| domain.state == VmState::Running) {
-        _ if rebuilt => false,
         // After a host reboot they are all still booting. The step itself checks again.
         Some(domain) => {
             domains::is_cut_off(doc, domain) || quorum::control_planes(doc).all(|it| cluster.facts(it).is_none())
         }
-        None => doc.node(name).is_some() && doc.is_selected(name),
+        None => !is_rebuilt && doc.node(name).is_some() && doc.is_selected(name),
     }
 }
 
@@ -128,7 +130,7 @@ pub fn data_at_risk(host: &Host, cluster: &Cluster, node: &str) -> Option<String
     if host.vm(node).has_disk != Some(true) {
         return None;
     }
-    let Ok(kubernetes) = &cluster.kubernetes else {
+    let Some(local) = cluster.kubernetes.as_ref().ok().and_then(|it| it.volumes.as_ref()) else {
         return Some(format!(
             "Kubernetes does not answer, so the PersistentVolumes on the system disk of {node} are unknown"
         ));
@@ -137,7 +139,8 @@ pub fn data_at_risk(host: &Host, cluster: &Cluster, node: &str) -> Option<String
     let volumes = teardown::kept_volumes(host);
     let mounts: Vec<_> = volumes.iter().filter(attached).filter_map(|file| names::short(node, file.label())).collect();
     let is_kept = |path: &str| mounts.iter().any(|name| Path::new(path).starts_with(Path::new("/var/mnt").join(name)));
-    let lost: Vec<String> = (kubernetes.volumes.iter())
+    let lost: Vec<String> = local
+        .iter()
         .filter(|it| (it.nodes.is_empty() || it.nodes.iter().any(|name| name == node)) && !is_kept(&it.path))
         .map(|it| {
             format!("{} ({})", it.name, it.claim.iter().chain([&it.path]).cloned().collect::<Vec<_>>().join(", "))

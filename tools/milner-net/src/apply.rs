@@ -13,7 +13,10 @@ pub fn apply(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<()>
     let network::Diff { wiring, planned } = network::diff(doc, &host)?;
     input.require(doc, op::changes(&planned))?;
     for node in doc.selected() {
-        if let Some(holder) = network::holder_of_address(&host, node) {
+        // Running nodes that are selected together can trade addresses: each takes its new one when it restarts.
+        let is_running = host.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+        if let Some(holder) = network::holder_of_address(&host, node).filter(|it| !(is_running && doc.is_selected(it)))
+        {
             let message = format!("{holder} is still running with the address that {} is to have", node.name);
             return Err(Error::failed("address-in-use", message, "run `just up`, which frees it first"));
         }

@@ -41,36 +41,40 @@ impl Session<'_> {
         self.prepared().map(drop)
     }
 
-    /// The checks that come before anything is made for a node.
-    fn check(&self) -> Result<()> {
-        check_no_rebuild(&machines::diff(&self.doc, &self.host)?)?;
+    /// Does what `apply` and `restart` share. `needs_consent` picks the operations that the verb will carry out.
+    fn begin(&mut self, needs_consent: fn(&Op) -> bool) -> Result<Vec<Planned>> {
+        let check = |session: &Self, planned: &[Planned]| {
+            check_no_rebuild(planned).and_then(|()| session.require(planned.iter().filter(|it| needs_consent(&it.op))))
+        };
+        check(self, &machines::diff(&self.doc, &self.host)?)?;
         let wanted = &self.doc.network.name;
-        if self.host.own_networks().any(|it| it.name == *wanted && it.live.is_some()) {
-            return Ok(());
+        if !self.host.own_networks().any(|it| it.name == *wanted && it.live.is_some()) {
+            network::diff(&self.doc, &self.host)?;
+            let message = format!("the network {wanted} is not running");
+            return Err(Error::failed("no-network", message, "put `milner-net apply` earlier in the pipe"));
         }
-        network::diff(&self.doc, &self.host)?;
-        Err(Error::failed(
-            "no-network",
-            format!("the network {wanted} is not running"),
-            "put `milner-net apply` earlier in the pipe",
-        ))
-    }
-
-    /// Does what `apply` and `restart` share before their paths part.
-    fn begin(&mut self) -> Result<Vec<Planned>> {
-        self.check()?;
+        // An open pool can show more.
         let planned = self.prepared()?;
-        check_no_rebuild(&planned)?;
-        self.require(planned.iter().filter(|it| matches!(it.op, Op::CreateFile(..))))?;
-        for planned in planned.iter().filter(|it| it.op == Op::Reconnect) {
-            self.reconnect(&planned.change.name)?;
+        check(self, &planned)?;
+
+        let cut_off: Vec<&Planned> = planned.iter().filter(|it| it.op == Op::Reconnect).collect();
+        self.reconnect(&cut_off.iter().map(|it| it.change.name.as_str()).collect::<Vec<_>>())?;
+        for planned in cut_off {
+            self.observe()?;
+            let name = &planned.change.name;
+            if self.host.own_domain(name).is_some_and(|domain| domains::is_cut_off(&self.doc, domain)) {
+                let message = format!("libvirt did not put {name} back on the bridge {}", self.doc.network.bridge);
+                let hint =
+                    format!("stop it with {}; `just up` then starts it", self.doc.virsh(format!("shutdown {name}")));
+                return Err(Error::failed("cut-off", message, hint));
+            }
             self.did(planned);
         }
         Ok(planned)
     }
 
     pub fn apply(&mut self) -> Result<()> {
-        let planned = self.begin()?;
+        let planned = self.begin(|op| matches!(op, Op::CreateFile(..)))?;
         let mut errors = Vec::new();
         for node in self.doc.selected().cloned().collect::<Vec<_>>() {
             let own: Vec<&Planned> = planned.iter().filter(|it| it.is_for(&node.name)).collect();
@@ -92,8 +96,7 @@ impl Session<'_> {
         let consent = if as_new_vm { domains::replace } else { domains::restart };
         let restarts: Vec<Planned> = nodes.iter().map(|node| Op::Restart.on(&node.name, consent(&node.name))).collect();
         self.require(&restarts)?;
-        let planned = self.begin()?;
-        self.require(planned.iter().filter(|it| matches!(it.op, Op::MoveFile { .. } | Op::GrowFile(..))))?;
+        let planned = self.begin(|op| matches!(op, Op::CreateFile(..) | Op::MoveFile { .. } | Op::GrowFile(..)))?;
 
         let names: Vec<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
         let mut errors = Vec::new();
@@ -190,9 +193,12 @@ impl Session<'_> {
     }
 
     pub fn tidy(&mut self) -> Result<()> {
+        let untidy =
+            |session: &Self| files::tidy(&session.doc, &session.host, |file| session.host.user_of(file).is_none());
+        self.require(&untidy(self)?)?;
         self.prepared()?;
         Error::gather(self.open_recorded_pools())?;
-        let planned = files::tidy(&self.doc, &self.host, |file| self.host.user_of(file).is_none())?;
+        let planned = untidy(self)?;
         files::check_space(&self.doc, &self.host, &planned)?;
         self.require(&planned)?;
         self.move_files(&planned.iter().collect::<Vec<_>>(), |_| Ok(()))?;

@@ -2,7 +2,7 @@
 
 use milner_core::{Error, Result};
 use milner_plan::record::{File, FileState};
-use milner_plan::{Op, Planned, teardown};
+use milner_plan::{Op, Planned, domains, teardown};
 
 use crate::session::Session;
 
@@ -44,15 +44,20 @@ impl Session<'_> {
 
     /// Carries on past a failure, and returns them all.
     fn remove_nodes(&mut self) -> Result<Vec<Error>> {
-        let doomed = self.doomed_nodes();
+        let (mut doomed, mut errors) = (self.doomed_nodes(), Vec::new());
         self.require(&doomed)?;
+        doomed.retain(|it| {
+            domains::check_no_volume_overlay(&self.doc, &self.host, &it.change.name)
+                .map_err(|error| errors.push(error))
+                .is_ok()
+        });
         let names: Vec<&str> = doomed.iter().map(|it| it.change.name.as_str()).collect();
         // Only a persistent volume has writes that are worth waiting for.
         let has_volumes = |name: &&str| {
             self.host.own_domain(name).and_then(|it| it.live.as_ref()).is_some_and(|live| live.disks.len() > 1)
         };
         let with_volumes: Vec<&str> = names.iter().copied().filter(has_volumes).collect();
-        let mut errors: Vec<Error> = self.shut_down(&with_volumes).into_iter().filter_map(Result::err).collect();
+        errors.extend(self.shut_down(&with_volumes).into_iter().filter_map(Result::err));
 
         // One write gives up every disk, so an interrupted run never leaves half of an etcd cluster.
         let mut disks: Vec<File> = names.iter().flat_map(|name| self.system_disks(name)).collect();

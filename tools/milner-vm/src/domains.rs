@@ -3,12 +3,13 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use milner_core::{Error, Node, Result, Size, progress};
+use milner_core::{Error, Node, Result, Size, names, progress};
 use milner_host::xml::domain::{self as xml, Link};
 use milner_host::{Explain, optional};
 use milner_plan::domains;
 use milner_plan::host::Hardware;
 use virt::domain::{Domain, DomainState};
+use virt::error::ErrorNumber;
 use virt::sys;
 
 use crate::presence::is_on_the_network;
@@ -43,7 +44,11 @@ fn power_off(domain: &Domain) -> Virt<()> {
 fn run(domain: &Domain) -> Virt<()> {
     let state = || Virt::Ok(domain.info()?.state.known());
     let outcome = match state()? {
-        Some(DomainState::Shutoff) => domain.create(),
+        Some(DomainState::Shutoff) => domain.create().or_else(|cause| {
+            // A saved guest names the network that it had. Without that it can only boot afresh.
+            let is_stale = cause.code().is(ErrorNumber::NoNetwork) && domain.has_managed_save(0)?;
+            if is_stale { domain.create_with_flags(sys::VIR_DOMAIN_START_FORCE_BOOT) } else { Err(cause) }
+        }),
         Some(DomainState::Paused) => domain.resume(),
         Some(DomainState::PMSuspended) => domain.pm_wakeup(0),
         Some(DomainState::Crashed) => domain.destroy().and_then(|()| domain.create()),
@@ -104,17 +109,30 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Puts a running guest's tap back on the bridge. libvirt does that only when the card's source changes.
-    pub fn reconnect(&self, name: &str) -> Result<()> {
-        let mac = self.host.own_domain(name).and_then(|domain| domain.live.as_ref()?.mac);
-        let Some((domain, mac)) = self.libvirt.domain(name)?.zip(mac) else {
+    /// Puts running guests' taps back on the bridge.
+    ///
+    /// libvirt moves a tap only when the name of its bridge changes, so each goes by way of another.
+    /// The record's network has one, and runs just for this.
+    pub fn reconnect(&self, names: &[&str]) -> Result<()> {
+        let (cluster, wanted) = (&self.host.cluster, &self.doc.network.name);
+        let Some(detour) = self.libvirt.network(&names::record_network(cluster))? else {
             return Ok(());
         };
-        let network = &self.doc.network;
-        [Link::Bridge(&network.bridge), Link::Network(&network.name)]
-            .into_iter()
-            .try_for_each(|link| domain.update_device_flags(&xml::interface(mac, link), sys::VIR_DOMAIN_AFFECT_LIVE))
-            .to(format!("reconnect {name} to the network {}", network.name))
+        let reconnect = |name: &&str| {
+            let Some(mac) = self.host.own_domain(name).and_then(|domain| domain.live.as_ref()?.mac) else {
+                return Ok(());
+            };
+            if !detour.is_active()? {
+                detour.create()?;
+            }
+            let domain = self.libvirt.connection.lookup_domain_by_name(name)?;
+            let plug = |link| domain.update_device_flags(&xml::interface(mac, link), sys::VIR_DOMAIN_AFFECT_LIVE);
+            plug(Link::Bridge(&detour.bridge_name()?)).and_then(|()| plug(Link::Network(wanted)))
+        };
+        let outcome = names.iter().try_for_each(|name| reconnect(name).to(format!("reconnect {name} to {wanted}")));
+        // An interrupted run may have left it running, too.
+        let stopped = detour.is_active().and_then(|active| if active { detour.destroy() } else { Ok(()) });
+        outcome.and(stopped.to("stop the record's network"))
     }
 
     /// Presses the power button and waits. Only a guest that ignores it has its power cut.

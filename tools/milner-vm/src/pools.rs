@@ -13,9 +13,15 @@ use crate::session::Session;
 
 impl Session<'_> {
     pub fn pool_at(&self, folder: &Path) -> Result<StoragePool> {
-        let recorded = self.host.record.pools.get(folder);
-        recorded.map(|pool| self.libvirt.pool(&pool.name)).transpose()?.flatten().ok_or_else(|| {
-            Error::failed("libvirt", format!("the pool at {} has gone", folder.display()), "run the same command again")
+        let name = self.host.record.pools.get(folder).map(|pool| pool.name.as_str()).unwrap_or_default();
+        self.libvirt.pool_at(name, folder)?.ok_or_else(|| {
+            let message =
+                format!("cannot reach {}: its pool {name} is gone, or is now someone else's", folder.display());
+            Error::failed(
+                "not-ours",
+                message,
+                format!("{} shows what has that name or path", self.doc.virsh("pool-list --all")),
+            )
         })
     }
 

@@ -1,6 +1,7 @@
 //! Moves bytes through libvirt's streams, so that no file under `data_root` is opened directly.
 
 use std::io::{self, Read};
+use std::ops::Range;
 
 use milner_core::{Error, ResolvedImage, Result, Size, progress};
 use milner_host::{Explain, Libvirt, send_hole};
@@ -11,6 +12,7 @@ use virt::sys;
 
 /// Two qcow2 clusters. It is below the limit on one message of every libvirt version.
 const CHUNK: usize = 128 * 1024;
+const WINDOW: u64 = Size::mib(16).0;
 static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
 type Virt<T> = Result<T, virt::error::Error>;
@@ -53,46 +55,91 @@ fn pump(
     }
 }
 
-fn send(stream: &Stream, mut chunk: &[u8]) -> Virt<()> {
-    if chunk == &ZEROS[..chunk.len()] {
-        return send_hole(stream, chunk.len() as u64);
+/// An upload that leaves one hole for each run of zeros.
+struct Upload {
+    stream: Stream,
+    hole: u64,
+}
+
+impl Upload {
+    fn end_hole(&mut self) -> Virt<()> {
+        match std::mem::take(&mut self.hole) {
+            0 => Ok(()),
+            length => send_hole(&self.stream, length),
+        }
     }
-    while !chunk.is_empty() {
-        chunk = chunk.get(stream.send(chunk)?.unsigned_abs()..).unwrap_or_default();
+
+    fn send(&mut self, mut chunk: &[u8]) -> Virt<()> {
+        if chunk == &ZEROS[..chunk.len()] {
+            self.hole += chunk.len() as u64;
+            return Ok(());
+        }
+        self.end_hole()?;
+        while !chunk.is_empty() {
+            chunk = chunk.get(self.stream.send(chunk)?.unsigned_abs()..).unwrap_or_default();
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Writes `source` into a volume, leaving holes for its zeros, and returns its SHA-256.
 fn write(label: &str, length: Size, source: &mut impl Read, libvirt: &Libvirt, target: &StorageVol) -> Result<String> {
     let action = format!("write {}", target.path().to("find a volume")?);
-    let stream = Stream::new(&libvirt.connection, 0).to(&action)?;
-    target.upload(&stream, 0, 0, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM).to(&action)?;
-    match pump(label, length, source, |chunk| send(&stream, chunk).to(&action)) {
+    let mut upload = Upload { stream: Stream::new(&libvirt.connection, 0).to(&action)?, hole: 0 };
+    target.upload(&upload.stream, 0, 0, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM).to(&action)?;
+    match pump(label, length, source, |chunk| upload.send(chunk).to(&action)) {
         Ok(hash) => {
             // Late errors, a full disk among them, show only here.
-            stream.finish().to(&action)?;
+            upload.end_hole().and_then(|()| upload.stream.finish()).to(&action)?;
             // libvirt leaves the bytes in the page cache, and the record is about to call them good.
             rustix::fs::sync();
             Ok(hash)
         }
         Err(error) => {
-            let _ = stream.abort();
+            let _ = upload.stream.abort();
             Err(error)
         }
     }
 }
 
-fn download(
-    libvirt: &Libvirt,
-    volume: &StorageVol,
-    read: impl FnOnce(&mut Download) -> Result<String>,
-) -> Result<String> {
-    let action = format!("read {}", volume.path().to("find a volume")?);
-    let mut download = Download(Stream::new(&libvirt.connection, 0).to(&action)?);
-    volume.download(&download.0, 0, 0, 0).to(&action)?;
-    let hash = read(&mut download)?;
-    download.0.finish().to(&action).map(|()| hash)
+/// A volume, downloaded one window at a time. Where libvirt's daemons are split, one of them relays
+/// the stream and buffers all that its reader has not yet taken.
+struct Windows<'a> {
+    libvirt: &'a Libvirt,
+    volume: &'a StorageVol,
+    /// The bytes that no window has been opened on yet.
+    rest: Range<u64>,
+    open: Option<Download>,
+}
+
+impl<'a> Windows<'a> {
+    fn new((libvirt, volume): (&'a Libvirt, &'a StorageVol), length: Size) -> Self {
+        Self { libvirt, volume, rest: 0..length.0, open: None }
+    }
+
+    fn slide(&mut self) -> Virt<()> {
+        self.open.take().map(|Download(stream)| stream.finish()).transpose()?;
+        if !self.rest.is_empty() {
+            let stream = Stream::new(&self.libvirt.connection, 0)?;
+            let length = WINDOW.min(self.rest.end - self.rest.start);
+            self.volume.download(&stream, self.rest.start, length, 0)?;
+            self.rest.start += length;
+            self.open = Some(Download(stream));
+        }
+        Ok(())
+    }
+}
+
+impl Read for Windows<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.open.as_mut().map(|window| window.read(buffer)).transpose()? {
+                None if self.rest.is_empty() => return Ok(0),
+                None | Some(0) => self.slide().map_err(|cause| io::Error::other(cause.message().to_owned()))?,
+                Some(count) => return Ok(count),
+            }
+        }
+    }
 }
 
 pub fn upload(libvirt: &Libvirt, iso: &ResolvedImage, target: &StorageVol) -> Result<()> {
@@ -106,10 +153,9 @@ pub fn upload(libvirt: &Libvirt, iso: &ResolvedImage, target: &StorageVol) -> Re
 
 /// Copies a file byte for byte, then reads the copy back and compares the two.
 pub fn copy(name: &str, source: (&Libvirt, &StorageVol), target: (&Libvirt, &StorageVol), length: Size) -> Result<()> {
-    let sent =
-        download(source.0, source.1, |bytes| write(&format!("copying {name}"), length, bytes, target.0, target.1))?;
-    let stored = download(target.0, target.1, |bytes| pump(&format!("verifying {name}"), length, bytes, |_| Ok(())))?;
-    if sent == stored && self::length(target.1)? == length {
+    let sent = write(&format!("copying {name}"), length, &mut Windows::new(source, length), target.0, target.1)?;
+    let stored = pump(&format!("verifying {name}"), length, &mut Windows::new(target, length), |_| Ok(()))?;
+    if sent == stored && self::length(target.1)? == length && self::length(source.1)? == length {
         return Ok(());
     }
     let message = format!("the copy of {name} differs from the original, which is kept");

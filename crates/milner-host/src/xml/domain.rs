@@ -1,6 +1,7 @@
 //! The XML of a node's virtual machine.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use milner_core::{Arch, Mac, Result, Size};
 use milner_plan::host::{Disk, Hardware};
@@ -54,7 +55,7 @@ fn disk(index: usize, letter: char, disk: &Disk) -> String {
 }
 
 /// SCSI, because arm64 firmware finds no other kind of CD-ROM.
-fn cdrom(iso: &std::path::Path) -> String {
+fn cdrom(iso: &Path) -> String {
     format!(
         "
     <disk type='file' device='cdrom'>
@@ -159,8 +160,11 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
     let card = at(devices, "interface");
     let of_card = |path, name| attribute(card?, path, name);
     let drives = |kind| children(devices, "disk").filter(move |disk| disk.attribute("device") == Some(kind));
-    let source =
-        |disk: Node| ["file", "dev", "volume"].iter().find_map(|kind| attribute(disk, "source", kind)).map(Into::into);
+    // A disk given as a pool and a volume is the relative path `pool/volume`, until the pools are known.
+    let source = |disk: Node| {
+        let of = |name| attribute(disk, "source", name);
+        of("file").or(of("dev")).map(PathBuf::from).or_else(|| Some(Path::new(of("pool")?).join(of("volume")?)))
+    };
     let disk = |disk: Node| Disk {
         path: source(disk).unwrap_or_default(),
         serial: text(disk, "serial").unwrap_or_default().into(),
@@ -180,6 +184,7 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
         network: of_card("source", "network").map(str::to_owned),
         disks: drives("disk").map(disk).collect(),
         iso: drives("cdrom").find_map(source),
+        backing: devices.descendants().filter(|it| it.has_tag_name("backingStore")).filter_map(source).collect(),
         edited: edited(root, devices, arch),
     };
     Ok(Parsed {

@@ -57,7 +57,10 @@ impl Wishes {
             volumes = ["data = '1GiB'", "", "data = '1GiB', more = '2GiB'"][volume],
         );
         match address {
-            1 if workers != 2 => text += &format!("worker-1.ip = '10.{subnet}.0.77'\n"),
+            1 if workers == 1 => {
+                text += &format!("worker-1.ip = '10.{subnet}.0.21'\nworker-2.ip = '10.{subnet}.0.20'\n")
+            }
+            1 if workers == 0 => text += &format!("worker-1.ip = '10.{subnet}.0.77'\n"),
             2 => text += &format!("cp-1.ip = '10.{subnet}.0.78'\n"),
             _ => {}
         }

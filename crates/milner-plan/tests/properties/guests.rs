@@ -123,7 +123,7 @@ impl World {
             let takes_pods = names::role_of("milner", name) == Role::Worker;
             (name.clone(), KubeNode { trouble, takes_pods, boot_id: Some(String::new()), ..KubeNode::default() })
         };
-        let kubernetes = Kubernetes { nodes: self.guests.registered.iter().map(node).collect(), volumes: Vec::new() };
+        let kubernetes = Kubernetes { nodes: self.guests.registered.iter().map(node).collect(), volumes: None };
         let mut cluster = Cluster {
             has_secrets: true,
             nodes: doc.known().map(|(name, role)| (name.to_owned(), talos(name, role))).collect(),

@@ -26,7 +26,7 @@ fn config() -> ProptestConfig {
 }
 
 /// What a plan may refuse in these histories. Anything else is a failure to converge.
-const REFUSALS: [&str; 3] = ["quorum", "cannot-shrink", "address-swap"];
+const REFUSALS: [&str; 2] = ["quorum", "cannot-shrink"];
 
 /// Plays a history on a new cluster, and hands `check` the world after each event.
 fn play(history: &[Event], mut check: impl FnMut(&mut World, &Wishes)) {

@@ -234,11 +234,11 @@ impl World {
                 (Some(doc.network.name.clone()), Some(doc.network.bridge.clone()));
         }
         let nodes: Vec<Node> = doc.selected().cloned().collect();
+        for node in nodes.iter().filter(|_| restart) {
+            self.tick()?;
+            self.power_off(&node.name);
+        }
         for node in &nodes {
-            if restart {
-                self.tick()?;
-                self.power_off(&node.name);
-            }
             let is_off = !self.guests.running.contains_key(&node.name);
             let own: Vec<Planned> = planned.iter().filter(|planned| planned.is_for(&node.name)).cloned().collect();
             for planned in &own {

@@ -45,6 +45,7 @@ impl World {
                 autostart: false,
                 defined: Some(hardware),
                 live: None,
+                saved: false,
                 plugged_into: None,
             }],
             networks: vec![Network { name: name(), live: Some(wiring), ..Network::default() }],
@@ -196,6 +197,7 @@ impl World {
                 autostart: true,
                 defined: None,
                 live: None,
+                saved: false,
                 plugged_into: None,
             });
         }
