@@ -20,7 +20,11 @@ pub(crate) fn downtime(situation: &Situation, node: &Node) -> Option<String> {
             && runs_pods(other)
             && (cluster.takes_pods(&other.name) || joins_first(other))
     };
-    let lone = node.role == Role::ControlPlane && (wipes.voters.has_no_spare() || doc.control_planes().count() < 3);
+    // Its turn comes before the removals if the endpoint moves, and before the joins if it shrinks.
+    let (before, after) = (wipes.voters.has_no_spare(), doc.control_planes().count() < 3);
+    let has_no_spare =
+        if situation.endpoint_moves() { before } else { after || (before && domains::shrinks(host, node)) };
+    let lone = node.role == Role::ControlPlane && has_no_spare;
     let lost = [
         (runs_pods(node) && !doc.nodes.iter().any(has_room))
             .then_some("its pods have nowhere to go, so they are shut down with it"),

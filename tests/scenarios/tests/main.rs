@@ -10,6 +10,7 @@ mod topics {
     mod scale_control_planes;
     mod scale_workers;
     mod drift;
+    mod guards;
     mod image_cache;
     mod image_checks;
     mod image_factory;

@@ -50,7 +50,7 @@ pub fn plan(doc: &Document) -> String {
     let steps = doc.steps.iter().map(|step| {
         let verb = match step.kind {
             StepKind::Prepare => "prepare the storage",
-            StepKind::Apply if step.select.is_empty() => "update the host",
+            StepKind::Apply if step.select.is_empty() => "update what the nodes share",
             StepKind::Apply if doc.changes.is_empty() => "wait for",
             StepKind::Apply if step.select.iter().all(stays_up) => "update",
             StepKind::Apply => "bring up",

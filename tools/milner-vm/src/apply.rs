@@ -109,7 +109,10 @@ impl Session<'_> {
 
     /// Starts these nodes even after `errors`: one whose change failed is better running as it was.
     fn start_all(&mut self, starts: &[&Planned], mut errors: Vec<Error>) -> Result<()> {
-        if !starts.is_empty() && self.doc.host.accel == Accel::Auto && !self.host.has_kvm {
+        let is_news = |it: &&Planned| {
+            self.host.own_domain(&it.change.name).is_none_or(|domain| domain.hardware().is_some_and(|it| it.kvm))
+        };
+        if starts.iter().any(is_news) && self.doc.host.accel == Accel::Auto && !self.host.has_kvm {
             progress::warn(format!(
                 "libvirt has no KVM for {}, so the nodes are emulated, and slow",
                 self.doc.host.arch

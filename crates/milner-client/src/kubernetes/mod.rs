@@ -56,8 +56,10 @@ impl Api {
         });
         outcome.await.map(drop).map_err(|mut error| {
             let failed: Vec<_> = error.detail.lines().filter_map(|line| line.strip_prefix("[-]")).collect();
+            let is_starting =
+                failed.iter().all(|check| check.starts_with("poststarthook/") || check.starts_with("informer-sync"));
             if !failed.is_empty() {
-                error.detail = failed.join("; ");
+                error.detail = if is_starting { "it is starting".into() } else { failed.join("; ") };
             }
             error
         })

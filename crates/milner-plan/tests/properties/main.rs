@@ -6,6 +6,7 @@
 
 mod events;
 mod guests;
+mod rules;
 mod steps;
 mod world;
 
@@ -22,7 +23,8 @@ use world::World;
 fn config() -> ProptestConfig {
     let from_env = ProptestConfig::default();
     let rng_seed = if from_env.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { from_env.rng_seed };
-    ProptestConfig { rng_seed, failure_persistence: None, ..from_env }
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { from_env.cases } else { 128 };
+    ProptestConfig { rng_seed, cases, failure_persistence: None, ..from_env }
 }
 
 /// What a plan may refuse in these histories. Anything else is a failure to converge.

@@ -23,7 +23,7 @@ pub struct World {
     pub approved: Vec<Change>,
     /// How many more operations succeed before the run is killed.
     pub fuel: Option<usize>,
-    next_content: Content,
+    pub next_content: Content,
 }
 
 impl World {

@@ -1,0 +1,97 @@
+//! Single cases that the random histories seldom reach.
+
+use std::path::Path;
+
+use milner_core::{Document, StepKind, config};
+use milner_plan::plan::{self, Plan, Request};
+use milner_plan::record::{Class, FileState};
+use milner_plan::{Cluster, Op, teardown};
+
+use crate::world::World;
+
+fn spec(text: &str) -> Document {
+    config::from_text(text, Path::new("/home")).unwrap()
+}
+
+fn running(text: &str) -> World {
+    let mut world = World::with_strangers();
+    world.up(&spec(text), Request::Whole).unwrap();
+    world
+}
+
+/// The plan for a config, with what the nodes say altered.
+fn plan_seeing(world: &World, text: &str, alter: impl FnOnce(&mut Cluster)) -> Plan {
+    let mut doc = spec(text);
+    let host = world.observe(&mut doc);
+    let mut cluster = world.cluster(&doc);
+    alter(&mut cluster);
+    plan::converge(&doc, &host, &cluster, Request::Whole, world).unwrap()
+}
+
+fn steps_of(plan: &Plan, kind: StepKind) -> Vec<String> {
+    plan.steps.iter().filter(|step| step.kind == kind).map(|step| step.select.join(" ")).collect()
+}
+
+#[test]
+fn a_stopped_member_of_two_is_not_rebuilt() {
+    let text = "control_plane.count = 3\nnodes.cp-3.absent = true";
+    let (mut world, mut doc) = (running(text), spec(text));
+    world.power_off("milner-cp-2");
+    doc.narrow(None, &["cp-2".into()]).unwrap();
+    assert_eq!(world.plan(&mut doc, Request::Rebuild).unwrap_err().code, "quorum");
+}
+
+#[test]
+fn members_leave_one_by_one_even_while_etcd_has_no_leader() {
+    let edited = "control_plane.count = 3\nnodes.cp-1.ip = '10.5.0.7'\nnodes.cp-2.ip = '10.5.0.8'";
+    let plan = plan_seeing(&running("control_plane.count = 3"), edited, |cluster| {
+        for talos in cluster.nodes.values_mut() {
+            if let milner_plan::cluster::Talos::Ours(facts) = talos {
+                facts.etcd.iter_mut().for_each(|etcd| etcd.members = None);
+            }
+        }
+    });
+    assert_eq!(steps_of(&plan, StepKind::Wipe), [""; 0]);
+    assert_eq!(steps_of(&plan, StepKind::Remove), ["milner-cp-1", "milner-cp-2"]);
+}
+
+#[test]
+fn workers_roll_even_if_kubernetes_missed_an_answer() {
+    let edited = "workers = { count = 2, memory = '5GiB' }";
+    let plan = plan_seeing(&running("workers.count = 2"), edited, |cluster| cluster.kubernetes = Err("slow".into()));
+    assert_eq!(steps_of(&plan, StepKind::Restart), ["milner-worker-1", "milner-worker-2"]);
+}
+
+#[test]
+fn a_stopped_control_plane_cannot_hand_over() {
+    let mut world = running("");
+    world.power_off("milner-cp-1");
+    let mut doc = spec("control_plane.count = 3\nnodes.cp-1.absent = true");
+    assert_eq!(world.plan(&mut doc, Request::Whole).unwrap_err().code, "quorum");
+}
+
+#[test]
+fn a_moves_source_outlives_a_copy_that_is_out_of_reach() {
+    let text = |root| format!("host.data_root = '{root}'\nworkers.volumes.data = '1GiB'");
+    let mut before = running(&text("/old"));
+    before.down(&spec("")).unwrap();
+    let content = before.volumes()["milner-worker-1-data.qcow2"][0];
+    // Killed between the commit and the deletion of the source.
+    let killed = (0..100).map(|fuel| World { fuel: Some(fuel), ..before.clone() }).find_map(|mut world| {
+        let _ = world.up(&spec("host.data_root = '/new'"), Request::Whole);
+        let is_moved = world.host.stored_record.as_ref()?.files().any(|(_, entry)| entry.state == FileState::Moved);
+        is_moved.then_some(World { fuel: None, ..world })
+    });
+    let mut world = killed.unwrap();
+
+    world.files.retain(|path, _| !path.starts_with("/new"));
+    let mut doc = spec(&text("/old"));
+    let discards_a_volume = |op: &Op| matches!(op, Op::Discard(file) if file.class == Class::Persistent);
+    assert!(!teardown::storage(&world.observe(&mut doc)).iter().any(|planned| discards_a_volume(&planned.op)));
+
+    // What `forget-drive` does.
+    world.save(|record| record.pools.retain(|folder, _| !folder.starts_with("/new"))).unwrap();
+    world.host.pools.retain(|pool| !pool.folder.starts_with("/new"));
+    world.up(&doc, Request::Whole).unwrap();
+    assert_eq!(world.attached_volumes(), [("milner-worker-1-data.qcow2".to_owned(), content)]);
+}
