@@ -36,7 +36,7 @@ fn the_network_and_the_bridge_are_renamed_under_running_nodes() {
 }
 
 #[test]
-fn a_worker_follows_its_ip_and_its_mac() {
+fn slow_a_worker_follows_its_ip_and_its_mac() {
     lab(|lab| {
         start(lab, "");
         let (control_plane, disk) = (boots(lab, &[CP1]), lab.node(W1)["disk_id"].clone());
@@ -100,9 +100,7 @@ fn slow_what_talos_cannot_follow_rebuilds_the_cluster_and_keeps_volumes() {
     lab(|lab| {
         let mut config = "[workers]\nvolumes = { data = '1GiB' }\n".to_owned();
         start(lab, &config);
-        let volume =
-            || lab.root("stat -c '%i %w' /var/lib/libvirt/volumes/milner/milner-worker-1-data.qcow2").ok().text();
-        let first_volume = volume();
+        lab.write_bytes(W1, "data", 7);
         for (edit, ip, mac, arch) in [
             ("[network]\ncidr = '10.6.0.0/24'\n", "10.6.0.2", "52:54:0a:06:00:02", "x86_64"),
             ("[nodes.cp-1]\nip = '10.6.0.7'\n", "10.6.0.7", "52:54:0a:06:00:07", "x86_64"),
@@ -119,7 +117,7 @@ fn slow_what_talos_cannot_follow_rebuilds_the_cluster_and_keeps_volumes() {
             assert_issuer(lab, &format!("https://{ip}:6443"));
             lab.virsh(&format!("dumpxml {W1}")).says(&format!("arch='{arch}'"));
             assert!(lab.node(W1)["volumes"]["data"].is_object());
-            assert_eq!(volume(), first_volume);
+            lab.assert_bytes(&lab.image_of(W1, "data"), 7);
         }
     });
 }

@@ -39,7 +39,7 @@ fn alone(lab: &Lab, recipe: &str, node: &str, nodes: &[&str]) -> Output {
 }
 
 #[test]
-fn a_worker_is_replaced_and_rebuilt_alone() {
+fn slow_a_worker_is_replaced_and_rebuilt_alone() {
     lab(|lab| {
         let nodes = [CP1, W1, W2];
         start(
@@ -51,11 +51,13 @@ fn a_worker_is_replaced_and_rebuilt_alone() {
             refused(lab, &format!("MILNER_YES=1 {recipe} worker-9"), 2).says("worker-9").says(W2);
         }
         lab.run_pods(&[W1, W2]);
+        lab.write_bytes(W1, "data", 7);
         replace(lab, W1, &nodes);
         assert_eq!((lab.nodes_with_pods(), &lab.node(W1)["unclean_stops"]), (vec![W2.into()], &0.into()));
         lab.run_pods(&[W1]);
         rebuild(lab, W1, &nodes);
         assert_eq!(lab.nodes_with_pods(), [W2]);
+        lab.assert_bytes(&lab.image_of(W1, "data"), 7);
         assert_eq!(lab.labelled("node-role.kubernetes.io/worker"), [W1, W2]);
 
         // An edit that waits for a sibling goes on waiting.

@@ -82,7 +82,7 @@ fn a_patch_that_needs_a_reboot_rolls_on_1_14_which_does_not_say_so() {
 }
 
 #[test]
-fn a_new_talos_version_reaches_only_new_and_rebuilt_nodes() {
+fn slow_a_new_talos_version_reaches_only_new_and_rebuilt_nodes() {
     lab(|lab| {
         start(lab, "[cluster]\ntalos_version = 'v1.11.6'");
         let running = boots(lab, &[CP1, W1]);

@@ -13,7 +13,7 @@ fn a_plan_lists_each_field_with_its_impact_hides_secrets_and_changes_nothing() {
         lab.assert_host_is_empty();
         lab.sh(&format!("test ! -e {}", lab.secrets_dir())).ok();
         start(lab, "");
-        assert_eq!(changes(lab), [json!(0); 0]);
+        assert_eq!(json!(changes(lab)), json!([]));
 
         lab.config("[workers]\nmemory = '3GiB'\nvcpus = 1\npatches = ['registry.yaml']");
         lab.write("milner.local.toml", "[control_plane]\npatches = [{ machine.sysctls.'vm.swappiness' = '7' }]");

@@ -14,7 +14,7 @@ fn assert_size(lab: &Lab, node: &str, gib: u64, vcpus: u32) {
 }
 
 #[test]
-fn workers_shrink_one_at_a_time_before_another_is_added() {
+fn slow_workers_shrink_one_at_a_time_before_another_is_added() {
     lab(|lab| {
         start(lab, "[workers]\ncount = 2");
         let control_plane = boots(lab, &[CP1]);

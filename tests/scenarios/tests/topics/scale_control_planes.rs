@@ -108,3 +108,18 @@ fn slow_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
         assert_eq!(lab.etcd_members("10.5.0.2"), [CP1]);
     });
 }
+
+#[test]
+fn slow_a_grown_cluster_moves_its_endpoint_before_that_node_goes() {
+    lab(|lab| {
+        start(lab, "[workers]\ncount = 0");
+        lab.config(THREE);
+        converge(lab, "up", &[CP1, CP2, CP3]);
+        lab.config(&format!("{THREE}[nodes.cp-1]\nabsent = true"));
+        // The first stays until the others have restarted, so two of three always answer.
+        refused(lab, "up", 3).says("the endpoint moves to https://10.5.0.10:6443").never_says("API is down");
+        converge(lab, DESTROY, &[CP2, CP3]);
+        assert_issuer(lab, "https://10.5.0.10:6443");
+        assert_eq!(lab.etcd_members("10.5.0.3"), [CP2, CP3]);
+    });
+}

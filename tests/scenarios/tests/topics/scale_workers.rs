@@ -34,7 +34,7 @@ fn workers_come_and_go_without_disturbing_the_others() {
 }
 
 #[test]
-fn a_drain_respects_a_disruption_budget_until_its_time_limit() {
+fn slow_a_drain_respects_a_disruption_budget_until_its_time_limit() {
     lab(|lab| {
         start(lab, "[cluster]\ndrain_timeout = '2s'\n[workers]\ncount = 2");
         lab.run_pods(&[W1, W2]);
@@ -42,8 +42,14 @@ fn a_drain_respects_a_disruption_budget_until_its_time_limit() {
         lab.edit("count = 2", "count = 1");
         refused(lab, DESTROY, 1).says("on-milner-worker-2").says("budget").says("drain_timeout");
         assert_eq!(lab.nodes_with_pods(), [W1, W2]);
+        assert_eq!(lab.cordoned(), [""; 0]);
 
-        // Taking the edit back must also take back the cordon.
+        // Taking the edit back must also take back the cordon of a run that was killed.
+        lab.config("[workers]\ncount = 1");
+        let mut up = lab.spawn_just(DESTROY);
+        up.until_it_says("on-milner-worker-2");
+        up.kill();
+        assert_eq!(lab.cordoned(), [W2]);
         lab.edit("count = 1", "count = 2");
         converge(lab, "up", &[CP1, W1, W2]);
 
