@@ -18,6 +18,7 @@ pub mod quorum;
 pub mod rebuild;
 pub mod record;
 pub mod settings;
+mod situation;
 mod steps;
 pub mod teardown;
 mod wipes;

@@ -2,7 +2,8 @@
 
 use milner_core::{Endpoint, Node, Role, Size};
 
-use crate::plan::{Request, Situation};
+use crate::plan::Request;
+use crate::situation::Situation;
 use crate::{domains, files, pools, teardown};
 
 /// What is down while a node restarts.

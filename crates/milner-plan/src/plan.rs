@@ -9,6 +9,7 @@ use crate::host::Host;
 use crate::nodes::ConfigState;
 use crate::op::{Op, Planned};
 use crate::record::File;
+use crate::situation::Situation;
 use crate::wipes::{self, Wipes};
 use crate::{domains, files, machines, network, nodes, notes, quorum, rebuild, settings, steps, teardown};
 
@@ -40,52 +41,6 @@ pub struct Plan {
     pub planned: Vec<Planned>,
     pub steps: Vec<Step>,
     pub notes: Vec<String>,
-}
-
-/// Everything that the parts of a plan are worked out from.
-pub(crate) struct Situation<'a> {
-    pub doc: &'a Document,
-    /// The host once the wiped nodes are gone.
-    pub host: Host,
-    pub cluster: &'a Cluster,
-    pub request: Request,
-    pub wipes: Wipes,
-    pub settings: Settings,
-}
-
-impl Situation<'_> {
-    /// Whether the node is, or will be, without a system disk.
-    pub fn is_new(&self, node: &str) -> bool {
-        self.host.vm(node).has_disk != Some(true)
-    }
-
-    pub fn is_serving(&self) -> bool {
-        !self.wipes.loses_cluster && self.cluster.members().is_some()
-    }
-
-    /// Whether a restart would take something away. A worker that answers counts while Kubernetes does not.
-    pub fn is_up(&self, node: &Node) -> bool {
-        let cluster = self.cluster;
-        self.is_serving()
-            && match node.role {
-                Role::ControlPlane => cluster.is_healthy_member(&node.name),
-                Role::Worker if cluster.kubernetes.is_err() => cluster.facts(&node.name).is_some(),
-                Role::Worker => cluster.is_alive(&node.name),
-            }
-    }
-
-    /// Whether this node wants another running node's address, or has one that such a node wants. They restart together.
-    pub fn trades_addresses(&self, node: &Node) -> bool {
-        let holder = |node: &Node| {
-            let is_running = self.host.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
-            network::holder_of_address(&self.host, node).filter(|_| is_running)
-        };
-        holder(node).is_some() || self.doc.selected().any(|other| holder(other) == Some(&node.name))
-    }
-
-    pub fn endpoint_moves(&self) -> bool {
-        self.is_serving() && self.cluster.settings.as_ref().is_some_and(|live| live.endpoint != self.settings.endpoint)
-    }
 }
 
 const REMOVAL: &str = "drain it, then delete its Node, VM, system disk and reservation; volumes stay";

@@ -3,7 +3,8 @@
 use milner_core::{Node, Role, Step, StepKind, names};
 
 use crate::op::{Op, Planned};
-use crate::plan::{Request, Situation};
+use crate::plan::Request;
+use crate::situation::Situation;
 use crate::{domains, nodes, pools, quorum};
 
 #[derive(Default)]

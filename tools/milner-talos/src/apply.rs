@@ -185,7 +185,10 @@ impl Run<'_> {
 /// Prints Talos's warnings, and tells an error worth another try from a final one.
 fn retryable(node: &str, outcome: CallResult<Vec<String>>) -> Result<Result<(), String>> {
     match outcome {
-        Ok(warnings) => Ok(Ok(warnings.iter().for_each(|warning| progress::warn(format!("{node}: {warning}"))))),
+        Ok(warnings) => {
+            warnings.iter().for_each(|warning| progress::warn(format!("{node}: {warning}")));
+            Ok(Ok(()))
+        }
         Err(error) if error.is_transient() => Ok(Err(error.to_string())),
         Err(error) => {
             let error = Error::from(error);

@@ -59,7 +59,10 @@ impl Run<'_> {
             return Ok(Err(silence(live, first)));
         };
         match client.bootstrap().await {
-            Ok(()) => Ok(Ok(self.did(change))),
+            Ok(()) => {
+                self.did(change);
+                Ok(Ok(()))
+            }
             Err(error)
                 if error.failure == Failure::AlreadyExists || error.detail.contains("data directory is not empty") =>
             {

@@ -1,7 +1,7 @@
 //! `milner-talos leave`. Each part looks before it acts, so an interrupted run resumes.
 
 use milner_client::{Failure, Live};
-use milner_core::{Action, Change, Resource, Result, Role, names};
+use milner_core::{Action, Change, Resource, Result};
 use milner_plan::{quorum, rebuild};
 
 use crate::run::Run;
@@ -26,55 +26,72 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Removes the etcd member and then the Node, as seen by a control plane that stays.
+    /// Removes the etcd member and then the Node.
     async fn take_out(&self, removal: &Change, mut live: Live) -> Result<()> {
-        let (doc, name) = (&self.doc, removal.name.as_str());
-        let did =
-            |part: &str| self.did(Change::new(Action::Delete, Resource::Node, name).impact(removal.impact).note(part));
-        let ip = doc.node(name).map(|node| node.ip).or_else(|| doc.retired.iter().find(|node| node.name == name)?.ip);
         let mut patience = self.patience();
         loop {
-            let others = || quorum::control_planes(doc).filter(|other| *other != name);
-            // A cluster that was never started has nothing to leave.
-            if quorum::control_planes(doc).all(|it| quorum::has_data(doc, &live.cluster, it) == Some(false)) {
-                return Ok(());
+            match self.next_part(removal, &live).await? {
+                Progress::Out => return Ok(()),
+                Progress::Made => patience.pause([]).await?,
+                Progress::Held(obstacle) => patience.pause([(removal.name.as_str(), obstacle)]).await?,
             }
-            let survivor =
-                others().find_map(|other| Some((live.client(other)?, live.cluster.etcd(other)?.members.as_ref()?)));
-            let is_member = names::role_of(&doc.cluster.name, name) == Role::ControlPlane;
-            let member =
-                survivor.and_then(|(_, members)| members.iter().find(|member| is_member && member.is(name, ip)));
-            let outcome = match (survivor, member, &live.api) {
-                (Some((survivor, _)), Some(member), _) => {
-                    let removed = match live.client(name).filter(|_| live.cluster.is_healthy_member(name)) {
-                        Some(itself) => itself.etcd_leave().await,
-                        None => survivor.etcd_remove_member(member.id).await,
-                    };
-                    removed.map(|()| did("its etcd member"))
-                }
-                (Some(_), None, Some(api)) => match api.delete_node(name).await {
-                    Ok(was_there) => return Ok(was_there.then(|| did("its Kubernetes Node")).unwrap_or_default()),
-                    Err(error) if error.is_transient() => Err(error),
-                    Err(error) => return Err(error.into()),
-                },
-                _ => {
-                    if others().all(|other| self.not_running(other).is_some()) {
-                        self.check_running(others(), &format!("it is needed to take {name} out of the cluster"))?;
-                    }
-                    let reason = live.cluster.kubernetes.as_ref().err().cloned().unwrap_or_default();
-                    patience.pause([("the control plane", format!("it does not answer: {reason}"))]).await?;
-                    live = self.look().await?;
-                    continue;
-                }
-            };
-            // etcd refuses membership changes for some seconds after any peer connects.
-            let obstacle = match outcome {
-                Err(error) if error.failure == Failure::Denied => return Err(error.into()),
-                Err(error) => Some((name, format!("it cannot leave yet: {}", error.detail))),
-                Ok(()) => None,
-            };
-            patience.pause(obstacle).await?;
             live = self.look().await?;
         }
     }
+
+    /// Goes by what a control plane that stays can see.
+    async fn next_part(&self, removal: &Change, live: &Live) -> Result<Progress> {
+        let (doc, name) = (&self.doc, removal.name.as_str());
+        let did =
+            |part: &str| self.did(Change::new(Action::Delete, Resource::Node, name).impact(removal.impact).note(part));
+        // A cluster that was never started has nothing to leave.
+        if quorum::control_planes(doc).all(|it| quorum::has_data(doc, &live.cluster, it) == Some(false)) {
+            return Ok(Progress::Out);
+        }
+        let others = || quorum::control_planes(doc).filter(|other| *other != name);
+        let survivor = others().find_map(|other| live.client(other).zip(live.cluster.etcd(other)?.members.as_ref()));
+        let Some((survivor, members)) = survivor else {
+            if others().all(|other| self.not_running(other).is_some()) {
+                self.check_running(others(), &format!("it is needed to take {name} out of the cluster"))?;
+            }
+            return Ok(Progress::Held("no other control plane has a healthy etcd".into()));
+        };
+
+        let ip = doc.node(name).map(|node| node.ip).or_else(|| doc.retired.iter().find(|node| node.name == name)?.ip);
+        let is_control_plane = quorum::control_planes(doc).any(|it| it == name);
+        if let Some(member) = members.iter().find(|member| is_control_plane && member.is(name, ip)) {
+            let removed = match live.client(name).filter(|_| live.cluster.is_healthy_member(name)) {
+                Some(itself) => itself.etcd_leave().await,
+                None => survivor.etcd_remove_member(member.id).await,
+            };
+            // etcd refuses membership changes for some seconds after any peer connects.
+            return match removed.map(|()| did("its etcd member")) {
+                Ok(()) => Ok(Progress::Made),
+                Err(error) if error.failure == Failure::Denied => Err(error.into()),
+                Err(error) => Ok(Progress::Held(format!("it cannot leave etcd yet: {}", error.detail))),
+            };
+        }
+
+        let Some(api) = &live.api else {
+            let reason = live.cluster.kubernetes.as_ref().err().cloned().unwrap_or_default();
+            return Ok(Progress::Held(format!("Kubernetes does not answer: {reason}")));
+        };
+        match api.delete_node(name).await {
+            Ok(was_there) => {
+                if was_there {
+                    did("its Kubernetes Node");
+                }
+                Ok(Progress::Out)
+            }
+            Err(error) if error.is_transient() => Ok(Progress::Held(error.to_string())),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+enum Progress {
+    Out,
+    Made,
+    /// Why the next part must be tried again.
+    Held(String),
 }

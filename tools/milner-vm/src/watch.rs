@@ -128,7 +128,8 @@ fn check(doc: &Document, host: &Host, node: &Node, away: Duration, limit: Durati
         return Err(Error::failed("vm-stopped", format!("the VM {name} is {state}"), hint));
     }
     let has_lease = host.own_networks().any(|network| network.leases.contains(&(node.ip, node.mac)));
-    let boot_limit = BOOT_LIMIT * if host.has_kvm { 1 } else { EMULATION_SLOWDOWN };
+    let is_fast = host.own_domain(name).and_then(|domain| domain.hardware()).is_some_and(|it| it.kvm);
+    let boot_limit = BOOT_LIMIT * if is_fast { 1 } else { EMULATION_SLOWDOWN };
     let (ip, seconds, log) = (node.ip, away.as_secs(), console_log(name));
     // Just ahead of the Talos wait beside it, whose message would say less.
     if !has_lease && away > boot_limit.min(limit * 9 / 10) {

@@ -18,7 +18,7 @@ pub enum Stop {
     Refused(Error),
     Failed(Error),
     /// A step needed a consent that its plan had not asked for.
-    Unapproved(Change),
+    Unapproved(Box<Change>),
     /// A wait that would never end.
     Stuck(String),
 }
@@ -79,7 +79,7 @@ impl World {
     }
 
     fn require(&self, change: &Change) -> Done {
-        if self.allows(change) { Ok(()) } else { Err(Stop::Unapproved(change.clone())) }
+        if self.allows(change) { Ok(()) } else { Err(Stop::Unapproved(change.clone().into())) }
     }
 
     fn step(&mut self, kind: StepKind, doc: &mut Document) -> Done {
