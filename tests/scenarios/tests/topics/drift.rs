@@ -58,7 +58,8 @@ fn a_stopped_paused_undefined_or_edited_vm_is_repaired() {
         assert_eq!(definition(), first_definition);
 
         let edit = format!(
-            "'setmaxmem {WORKER} 3GiB --config; detach-disk {WORKER} vdb --config; detach-interface {WORKER} network --config'"
+            "'setmaxmem {WORKER} 3GiB --config; detach-disk {WORKER} vdb --config; \
+             detach-interface {WORKER} network --config'"
         );
         let id = lab.domain_id(WORKER);
         lab.virsh(&edit);
@@ -84,7 +85,8 @@ fn the_network_and_the_pools_are_repaired_under_running_guests() {
             format!("net-update {NETWORK} delete ip-dhcp-host \"<host ip='10.5.0.20'/>\" --live --config"),
             format!("net-destroy {NETWORK}"),
             format!(
-                "'net-destroy {NETWORK}; net-undefine {NETWORK}; pool-destroy talos-images; pool-destroy talos-volumes'"
+                "'net-destroy {NETWORK}; net-undefine {NETWORK}; \
+                 pool-destroy talos-images; pool-destroy talos-volumes'"
             ),
             format!("'net-undefine {NETWORK}; pool-destroy talos-volumes; pool-undefine talos-volumes'"),
             format!("'net-autostart --disable {NETWORK}; pool-autostart --disable talos-images'"),

@@ -6,7 +6,8 @@ const CP: &str = "milner-cp-1";
 
 fn configure(lab: &Lab, tap: &Tap, root: &str) {
     lab.config(&format!(
-        "[host]\nuri = '{}'\ndata_root = '{root}'\n[workers]\ncount = 0\n[control_plane]\nvolumes = {{ data = '1GiB' }}",
+        "[host]\nuri = '{}'\ndata_root = '{root}'\n[workers]\ncount = 0\n\
+         [control_plane]\nvolumes = {{ data = '1GiB' }}",
         tap.uri
     ));
 }
