@@ -3,8 +3,6 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let files = ["machine.proto", "cluster.proto", "cosi.proto"];
-    tonic_prost_build::configure()
-        .build_transport(false)
-        .compile_fds(protox::compile(files, ["proto"])?)?;
+    tonic_prost_build::configure().build_transport(false).compile_fds(protox::compile(files, ["proto"])?)?;
     Ok(())
 }

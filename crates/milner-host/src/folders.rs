@@ -81,7 +81,7 @@ impl Mounts {
             Err(cause) if cause.kind() == ErrorKind::NotFound => None,
             Err(_) => Some(Err(())),
         };
-        let space = real.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+
         Folder {
             mount: above().find(|point| self.mounted.contains(*point)).map(Path::to_owned),
             // A mount below the missing one holds the folder by itself.
@@ -89,10 +89,16 @@ impl Mounts {
                 .take_while(|point| !self.mounted.contains(*point))
                 .find(|point| is_expected(point))
                 .map(Path::to_owned),
-            free: space.map(|space| Size(space.f_bavail.saturating_mul(space.f_frsize))),
+            free: free_space(&real),
             seen: names.iter().filter_map(look).collect::<Result<_, ()>>().ok(),
         }
     }
+}
+
+/// The free space on the file system that a folder is on, or would be made on.
+pub fn free_space(folder: &Path) -> Option<Size> {
+    let space = folder.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
+    Some(Size(space.f_bavail.saturating_mul(space.f_frsize)))
 }
 
 /// The network interfaces, with the subnets that the main table routes to each.

@@ -7,5 +7,6 @@ mod observe;
 pub mod xml;
 
 pub use ffi::send_hole;
+pub use folders::free_space;
 pub use libvirt::{Explain, Libvirt, optional};
 pub use observe::iso_name;

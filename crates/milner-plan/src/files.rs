@@ -183,7 +183,9 @@ pub fn tidy(doc: &Document, host: &Host, let_go: impl Fn(&File) -> bool) -> Resu
     }
     for (path, pool) in &host.record.pools {
         if pools::is_former(doc, host, path, pool.class) && !kept.contains(path) {
-            planned.push(pools::remove(path, &pool.name));
+            let is_renamed = path != &pools::folder(doc, pool.class)
+                && [&doc.host.pool, &doc.host.volume_pool].contains(&&pool.name);
+            planned.push(pools::remove(path, &if is_renamed { pools::former_name(path) } else { pool.name.clone() }));
         }
     }
     Ok(planned)

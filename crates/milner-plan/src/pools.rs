@@ -13,7 +13,7 @@ pub const CLASSES: [Class; 2] = [Class::Disposable, Class::Persistent];
 const FORMER_PREFIX: &str = "talos-old-";
 
 /// What a pool is called while a new one has its name.
-fn former_name(path: &Path) -> String {
+pub(crate) fn former_name(path: &Path) -> String {
     format!("{FORMER_PREFIX}{}", names::digest(&path.to_string_lossy()))
 }
 

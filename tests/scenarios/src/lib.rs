@@ -23,8 +23,8 @@ mod process;
 mod shell;
 mod sweep;
 mod tap;
-mod workloads;
 mod volumes;
+mod workloads;
 
 pub use desk::Desk;
 pub use factory::Factory;

@@ -3,12 +3,6 @@
 mod topics {
     mod addresses;
     mod changing;
-    mod one_node;
-    mod patches;
-    mod plan;
-    mod resize;
-    mod scale_control_planes;
-    mod scale_workers;
     mod drift;
     mod guards;
     mod image_cache;
@@ -18,8 +12,14 @@ mod topics {
     mod missing;
     mod moves;
     mod node_faults;
+    mod one_node;
+    mod patches;
     mod pipe;
+    mod plan;
     mod refusals;
+    mod resize;
+    mod scale_control_planes;
+    mod scale_workers;
     mod sweep;
     mod talosctl;
     mod teardown;

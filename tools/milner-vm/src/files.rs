@@ -74,6 +74,7 @@ impl Session<'_> {
 
     pub fn upload_iso(&mut self, file: &File) -> Result<()> {
         let iso = self.doc.image.resolved.clone().ok_or_else(no_iso)?;
+        transfer::check_room(&file.path(), Size(iso.bytes))?;
         self.make(file, &xml::storage::raw(&file.name, Size(iso.bytes)), None, |session, volume| {
             transfer::upload(&session.libvirt, &iso, volume)
         })?;
@@ -92,6 +93,8 @@ impl Session<'_> {
         let source = reader.connection.lookup_storage_vol_by_path(&from.path().to_string_lossy());
         let source = source.to(format!("find {}", from.path().display()))?;
         let length = transfer::length(&source)?;
+        // The plan checked too, but that may have been a long drain ago.
+        transfer::check_room(&to.path(), self.host.volume(from).map(|volume| volume.allocation).unwrap_or_default())?;
         let installed = self.host.record.entry(from).and_then(|entry| entry.installed);
         self.make(to, &xml::storage::raw(&to.name, length), installed, |session, target| {
             transfer::copy(from.label(), (&reader, &source), (&session.libvirt, target), length)

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use milner_core::{Error, ResolvedImage, Result, Size, progress};
 use milner_host::{Explain, Libvirt, send_hole};
@@ -13,6 +14,8 @@ use virt::sys;
 /// Two qcow2 clusters. It is below the limit on one message of every libvirt version.
 const CHUNK: usize = 128 * 1024;
 const WINDOW: u64 = Size::mib(16).0;
+/// More than libvirt can have taken from a stream and not yet written.
+const IN_FLIGHT: u64 = Size::mib(2).0;
 static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
 type Virt<T> = Result<T, virt::error::Error>;
@@ -22,7 +25,7 @@ pub struct Download(pub Stream);
 
 impl Read for Download {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.recv(buffer).map_err(|cause| io::Error::other(cause.message().to_owned()))?;
+        let count = self.0.recv(buffer).to("read from libvirt").map_err(io::Error::other)?;
         usize::try_from(count).map_err(io::Error::other)
     }
 }
@@ -44,7 +47,9 @@ fn pump(
     loop {
         chunk.clear();
         source.take(CHUNK as u64).read_to_end(&mut chunk).map_err(|cause| {
-            Error::failed("io", format!("{label}: cannot read: {cause}"), "run the same command again")
+            let other =
+                |cause| Error::failed("io", format!("{label}: cannot read: {cause}"), "run the same command again");
+            cause.downcast().unwrap_or_else(other)
         })?;
         if chunk.is_empty() {
             return Ok(hex::encode(hash.finalize()));
@@ -82,24 +87,50 @@ impl Upload {
     }
 }
 
-/// Writes `source` into a volume, leaving holes for its zeros, and returns its SHA-256.
-fn write(label: &str, length: Size, source: &mut impl Read, libvirt: &Libvirt, target: &StorageVol) -> Result<String> {
-    let action = format!("write {}", target.path().to("find a volume")?);
+/// Refuses a write that would fill the drive. libvirt may hang, crash or report success when a stream does.
+pub fn check_room(file: &Path, needed: Size) -> Result<()> {
+    match milner_host::free_space(file).filter(|free| free.0 < needed.0.saturating_add(IN_FLIGHT)) {
+        None => Ok(()),
+        Some(free) => Err(Error::failed(
+            "no-space",
+            format!("cannot write {}: No space left on its drive, which has {} free", file.display(), free.rounded()),
+            "free some space under host.data_root, then run the same command again",
+        )),
+    }
+}
+
+/// Writes `source` into a volume, leaving holes for its zeros, and reads it back. Returns its SHA-256.
+fn write(
+    verb: &str,
+    name: &str,
+    length: Size,
+    source: &mut impl Read,
+    (libvirt, target): (&Libvirt, &StorageVol),
+) -> Result<String> {
+    let path = PathBuf::from(target.path().to("find a volume")?);
+    let action = format!("write {}", path.display());
     let mut upload = Upload { stream: Stream::new(&libvirt.connection, 0).to(&action)?, hole: 0 };
     target.upload(&upload.stream, 0, 0, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM).to(&action)?;
-    match pump(label, length, source, |chunk| upload.send(chunk).to(&action)) {
-        Ok(hash) => {
-            // Late errors, a full disk among them, show only here.
-            upload.end_hole().and_then(|()| upload.stream.finish()).to(&action)?;
-            // libvirt leaves the bytes in the page cache, and the record is about to call them good.
-            rustix::fs::sync();
-            Ok(hash)
-        }
+    let sent = pump(&format!("{verb} {name}"), length, source, |chunk| {
+        // Running guests may be filling the same drive.
+        check_room(&path, Size(0)).and_then(|()| upload.send(chunk).to(&action))
+    });
+    let sent = match sent {
+        Ok(hash) => upload.end_hole().and_then(|()| upload.stream.finish()).to(&action).map(|()| hash)?,
         Err(error) => {
             let _ = upload.stream.abort();
-            Err(error)
+            return Err(error);
         }
+    };
+    // libvirt leaves the bytes in the page cache, and the record is about to call them good.
+    rustix::fs::sync();
+
+    let stored = pump(&format!("verifying {name}"), length, &mut Windows::new((libvirt, target), length), |_| Ok(()))?;
+    if sent == stored && self::length(target)? == length {
+        return Ok(sent);
     }
+    let message = format!("{} differs from what was written to it; the original is kept", path.display());
+    Err(Error::failed("bad-copy", message, "check the drive under host.data_root, then run the same command again"))
 }
 
 /// A volume, downloaded one window at a time. Where libvirt's daemons are split, one of them relays
@@ -135,7 +166,7 @@ impl Read for Windows<'_> {
         loop {
             match self.open.as_mut().map(|window| window.read(buffer)).transpose()? {
                 None if self.rest.is_empty() => return Ok(0),
-                None | Some(0) => self.slide().map_err(|cause| io::Error::other(cause.message().to_owned()))?,
+                None | Some(0) => self.slide().to("read from libvirt").map_err(io::Error::other)?,
                 Some(count) => return Ok(count),
             }
         }
@@ -144,20 +175,22 @@ impl Read for Windows<'_> {
 
 pub fn upload(libvirt: &Libvirt, iso: &ResolvedImage, target: &StorageVol) -> Result<()> {
     let mut file = std::fs::File::open(&iso.path).map_err(|cause| Error::io("read", &iso.path, cause))?;
-    if write("uploading the ISO", Size(iso.bytes), &mut file, libvirt, target)? == iso.sha256 {
+    if write("uploading", "the ISO", Size(iso.bytes), &mut file, (libvirt, target))? == iso.sha256 {
         return Ok(());
     }
     let message = format!("{} has changed since it was verified", iso.path.display());
     Err(Error::failed("iso-changed", message, "run `milner-image fetch` again"))
 }
 
-/// Copies a file byte for byte, then reads the copy back and compares the two.
+/// Copies a file byte for byte.
 pub fn copy(name: &str, source: (&Libvirt, &StorageVol), target: (&Libvirt, &StorageVol), length: Size) -> Result<()> {
-    let sent = write(&format!("copying {name}"), length, &mut Windows::new(source, length), target.0, target.1)?;
-    let stored = pump(&format!("verifying {name}"), length, &mut Windows::new(target, length), |_| Ok(()))?;
-    if sent == stored && self::length(target.1)? == length && self::length(source.1)? == length {
+    write("copying", name, length, &mut Windows::new(source, length), target)?;
+    if self::length(source.1)? == length {
         return Ok(());
     }
-    let message = format!("the copy of {name} differs from the original, which is kept");
-    Err(Error::failed("bad-copy", message, "check the drive under host.data_root, then run `just up` again"))
+    Err(Error::failed(
+        "bad-copy",
+        format!("{name} changed while it was copied, and is kept where it is"),
+        "run `just up` again",
+    ))
 }
