@@ -81,7 +81,7 @@ demo:
 test *args:
     scripts/recipes/test all "$@"
 
-# Run the tests that need no booted guest and kill nothing
+# Run all but the slow scenarios, the booted tier and the crash sweep
 test-quick *args:
     scripts/recipes/test quick "$@"
 

@@ -148,7 +148,7 @@ fn a_cluster_forms_and_follows_its_configs() {
 }
 
 #[test]
-fn control_planes_join_share_a_vip_and_leave() {
+fn slow_control_planes_join_share_a_vip_and_leave() {
     in_lab(|| {
         let vms = [2, 3, 4].map(|number| Vm::start(number, "TALOS_V1_12_6"));
         let interface = r#"{"deviceSelector": {"physical": true}, "dhcp": true, "vip": {"ip": "10.5.0.10"}}"#;
@@ -199,7 +199,7 @@ fn control_planes_join_share_a_vip_and_leave() {
 }
 
 #[test]
-fn a_node_needs_its_lease_its_token_and_its_extensions() {
+fn slow_a_node_needs_its_lease_its_token_and_its_extensions() {
     in_lab(|| {
         let leaseless = Vm::start(6, "TALOS_V1_13_9");
         let (cp, worker) = (Vm::start(2, "TALOS_V1_13_9"), Vm::start(3, "TALOS_V1_13_9"));

@@ -14,7 +14,7 @@ fn assert_address(lab: &Lab, node: &str, ip: &str, mac: &str) {
 }
 
 #[test]
-fn the_network_and_the_bridge_are_renamed_under_running_nodes() {
+fn slow_the_network_and_the_bridge_are_renamed_under_running_nodes() {
     lab(|lab| {
         start(lab, "");
         let running = boots(lab, &[CP1, W1]);

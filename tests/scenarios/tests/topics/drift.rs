@@ -39,7 +39,7 @@ fn repair(lab: &Lab, consent: &str) {
 }
 
 #[test]
-fn a_stopped_paused_undefined_or_edited_vm_is_repaired() {
+fn slow_a_stopped_paused_undefined_or_edited_vm_is_repaired() {
     lab(|lab| {
         cluster(lab);
         let control_plane = lab.domain_id(CP);
@@ -75,7 +75,7 @@ fn a_stopped_paused_undefined_or_edited_vm_is_repaired() {
 }
 
 #[test]
-fn the_network_and_the_pools_are_repaired_under_running_guests() {
+fn slow_the_network_and_the_pools_are_repaired_under_running_guests() {
     lab(|lab| {
         cluster(lab);
         let guests = || [CP, WORKER].map(|node| (lab.domain_id(node), lab.node(node)["boots"].clone()));
@@ -102,7 +102,7 @@ fn the_network_and_the_pools_are_repaired_under_running_guests() {
 }
 
 #[test]
-fn a_rebooted_host_comes_back_and_a_lost_control_plane_disk_is_a_destroy() {
+fn slow_a_rebooted_host_comes_back_and_a_lost_control_plane_disk_is_a_destroy() {
     lab(|lab| {
         cluster(lab);
         lab.sh("lab-host reboot").ok();

@@ -20,7 +20,7 @@ fn assert_refused(lab: &Lab, recipe: &str) {
 }
 
 #[test]
-fn an_unmounted_drive_is_waited_for_before_and_after_a_down() {
+fn slow_an_unmounted_drive_is_waited_for_before_and_after_a_down() {
     lab(|lab| {
         let drive = lab.drive("/mnt/data", "64m");
         lab.config(ON_DRIVE);
@@ -80,7 +80,7 @@ fn a_drive_in_fstab_is_waited_for_with_nothing_recorded() {
 }
 
 #[test]
-fn a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten() {
+fn slow_a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten() {
     lab(|lab| {
         let drive = lab.drive("/mnt/data", "64m");
         lab.config(ON_DRIVE);
@@ -114,7 +114,7 @@ fn a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten() {
 }
 
 #[test]
-fn nodes_whose_secrets_are_missing_or_different_are_left_alone() {
+fn slow_nodes_whose_secrets_are_missing_or_different_are_left_alone() {
     lab(|lab| {
         lab.config("[workers]\ncount = 0");
         lab.up_with("");

@@ -57,7 +57,7 @@ fn a_new_data_root_moves_everything_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothing() {
+fn slow_a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothing() {
     lab(|lab| {
         let (_old, new) = (lab.drive("/mnt/old", "256m"), lab.drive("/mnt/new", "2m"));
         lab.config(ALONE);

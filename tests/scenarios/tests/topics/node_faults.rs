@@ -34,7 +34,7 @@ fn a_slow_install_and_dropped_connections_are_waited_out() {
 }
 
 #[test]
-fn each_fault_on_the_way_up_is_named_and_the_next_up_carries_on() {
+fn slow_each_fault_on_the_way_up_is_named_and_the_next_up_carries_on() {
     lab(|lab| {
         lab.config("[workers]\ncount = 0");
         for (fault, text) in [("fail-install", "install"), ("slow-install", "installing"), ("no-time-sync", "sync")] {

@@ -5,7 +5,7 @@ use milner_scenarios::{Lab, lab};
 use super::changing::*;
 
 #[test]
-fn labels_and_patches_are_applied_live_and_taken_back() {
+fn slow_labels_and_patches_are_applied_live_and_taken_back() {
     lab(|lab| {
         start(lab, "");
         let running = boots(lab, &[CP1, W1]);
@@ -77,7 +77,7 @@ fn slow_a_patch_that_needs_a_reboot_rolls_on_1_13() {
 }
 
 #[test]
-fn a_patch_that_needs_a_reboot_rolls_on_1_14_which_does_not_say_so() {
+fn slow_a_patch_that_needs_a_reboot_rolls_on_1_14_which_does_not_say_so() {
     lab(|lab| a_file_takes_a_rolling_restart_on(lab, "v1.14.0-rc.1"));
 }
 

@@ -39,7 +39,7 @@ fn slow_workers_shrink_one_at_a_time_before_another_is_added() {
 }
 
 #[test]
-fn pods_with_nowhere_to_go_are_shut_down_with_their_node_as_announced() {
+fn slow_pods_with_nowhere_to_go_are_shut_down_with_their_node_as_announced() {
     lab(|lab| {
         start(lab, "");
         lab.run_pods(&[W1]);

@@ -169,7 +169,7 @@ fn a_plan_that_wipes_a_system_disk_lists_the_persistent_volumes_on_it() {
 }
 
 #[test]
-fn disks_and_volumes_grow_in_place_and_never_shrink() {
+fn slow_disks_and_volumes_grow_in_place_and_never_shrink() {
     lab(|lab| {
         lab.config(&format!("{WITH_VOLUME}disk = '20GiB'"));
         lab.up_with("");
