@@ -76,7 +76,7 @@ fn maintenance_and_install_follow_the_release() {
 }
 
 #[test]
-fn a_cluster_forms_and_follows_its_configs() {
+fn slow_a_cluster_forms_and_follows_its_configs() {
     in_lab(|| {
         let (cp, worker) = (Vm::start(2, "TALOS_V1_13_9"), Vm::start(3, "TALOS_V1_13_9"));
         generate_configs("v1.13.9", "10.5.0.2", "");

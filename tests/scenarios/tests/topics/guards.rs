@@ -103,7 +103,7 @@ fn no_flag_and_no_partial_consent_lets_more_happen() {
 }
 
 #[test]
-fn a_node_that_is_not_installed_boots_a_new_iso() {
+fn slow_a_node_that_is_not_installed_boots_a_new_iso() {
     lab(|lab| {
         one_vm(lab);
         lab.config(&format!("{ALONE}[cluster]\ntalos_version = 'v1.12.6'"));

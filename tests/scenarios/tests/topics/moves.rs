@@ -16,7 +16,7 @@ fn pool_paths(lab: &Lab) -> Vec<String> {
 }
 
 #[test]
-fn a_new_data_root_moves_everything_and_leaves_nothing_behind() {
+fn slow_a_new_data_root_moves_everything_and_leaves_nothing_behind() {
     lab(|lab| {
         let (_old, _new) = (lab.drive("/mnt/old", "256m"), lab.drive("/mnt/new", "256m"));
         lab.config(&ALONE.replace("count = 0", "count = 1\nvolumes = { data = '1GiB', spare = '1GiB' }"));
@@ -99,7 +99,7 @@ fn slow_a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothi
 }
 
 #[test]
-fn a_volume_follows_a_new_data_root_after_a_down_and_then_new_pool_names() {
+fn slow_a_volume_follows_a_new_data_root_after_a_down_and_then_new_pool_names() {
     lab(|lab| {
         lab.config(ALONE);
         lab.up_without_talos();

@@ -57,7 +57,7 @@ fn up_on_a_terminal(lab: &Lab, typed: &str) -> Output {
 }
 
 #[test]
-fn nothing_restarts_or_goes_without_consent_which_is_asked_once() {
+fn slow_nothing_restarts_or_goes_without_consent_which_is_asked_once() {
     lab(|lab| {
         start(lab, "[workers]\ncount = 2\nmemory = '4GiB'");
         let (host, running) = (lab.snapshot(), boots(lab, &[CP1, W1, W2]));

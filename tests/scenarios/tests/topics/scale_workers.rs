@@ -5,7 +5,7 @@ use milner_scenarios::lab;
 use super::changing::*;
 
 #[test]
-fn workers_come_and_go_without_disturbing_the_others() {
+fn slow_workers_come_and_go_without_disturbing_the_others() {
     lab(|lab| {
         start(lab, "[workers]\ncount = 1");
         let (running, network) = (boots(lab, &[CP1, W1]), network_run(lab));

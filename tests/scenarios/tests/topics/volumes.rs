@@ -36,7 +36,7 @@ fn secrets(lab: &Lab) -> String {
 }
 
 #[test]
-fn a_volume_outlives_its_line_in_the_config_its_system_disk_and_its_node() {
+fn slow_a_volume_outlives_its_line_in_the_config_its_system_disk_and_its_node() {
     lab(|lab| {
         lab.config(WITH_VOLUME);
         lab.up_with("");
@@ -142,7 +142,7 @@ fn persistent_volume(name: &str, path: &str, node: &str) -> milner_scenarios::Va
 }
 
 #[test]
-fn a_plan_that_wipes_a_system_disk_lists_the_persistent_volumes_on_it() {
+fn slow_a_plan_that_wipes_a_system_disk_lists_the_persistent_volumes_on_it() {
     lab(|lab| {
         lab.config(WITH_VOLUME);
         lab.up_with("");
