@@ -47,6 +47,66 @@ status *flags: _build
 env *flags: _build
     @spec=$(milner-state spec "$@"); jq -r --arg bin {{ quote(bin) }} --from-file {{ recipes }}/env.jq <<<"$spec"
 
+# Check the host and diagnose the nodes
+[no-cd, no-exit-message]
+doctor *flags: _build
+    @milner-state doctor --table "$@"
+
+# Exit 0 if the cluster is healthy, or 4 with the reasons as JSON
+[no-cd, no-exit-message]
+health *flags: _build
+    @milner-state health "$@"
+
+# Follow a node's serial console; with --log, print it since power-on
+[no-cd, no-exit-message]
+console node *flags: _build
+    @milner-vm console --config "$MILNER_CONFIG" --node "$@"
+
+# Print a node's kernel log, or a service's
+[no-cd, no-exit-message]
+logs node *service: _build
+    @milner-talos logs --config "$MILNER_CONFIG" --node "$@"
+
+# Write an archive for a bug report, with no secret in it
+[no-cd, no-exit-message]
+support *flags: _build
+    @milner-state support --table "$@"
+
+# Store etcd, the secrets and the config in one archive
+[no-cd, no-exit-message]
+backup *flags: _build
+    @{{ recipes }}/backup "$@"
+
+# Bring the cluster back from an archive
+[no-cd, no-exit-message]
+restore archive *flags: _build
+    @{{ recipes }}/restore "$@"
+
+# Shut the cluster down; with --force, cut the power of a node that will not stop
+[no-cd, no-exit-message]
+stop *flags: _build
+    @{{ recipes }}/power stop "$@"
+
+# Start the cluster, and wait until it is healthy
+[no-cd, no-exit-message]
+start *flags: _build
+    @{{ recipes }}/power start "$@"
+
+# Restart one node, or each in turn
+[no-cd, no-exit-message]
+reboot *node: _build
+    @{{ recipes }}/converge reboot "$@"
+
+# Add the cluster to ~/.kube/config and ~/.talos/config
+[no-cd, no-exit-message]
+merge-config *flags: _build
+    @milner-talos merge-config --config "$MILNER_CONFIG" "$@"
+
+# Take over a running cluster, given its secrets; with no file, claim leftovers for `down`
+[no-cd, no-exit-message]
+adopt *file: _build
+    @{{ recipes }}/adopt "$@"
+
 # Give a node a new VM on the same disks
 [no-cd, no-exit-message]
 replace node *flags: _build

@@ -37,6 +37,10 @@ pub enum Resource {
     Secrets,
     Talosconfig,
     Kubeconfig,
+    /// An archive of etcd, the secrets and the config.
+    Backup,
+    /// A file of the user's: the local config or a patch.
+    Config,
     MachineConfig,
     Cluster,
     /// A node as a whole: its Kubernetes Node, etcd member, VM and system disk.
@@ -52,7 +56,10 @@ pub enum Action {
     Update,
     Write,
     Start,
+    Stop,
     Restart,
+    Upgrade,
+    Restore,
     Reconnect,
     Grow,
     Move,
@@ -148,6 +155,8 @@ pub struct ConfigDifference {
     pub to: Option<String>,
     /// It takes effect only when the node boots.
     pub reboot: bool,
+    /// What applying it leaves undone.
+    pub note: Option<String>,
 }
 
 /// One short pipe of a recipe.

@@ -31,6 +31,8 @@ pub struct Document {
     pub host: Host,
     pub image: Image,
     pub network: Network,
+    #[serde(default)]
+    pub backup: Backup,
     /// Always the whole cluster, control planes first.
     pub nodes: Vec<Node>,
     /// The nodes, wanted or retired, to act on.
@@ -70,6 +72,9 @@ pub struct Cluster {
     pub endpoint: Option<Endpoint>,
     pub secrets_dir: PathBuf,
     pub drain_seconds: u64,
+    /// Files and folders of Kubernetes objects, which become inline manifests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<PathBuf>,
     /// What the running cluster has. Added by `milner-state`, where it can tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub live: Option<crate::Settings>,
@@ -155,6 +160,24 @@ impl Network {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Backup {
+    /// Only where the config sets it: see [`Document::backup_dir`].
+    pub dir: Option<PathBuf>,
+    pub keep: u32,
+    /// Public age keys.
+    pub recipients: Vec<String>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+impl Default for Backup {
+    fn default() -> Self {
+        Self { dir: None, keep: 10, recipients: Vec::new(), extra: Extra::new() }
+    }
+}
+
 /// Address number `index` of a subnet; beyond its end if the subnet is too small.
 pub fn address_in(cidr: Ipv4Net, index: u32) -> Ipv4Addr {
     u32::from(cidr.network()).saturating_add(index).into()
@@ -166,6 +189,9 @@ pub struct Node {
     pub role: Role,
     pub ip: Ipv4Addr,
     pub mac: Mac,
+    /// Only where the config sets it: see [`Node::hostname`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
     pub memory: Size,
     pub vcpus: u32,
     pub disk: Size,
@@ -182,6 +208,13 @@ pub struct Node {
     pub vm: Option<Vm>,
     #[serde(flatten)]
     pub extra: Extra,
+}
+
+impl Node {
+    /// Its name in Talos, etcd and Kubernetes.
+    pub fn hostname(&self) -> &str {
+        self.hostname.as_deref().unwrap_or(&self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -301,6 +334,11 @@ impl Document {
     /// The folder of the persistent volumes.
     pub fn volumes_dir(&self) -> PathBuf {
         self.host.data_root.join("volumes").join(&self.cluster.name)
+    }
+
+    /// The folder of the backups.
+    pub fn backup_dir(&self) -> PathBuf {
+        self.backup.dir.clone().unwrap_or_else(|| self.cluster.secrets_dir.join("backups"))
     }
 
     /// A virsh command for the user to paste. It always carries the URI.

@@ -1,5 +1,6 @@
 //! Reads the libvirt host and renders its XML.
 
+pub mod console;
 mod ffi;
 mod folders;
 mod libvirt;

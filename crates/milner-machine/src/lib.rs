@@ -1,7 +1,9 @@
 //! Talos secrets, credentials and machine configs. Nothing here uses the network.
 
+pub mod adopt;
+pub mod components;
 mod config;
-mod credentials;
+pub mod credentials;
 mod diff;
 mod error;
 mod fields;

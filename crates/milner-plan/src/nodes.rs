@@ -25,7 +25,8 @@ impl ConfigState {
         let update = || Change::new(Action::Update, Resource::MachineConfig, node);
         let change = |it: &ConfigDifference| {
             let impact = if it.reboot { Impact::Restart } else { Impact::Safe };
-            update().field(&it.path, shown(it.from.as_ref()), shown(it.to.as_ref())).impact(impact)
+            let change = update().field(&it.path, shown(it.from.as_ref()), shown(it.to.as_ref()));
+            Change { impact, note: it.note.clone(), ..change }
         };
         let staged = self.stale_staged && self.differences.is_empty();
         let staged = staged.then(|| update().note("drop the config that was saved for the next boot"));

@@ -2,12 +2,18 @@
 
 mod topics {
     mod addresses;
+    mod adopt;
+    mod backup;
+    mod certificates;
     mod changing;
+    mod doctor;
     mod drift;
     mod guards;
+    mod health;
     mod image_cache;
     mod image_checks;
     mod image_factory;
+    mod ladder;
     mod mishaps;
     mod missing;
     mod moves;
@@ -16,14 +22,21 @@ mod topics {
     mod patches;
     mod pipe;
     mod plan;
+    mod platform;
+    mod power;
     mod refusals;
     mod resize;
     mod scale_control_planes;
     mod scale_workers;
+    mod schematics;
+    mod secrets_import;
+    mod support;
     mod sweep;
     mod talosctl;
     mod teardown;
     mod the_lab;
+    mod typed;
     mod up;
+    mod upgrades;
     mod volumes;
 }

@@ -1,9 +1,15 @@
 //! Shows the config, the live state and the plan; changes nothing.
 
+mod adopt;
 mod approve;
+mod diagnose;
+mod doctor;
+mod health;
 mod live;
 mod plan;
 mod show;
+mod support;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -27,6 +33,9 @@ struct Cli {
     /// Print for people instead of JSON
     #[arg(long, global = true)]
     table: bool,
+    /// Print the live state as one line of JSON, and again at each change
+    #[arg(long, conflicts_with = "table")]
+    watch: bool,
     #[command(flatten)]
     input: Input,
 }
@@ -58,6 +67,34 @@ enum Verb {
         #[command(flatten)]
         aim: plan::Aim,
     },
+    /// Check the host and diagnose the nodes
+    Doctor {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        options: doctor::Options,
+    },
+    /// Exit 0 if the cluster is healthy and 4 if not, with the reasons
+    Health {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        options: health::Options,
+    },
+    /// Write an archive for a bug report, with no secret in it
+    Support {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        options: support::Options,
+    },
+    /// Plan taking over VMs, a network and a pool that milner did not make
+    Adopt {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        options: adopt::Options,
+    },
     /// Show the plan on stdin, get consent for it, and print it with its changes approved
     Approve {
         /// Let MILNER_YES=1 approve what is destroyed, for a recipe that is named for that
@@ -88,7 +125,7 @@ fn main() -> ExitCode {
     pipe::main("milner-state", run)
 }
 
-fn run(Cli { verb, source: first, table, input }: Cli) -> Result<Output> {
+fn run(Cli { verb, source: first, table, watch, input }: Cli) -> Result<Output> {
     let read = |source: &Source| match source.stdin.is_some() || first.stdin.is_some() {
         true => input.read_stdin(),
         false => input.read_config(),
@@ -97,6 +134,8 @@ fn run(Cli { verb, source: first, table, input }: Cli) -> Result<Output> {
         if table { Ok(Output::text(show(doc))) } else { Output::json(doc) }
     };
     match verb {
+        None if watch => watch::run(read(&first)?),
+        Some(_) if watch => Err(Error::input("usage", "--watch takes no verb", "run `milner-state --watch`")),
         None => {
             let state = live::observe(read(&first)?)?;
             if table { Ok(Output::text(show::state(&state))) } else { Output::json(&state.into_document()?) }
@@ -117,6 +156,10 @@ fn run(Cli { verb, source: first, table, input }: Cli) -> Result<Output> {
             let doc = plan::plan(read(&source)?, &aim)?;
             Ok(print(&doc, show::plan)?.check(check && !doc.changes.is_empty()))
         }
+        Some(Verb::Doctor { source, options }) => doctor::run(read(&source)?, &input, &options, table),
+        Some(Verb::Health { source, options }) => health::run(read(&source)?, &input, &options, table),
+        Some(Verb::Support { source, options }) => support::run(read(&source)?, &input, &options, table),
+        Some(Verb::Adopt { source, options }) => adopt::run(read(&source)?, &input, &options, table),
         Some(Verb::Approve { destroying }) => {
             Output::json(&approve::approve(input.read_stdin()?, destroying, input.yes)?)
         }

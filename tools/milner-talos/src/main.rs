@@ -1,12 +1,20 @@
 //! Configures, bootstraps, drains and retires Talos nodes.
 
+mod adopt;
 mod apply;
+mod backup;
 mod bootstrap;
 mod drain;
 mod leave;
+mod logs;
+mod merge_config;
 mod offline;
 mod patience;
+mod restore;
 mod run;
+mod secrets;
+mod upgrade;
+mod upgrade_kubernetes;
 mod wait;
 
 use std::process::ExitCode;
@@ -37,8 +45,22 @@ enum Verb {
     Drain,
     /// Drain the selected nodes, take them out of etcd and delete their Nodes
     Leave,
-    /// Make the cluster's secrets, unless it has them
-    Secrets,
+    /// Upgrade Talos on the selected nodes
+    Upgrade(upgrade::Options),
+    /// Upgrade Kubernetes on every node
+    UpgradeKubernetes(upgrade_kubernetes::Options),
+    /// Store a snapshot of etcd, the secrets and the config in one archive
+    Backup(backup::Options),
+    /// Bring a cluster back from an archive
+    Restore(restore::Options),
+    /// Write the config and patches that match running nodes, and mark the nodes as milner's
+    Adopt(adopt::Options),
+    /// Print a node's kernel log, or a service's
+    Logs(logs::Options),
+    /// Add the cluster to ~/.kube/config and ~/.talos/config
+    MergeConfig(merge_config::Options),
+    /// Make the cluster's secrets, unless it has them; or import them
+    Secrets(secrets::Options),
     /// Print the selected nodes' machine configs, which hold secrets
     Render,
     /// Print a kubeconfig
@@ -54,7 +76,14 @@ fn main() -> ExitCode {
         Verb::Wait => Run::locked(&input, async |run| run.wait().await),
         Verb::Drain => Run::locked(&input, async |run| run.drain().await),
         Verb::Leave => Run::locked(&input, async |run| run.leave().await),
-        Verb::Secrets => offline::secrets(input.read()?),
+        Verb::Upgrade(options) => upgrade::run(&input, &options),
+        Verb::UpgradeKubernetes(options) => upgrade_kubernetes::run(&input, &options),
+        Verb::Backup(options) => backup::run(&input, &options),
+        Verb::Restore(options) => restore::run(&input, &options),
+        Verb::Adopt(options) => adopt::run(&input, &options),
+        Verb::Logs(options) => logs::run(&input, &options),
+        Verb::MergeConfig(options) => merge_config::run(&input, &options),
+        Verb::Secrets(options) => secrets::run(&input, &options),
         Verb::Render => offline::render(input.read()?),
         Verb::Kubeconfig => offline::kubeconfig(&input.read()?),
         Verb::Talosconfig => offline::talosconfig(&input.read()?),

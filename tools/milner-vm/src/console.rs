@@ -2,13 +2,16 @@
 
 use std::io;
 
-use milner_core::pipe::Output;
-use milner_core::{Document, Error, Result};
+use milner_core::pipe::{Input, Output};
+use milner_core::{Error, Result};
 use milner_host::{Explain, Libvirt};
 use virt::stream::Stream;
 use virt::sys;
 
 use crate::transfer::Download;
+
+#[derive(clap::Args)]
+pub struct Options {}
 
 /// libvirt allows one reader, and keeps no history for it. `force` takes over from another.
 pub fn open(libvirt: &Libvirt, node: &str, force: bool) -> Result<Download> {
@@ -21,7 +24,8 @@ pub fn open(libvirt: &Libvirt, node: &str, force: bool) -> Result<Download> {
 }
 
 /// Copies the console to stdout until the guest stops. Talos has no shell, so nothing is sent.
-pub fn print(mut doc: Document) -> Result<Output> {
+pub fn run(input: &Input, _options: &Options) -> Result<Output> {
+    let mut doc = input.read()?;
     let name = doc.only_selected()?.name.clone();
     let libvirt = Libvirt::connect(&doc)?;
     if libvirt.observe(&mut doc)?.own_domain(&name).is_none_or(|domain| domain.live.is_none()) {

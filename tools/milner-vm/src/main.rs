@@ -6,8 +6,11 @@ mod destroy;
 mod domains;
 mod files;
 mod pools;
+mod power;
 mod presence;
 mod session;
+mod start;
+mod stop;
 mod transfer;
 mod watch;
 
@@ -40,6 +43,10 @@ enum Verb {
     Restart,
     /// Like restart, with a new VM on the same disks
     Replace,
+    /// Shut the selected nodes down, workers first
+    Stop(stop::Options),
+    /// Start the selected nodes as they are defined
+    Start(start::Options),
     /// Move unattached volumes, and delete ISOs and pools that are no longer used
     Tidy,
     /// Delete the selected nodes' VMs and system disks
@@ -56,7 +63,7 @@ enum Verb {
     /// Follow consoles and leases, and fail as soon as a guest is stuck
     Watch,
     /// Print what one node writes to its serial console
-    Console,
+    Console(console::Options),
     /// Print the XML of the selected nodes' VMs
     Render,
 }
@@ -75,7 +82,9 @@ fn main() -> ExitCode {
         }
         Verb::ForgetDrive => Session::run(input.read_for_removal()?, &input, Session::forget_drive),
         Verb::Watch => watch::watch(input.read()?, input.timeout),
-        Verb::Console => console::print(input.read()?),
+        Verb::Console(options) => console::run(&input, &options),
+        Verb::Stop(options) => stop::run(&input, &options),
+        Verb::Start(options) => start::run(&input, &options),
         Verb::Render => render(&input.read()?),
     })
 }

@@ -199,11 +199,19 @@ impl Client {
         self.write("remove an etcd member", self.connection.machine().etcd_remove_member_by_id(request)).await
     }
 
-    async fn read<T>(&self, action: &str, exchange: impl Future<Output = Result<T, tonic::Status>>) -> CallResult<T> {
+    pub(super) async fn read<T>(
+        &self,
+        action: &str,
+        exchange: impl Future<Output = Result<T, tonic::Status>>,
+    ) -> CallResult<T> {
         self.connection.call(action, self.connection.read_limit, exchange).await
     }
 
-    async fn write<T>(&self, action: &str, exchange: impl Future<Output = Result<T, tonic::Status>>) -> CallResult<()> {
+    pub(super) async fn write<T>(
+        &self,
+        action: &str,
+        exchange: impl Future<Output = Result<T, tonic::Status>>,
+    ) -> CallResult<()> {
         self.connection.call(action, WRITE_LIMIT, exchange).await.map(drop)
     }
 }

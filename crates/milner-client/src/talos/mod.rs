@@ -2,8 +2,11 @@
 
 mod client;
 mod connection;
+pub mod logs;
+pub mod snapshot;
 mod tls;
 mod types;
+pub mod upgrade;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;

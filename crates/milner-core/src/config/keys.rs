@@ -20,6 +20,7 @@ pub struct Config {
     pub(super) host: Host,
     pub(super) image: Image,
     pub(super) network: Network,
+    pub(super) backup: Backup,
     pub(super) control_plane: RoleKeys,
     pub(super) workers: RoleKeys,
     /// Overrides for single nodes. A new name with an `ip` adds a worker.
@@ -41,6 +42,8 @@ pub(super) struct Cluster {
     pub secrets_dir: Option<String>,
     /// How long pods get to leave a node, such as "5m".
     pub drain_timeout: Option<String>,
+    /// Files and folders of Kubernetes objects, which Talos creates at bootstrap.
+    pub manifests: Vec<String>,
     pub patches: Patches,
 }
 
@@ -88,6 +91,17 @@ pub(super) struct Network {
     pub vip: Option<Vip>,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Backup {
+    /// Where the archives go; by default `backups` in the secrets folder.
+    pub dir: Option<String>,
+    /// How many archives to keep.
+    pub keep: Option<u32>,
+    /// Public age keys. With any, archives are encrypted to them.
+    pub recipients: Vec<String>,
+}
+
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false or an address such as \"10.5.0.10\"")]
 pub(super) enum Vip {
@@ -126,6 +140,8 @@ with_role_keys! {
     struct NodeKeys {
         pub ip: Option<Ipv4Addr>,
         pub mac: Option<Mac>,
+        /// Its name in Talos, etcd and Kubernetes, where that is not the name of its VM.
+        pub hostname: Option<String>,
         /// Removes this node and leaves the others as they are.
         pub absent: bool,
     }

@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 
 use super::keys::{self, Config, NodeKeys, Patches, Vip};
 use super::{Layer, patches_in};
-use crate::document::{API_VERSION, Cluster, Extra, Host, KIND, Network, Schematic, address_in};
+use crate::document::{API_VERSION, Backup, Cluster, Extra, Host, KIND, Network, Schematic, address_in};
 use crate::labels::Labels;
 use crate::validate::ensure;
 use crate::{Arch, Document, Error, Image, Mac, Node, Patch, Result, Role, Size, files, names, patch};
@@ -47,6 +47,7 @@ pub(super) fn document(config: Config, folder: &Path, layers: &[Layer]) -> Resul
         host: resolver.host()?,
         image,
         network: resolver.network(),
+        backup: resolver.backup()?,
         select: nodes.iter().map(|node| node.name.clone()).collect(),
         nodes,
         filtered: false,
@@ -102,6 +103,7 @@ impl Resolver<'_> {
             endpoint: keys.endpoint.clone(),
             secrets_dir: self.path("cluster.secrets_dir", keys.secrets_dir.as_ref().unwrap_or(&default_dir))?,
             drain_seconds: drain.as_secs(),
+            manifests: keys.manifests.iter().map(|it| self.path("cluster.manifests", it)).collect::<Result<_>>()?,
             live: None,
             extra: Extra::new(),
         })
@@ -143,6 +145,16 @@ impl Resolver<'_> {
             sha256: keys.sha256.as_ref().map(|pin| pin.trim().trim_start_matches("sha256:").to_lowercase()),
             iso: keys.iso.as_ref().map(|iso| self.path("image.iso", iso)).transpose()?,
             resolved: None,
+            extra: Extra::new(),
+        })
+    }
+
+    fn backup(&self) -> Result<Backup> {
+        let keys = &self.config.backup;
+        Ok(Backup {
+            dir: keys.dir.as_ref().map(|dir| self.path("backup.dir", dir)).transpose()?,
+            keep: keys.keep.unwrap_or(Backup::default().keep),
+            recipients: keys.recipients.clone(),
             extra: Extra::new(),
         })
     }
@@ -231,6 +243,7 @@ impl Resolver<'_> {
             role,
             ip,
             mac: own.mac.unwrap_or(Mac::for_ip(ip)),
+            hostname: own.hostname.clone(),
             memory: own.memory.or(shared.memory).unwrap_or(memory),
             vcpus: own.vcpus.or(shared.vcpus).unwrap_or(2),
             disk: own.disk.or(shared.disk).unwrap_or(Size::gib(40)),

@@ -122,7 +122,7 @@ impl Walk<'_> {
             *kind = self.id.to_string();
         }
         let reboot = rules::needs_reboot(&self.path, self.edited, self.node_version.minor());
-        self.found.push(ConfigDifference { path: parts.join(".").replace(".[", "["), from, to, reboot });
+        self.found.push(ConfigDifference { path: parts.join(".").replace(".[", "["), from, to, reboot, note: None });
     }
 }
 

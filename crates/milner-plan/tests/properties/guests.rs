@@ -155,7 +155,7 @@ impl Configs for World {
             ("patches", live.patches != wanted.patches, true),
         ];
         let difference = |(path, differs, reboot): (&str, bool, bool)| {
-            differs.then(|| ConfigDifference { path: path.into(), from: None, to: None, reboot })
+            differs.then(|| ConfigDifference { path: path.into(), from: None, to: None, reboot, note: None })
         };
         Ok(Some(ConfigState {
             differences: differences.into_iter().filter_map(difference).collect(),

@@ -1,0 +1,1 @@
+//! What a guest has written to its serial console.

@@ -1,0 +1,1 @@
+//! Takes over a config that milner did not make.

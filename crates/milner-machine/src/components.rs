@@ -1,0 +1,1 @@
+//! The Kubernetes version of each component in a config.

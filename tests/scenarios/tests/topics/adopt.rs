@@ -1,0 +1,1 @@
+//! Taking over what Terraform or virt-install made.

@@ -1,0 +1,1 @@
+//! Client certificates and the user's own files.

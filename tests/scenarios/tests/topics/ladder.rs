@@ -1,0 +1,1 @@
+//! What a wait shows, and the evidence that needs no sudo.

@@ -1,0 +1,1 @@
+//! Stopping and starting the cluster.

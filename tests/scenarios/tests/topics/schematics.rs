@@ -1,0 +1,1 @@
+//! Schematics, extensions and a Factory of one's own.

@@ -1,0 +1,1 @@
+//! Secrets from talosctl and Terraform.

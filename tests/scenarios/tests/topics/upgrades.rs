@@ -1,0 +1,1 @@
+//! Upgrades of Talos and Kubernetes, and rolling reboots.
