@@ -5,7 +5,7 @@ pub mod common {
     tonic::include_proto!("common");
 }
 
-/// `machine.MachineService`.
+/// `machine.MachineService`, and from Talos 1.13 `machine.ImageService` and `machine.LifecycleService`.
 pub mod machine {
     tonic::include_proto!("machine");
 }

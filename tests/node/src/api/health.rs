@@ -13,6 +13,7 @@ use milner_wire::machine::machine_service_client::MachineServiceClient;
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use super::cosi::MACHINE_STATUS;
@@ -147,12 +148,10 @@ impl Checker {
 
 #[tonic::async_trait]
 impl ClusterService for Api {
-    type HealthCheckStream = UnboundedReceiverStream<Progress>;
-
     async fn health_check(
         &self,
         request: Request<HealthCheckRequest>,
-    ) -> Result<Response<Self::HealthCheckStream>, Status> {
+    ) -> Result<Response<BoxStream<HealthCheckProgress>>, Status> {
         self.allow(Role::Reader)?;
         self.require_control_plane("health check")?;
         let HealthCheckRequest { wait_timeout, cluster_info } = request.into_inner();
@@ -175,6 +174,6 @@ impl ClusterService for Api {
                 progress.send(Err(Status::deadline_exceeded("context deadline exceeded"))).ok();
             }
         });
-        Ok(Response::new(messages.into()))
+        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(messages))))
     }
 }

@@ -50,10 +50,6 @@ fn service_info((id, service): (&String, &Service)) -> ServiceInfo {
 
 #[tonic::async_trait]
 impl MachineService for Api {
-    type KubeconfigStream = Stream<Data>;
-    type ListStream = Stream<FileInfo>;
-    type ReadStream = Stream<Data>;
-
     async fn version(&self, _: Request<()>) -> Reply<VersionResponse> {
         self.allow(Role::Reader)?;
         let node = self.node;
