@@ -1,6 +1,8 @@
 //! Finds the config and stacks its layers: the file, the local file beside it, then `--set`.
 
+mod explain;
 mod keys;
+mod layer;
 mod resolve;
 
 use std::path::{Path, PathBuf};
@@ -8,34 +10,43 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 pub use keys::Config;
+use layer::Layer;
+pub(crate) use layer::line_of_patch;
 
+use crate::fault::Fault;
 use crate::{Document, Error, Result, files};
 
 const DEFAULT_FILE: &str = "milner.toml";
 const LOCAL_FILE: &str = "milner.local.toml";
 
-/// One source of keys. `--set` has no file.
-struct Layer {
-    file: Option<PathBuf>,
-    table: Table,
-}
-
 /// Reads the config into a document that selects every node.
 pub fn load(file: Option<&Path>, sets: &[String]) -> Result<Document> {
+    let (folder, layers) = stack(file, sets)?;
+    build(&folder, &layers)
+}
+
+/// As [`load`], without [`Document::validate`]: for `doctor`, which reports some of its refusals as findings.
+pub fn load_unvalidated(file: Option<&Path>, sets: &[String]) -> Result<Document> {
+    let (folder, layers) = stack(file, sets)?;
+    resolved(&folder, &layers)
+}
+
+/// The config's folder, and its layers.
+fn stack(file: Option<&Path>, sets: &[String]) -> Result<(PathBuf, Vec<Layer>)> {
     let file = locate(file)?;
-    let mut layers = Vec::new();
-    for file in layer_files(&file) {
-        let text = read(&file)?;
-        // Checked alone first, so that an error can name the file and the line.
-        parse::<Config>(&text, &file)?;
-        layers.push(Layer { table: parse(&text, &file)?, file: Some(file) });
-    }
-    build(file.parent().unwrap_or(Path::new("/")), layers, sets)
+    let layers = layer_files(&file).map(Layer::of_file).chain(sets.iter().map(|set| Layer::of_set(set)));
+    Ok((file.parent().unwrap_or(Path::new("/")).to_owned(), layers.collect::<Result<_>>()?))
 }
 
 /// A document from config text alone, with relative paths starting at `folder`.
 pub fn from_text(text: &str, folder: &Path) -> Result<Document> {
-    build(folder, vec![Layer { file: None, table: parse(text, Path::new("the config"))? }], &[])
+    build(folder, &[Layer::of_text(text.to_owned(), "the config".into())?])
+}
+
+/// `FILE:LINE` of the entry `value` of a list such as `image.extensions`, if the document's config still has it.
+pub fn place_of_entry(doc: &Document, list: &str, value: &str) -> Option<String> {
+    let layers: Vec<_> = layer_files(doc.files.first()?).filter_map(|file| Layer::of_file(file).ok()).collect();
+    layers.iter().rev().find_map(|layer| layer.place_of_entry(list, value))
 }
 
 /// The document of a teardown, which takes only the cluster's name and the URI from the config.
@@ -49,7 +60,7 @@ pub fn load_teardown(name: Option<&str>, file: Option<&Path>, sets: &[String]) -
         None => tables.map_err(ask_for_name)?,
     };
     let mut all = Table::new();
-    for table in tables.into_iter().chain(sets.iter().map(|set| parse_set(set)).collect::<Result<Vec<_>>>()?) {
+    for table in tables.into_iter().chain(sets.iter().map(|set| layer::parse_set(set)).collect::<Result<Vec<_>>>()?) {
         merge(&mut all, table);
     }
     let value = |table: &str, key: &str| all.get(table).and_then(|table| table.get(key)).cloned();
@@ -62,28 +73,45 @@ pub fn load_teardown(name: Option<&str>, file: Option<&Path>, sets: &[String]) -
     for (section, key, value) in [("cluster", "name", name), ("host", "uri", value("host", "uri"))] {
         table.insert(section.into(), Table::from_iter(value.map(|value| (key.to_owned(), value))).into());
     }
-    let doc = build(Path::new("/"), vec![Layer { file: None, table }], &[])?;
+    let doc = build(Path::new("/"), &[Layer::of_table(table)])?;
     Ok(Document { nodes: Vec::new(), select: Vec::new(), teardown: true, ..doc })
 }
 
-fn build(folder: &Path, mut layers: Vec<Layer>, sets: &[String]) -> Result<Document> {
-    for set in sets {
-        let table = parse_set(set)?;
-        typed(table.clone(), "--set")?;
-        layers.push(Layer { file: None, table });
-    }
+fn build(folder: &Path, layers: &[Layer]) -> Result<Document> {
+    let doc = resolved(folder, layers)?;
+    doc.check().map_err(|fault| trace(fault, layers))?;
+    Ok(doc)
+}
+
+fn resolved(folder: &Path, layers: &[Layer]) -> Result<Document> {
     let mut all = Table::new();
-    for layer in &layers {
+    for layer in layers {
         merge(&mut all, layer.table.clone());
     }
-    let doc = resolve::document(typed(all, "the config")?, folder, &layers)?;
-    doc.validate()?;
-    Ok(doc)
+    resolve::document(layer::typed(all, "the config")?, folder, layers).map_err(|fault| trace(fault, layers))
+}
+
+/// Puts the lines that caused a fault into its message.
+fn trace(Fault { mut error, keys }: Fault, layers: &[Layer]) -> Error {
+    let place = |path: &Vec<String>| layers.iter().rev().find_map(|layer| layer.place(path));
+    let mut places: Vec<_> = keys.iter().filter_map(|key| key.0.iter().find_map(place)).collect();
+    places.dedup();
+    match &places[..] {
+        [] => {}
+        [only] => error.message = format!("{only}: {error}"),
+        [first, others @ ..] => error.message = format!("{first}: {error} (see also {})", others.join(", ")),
+    }
+    *error
 }
 
 fn locate(file: Option<&Path>) -> Result<PathBuf> {
     let from_env = std::env::var_os("MILNER_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
     let file = file.map(Path::to_owned).or(from_env).unwrap_or_else(|| DEFAULT_FILE.into());
+    // A shell leaves the ~ of `--config=~/x` alone.
+    let file = match file.strip_prefix("~") {
+        Ok(rest) => files::home()?.join(rest),
+        Err(_) => file,
+    };
     let absolute = std::path::absolute(&file).map_err(|cause| Error::io("find", &file, cause))?;
     // The folder is resolved, the file is not: a linked config still has its local file beside the link.
     let folder = absolute.parent().and_then(|folder| folder.canonicalize().ok());
@@ -107,51 +135,7 @@ fn read(file: &Path) -> Result<String> {
 }
 
 pub(crate) fn read_table(file: &Path) -> Result<Table> {
-    parse(&read(file)?, file)
-}
-
-/// Errors give the line's number and never its text, which may be part of a secret patch.
-fn parse<T: serde::de::DeserializeOwned>(text: &str, file: &Path) -> Result<T> {
-    let place = |cause: &toml::de::Error| match cause.span().and_then(|span| text.get(..span.start)) {
-        Some(before) => format!("{}:{}", file.display(), before.matches('\n').count() + 1),
-        None => file.display().to_string(),
-    };
-    let parser = toml::Deserializer::parse(text).map_err(|cause| {
-        let message = format!("{}: not TOML: {}", place(&cause), cause.message());
-        // Text pasted from a web page has curly quotes and spaces that only look like the real ones.
-        let (before, after) = cause.span().and_then(|span| text.split_at_checked(span.start)).unwrap_or_default();
-        let line = [before.rsplit('\n').next(), after.split('\n').next()].into_iter().flatten();
-        match line.flat_map(str::chars).find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
-            Some(odd) => Error::input(
-                "bad-config",
-                message,
-                format!("retype that line: it has the character U+{:04X}", u32::from(odd)),
-            ),
-            None => Error::input("bad-config", message, "correct that line; text values need quotes"),
-        }
-    })?;
-    serde_path_to_error::deserialize(parser).map_err(|cause| bad_key(&place(cause.inner()), &cause))
-}
-
-fn typed(table: Table, source: &str) -> Result<Config> {
-    serde_path_to_error::deserialize(table).map_err(|cause| bad_key(source, &cause))
-}
-
-fn bad_key(place: &str, cause: &serde_path_to_error::Error<toml::de::Error>) -> Error {
-    let problem = cause.inner().message().replace("unknown field", "unknown key").replace("u32", "a whole number");
-    let hint = "correct it; docs/config.md lists every key, and so does `milner-state schema`";
-    Error::input("bad-config", format!("{place}: {}: {problem}", cause.path()), hint)
-}
-
-/// `key=value`, where a value that is not TOML is text, so that `memory=4GiB` needs no quotes.
-fn parse_set(set: &str) -> Result<Table> {
-    let as_table = |(key, value): (&str, &str)| {
-        format!("{key}={value}").parse().or_else(|_| format!("{key}={}", Value::from(value)).parse()).ok()
-    };
-    set.split_once('=').and_then(as_table).ok_or_else(|| {
-        let key = set.split('=').next().unwrap_or_default();
-        Error::input("usage", format!("--set {key:?} is not KEY=VALUE"), "write it like --set workers.count=2")
-    })
+    layer::parse(&read(file)?, &file.display().to_string())
 }
 
 /// Tables merge key by key; any other value, a list included, replaces the earlier one.

@@ -24,7 +24,7 @@ pub struct Document {
     #[serde(rename = "apiVersion")]
     pub api_version: String,
     pub kind: String,
-    /// The config file, its local file if there is one, and the patches and schematic that they name.
+    /// The config file, its local file if there is one, and the patches, manifests, schematic and CA that they name.
     #[serde(default)]
     pub files: Vec<PathBuf>,
     pub cluster: Cluster,
@@ -66,6 +66,9 @@ pub struct Document {
 pub struct Cluster {
     pub name: String,
     pub talos_version: TalosVersion,
+    /// The config does not set `talos_version`, so a running cluster keeps the one it has.
+    #[serde(default)]
+    pub talos_version_is_default: bool,
     /// Only where the config sets it.
     pub kubernetes_version: Option<KubernetesVersion>,
     /// Only where the config sets it.
@@ -100,6 +103,9 @@ pub struct Host {
 pub struct Image {
     /// Without a final slash.
     pub factory: String,
+    /// PEM certificates that the Factory's may be signed by, besides the system's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<PathBuf>,
     #[serde(default)]
     pub extensions: Vec<String>,
     #[serde(default)]
@@ -211,8 +217,14 @@ pub struct Node {
 }
 
 impl Node {
-    /// Its name in Talos, etcd and Kubernetes.
+    /// Its name in Talos, etcd and Kubernetes. Talos takes what follows a dot for the domain.
     pub fn hostname(&self) -> &str {
+        let full = self.full_hostname();
+        full.split_once('.').map_or(full, |(host, _)| host)
+    }
+
+    /// The hostname for its machine config, with any domain.
+    pub fn full_hostname(&self) -> &str {
         self.hostname.as_deref().unwrap_or(&self.name)
     }
 }
@@ -343,7 +355,7 @@ impl Document {
 
     /// A virsh command for the user to paste. It always carries the URI.
     pub fn virsh(&self, arguments: impl std::fmt::Display) -> String {
-        format!("`virsh -c {} {arguments}`", self.host.uri)
+        format!("`virsh -c {} {arguments}`", names::shell_word(&self.host.uri))
     }
 
     /// Records a change that was made, and tells the user.

@@ -4,6 +4,7 @@ pub mod change;
 pub mod config;
 pub mod document;
 pub mod error;
+mod fault;
 pub mod files;
 pub mod finding;
 pub mod labels;

@@ -25,6 +25,26 @@ pub fn is_label(name: &str) -> bool {
         && !name.ends_with('-')
 }
 
+/// The candidate that a misspelt word most likely means.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    // The first measure forgives slips of the fingers, and the second a missing part.
+    let likeness = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        strsim::jaro_winkler(&word, &candidate) + strsim::sorensen_dice(&word, &candidate)
+    };
+    candidates.into_iter().map(|it| (it, likeness(it))).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(it, _)| it)
+}
+
+/// Text as one word of a command for the user to paste.
+pub fn shell_word(text: impl std::fmt::Display) -> String {
+    let text = text.to_string();
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/:+-_.,=@%".contains(c)) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// A node's name without the cluster prefix, if it has that prefix.
 pub fn short<'a>(cluster: &str, node: &'a str) -> Option<&'a str> {
     node.strip_prefix(cluster)?.strip_prefix('-')
@@ -65,6 +85,12 @@ mod tests {
         assert_eq!(volume_serial("data"), "vol-data");
         assert_eq!(volume_serial("a-rather-long-volume-name").len(), 12);
         assert_eq!(digest("abc"), "ba7816bf");
+    }
+
+    #[test]
+    fn a_word_is_quoted_only_where_a_shell_would_read_more_into_it() {
+        assert_eq!(shell_word("qemu+ssh://me@host/system"), "qemu+ssh://me@host/system");
+        assert_eq!(shell_word("/mnt/Bob's $disk"), r"'/mnt/Bob'\''s $disk'");
     }
 
     #[test]

@@ -41,6 +41,16 @@ impl Patch {
                 .ok_or_else(|| unreadable(&"it is no longer there")),
         }
     }
+
+    /// `FILE:LINE` for a line of what [`Patch::read`] gives, or for the patch as a whole.
+    pub fn place(&self, line: Option<usize>) -> String {
+        let (file, line) = match self {
+            Self::File { file } => (file, line),
+            Self::Inline { config, table, index } => (config, config::line_of_patch(config, table, *index, line)),
+            Self::Text { .. } => return "--set".into(),
+        };
+        line.map_or_else(|| file.display().to_string(), |line| format!("{}:{line}", file.display()))
+    }
 }
 
 /// The text of an entry of `patches`, unless the entry names a file.
@@ -48,7 +58,7 @@ pub(crate) fn inline_text(entry: &toml::Value) -> Option<String> {
     match entry {
         toml::Value::String(text) => {
             let is_yaml = text.contains('\n') || text.contains(": ") || text.trim_start().starts_with(['{', '[']);
-            is_yaml.then(|| text.clone())
+            (is_yaml && !text.starts_with('@')).then(|| text.clone())
         }
         table => serde_json::to_string(table).ok(),
     }

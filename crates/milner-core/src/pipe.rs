@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::document::{API_VERSION, KIND};
-use crate::{Change, Document, Error, Exit, Impact, Result, Role, config, progress};
+use crate::{Change, Document, Error, Exit, Impact, Result, Role, config, files, progress};
 
 /// The flags of every tool.
 #[derive(Clone, Debug, clap::Args)]
@@ -67,7 +67,7 @@ impl Input {
                 "give --set to `milner-state spec`, or add --config FILE",
             ));
         }
-        let text = io::read_to_string(io::stdin()).map_err(|cause| bad_document(&cause))?;
+        let text = files::text_of(io::stdin()).map_err(|cause| bad_document(&cause))?;
         let mut doc = parse(&text)?;
         doc.narrow(self.role, &self.node)?;
         Ok(doc)

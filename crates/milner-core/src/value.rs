@@ -63,9 +63,9 @@ macro_rules! display_as_serialized {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
-    #[serde(alias = "x86_64")]
+    #[serde(alias = "x86_64", alias = "x86-64", alias = "X86_64", alias = "AMD64")]
     Amd64,
-    #[serde(alias = "aarch64")]
+    #[serde(alias = "aarch64", alias = "AArch64", alias = "AARCH64", alias = "ARM64")]
     Arm64,
 }
 

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use milner_core::{Document, Exit, Patch, Result, Role, config, pipe};
+use milner_core::{Document, Exit, Patch, Result, Role, config, files, pipe};
 use tempfile::TempDir;
 
 fn spec(text: &str) -> Result<Document> {
@@ -40,6 +40,8 @@ fn an_empty_file_gives_the_defaults() {
     assert_eq!(doc.volumes_dir(), Path::new("/var/lib/libvirt/volumes/milner"));
     assert_eq!((doc.nodes[1].memory.to_string(), doc.nodes[1].labels["node-role"].as_str()), ("4GiB".into(), "worker"));
     assert_eq!(doc.network.vip, None);
+    assert!(doc.cluster.talos_version_is_default);
+    assert!(!spec("cluster.talos_version = '1.13.9'").unwrap().cluster.talos_version_is_default);
     assert_eq!(spec("control_plane.count = 3").unwrap().network.vip, Some([10, 5, 0, 10].into()));
 }
 
@@ -95,7 +97,7 @@ fn later_layers_win_and_paths_start_at_the_file() {
 fn a_bad_value_is_named() {
     for (text, says) in [
         ("[workers]\nmemroy = '4GiB'", "unknown key `memroy`"),
-        ("workers.memory = '4G'", "write \"4GiB\""),
+        ("workers.memory = '4'", "has no unit"),
         ("workers.memory = 4096", "workers.memory"),
         ("workers.count = -1", "workers.count"),
         ("control_plane.count = 2", "control_plane.count is 2"),
@@ -169,5 +171,178 @@ fn a_teardown_needs_only_the_name_and_never_guesses_it() {
     assert_eq!(teardown("not toml", Some("b")).unwrap(), "b");
     for text in ["not toml", "cluster.nmae = 'b'", "clutser.name = 'b'", "name = 'b'"] {
         assert!(teardown(text, None).unwrap_err().hint.contains("just down NAME"), "{text}");
+    }
+}
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+}
+
+#[test]
+fn every_way_to_save_a_file_gives_the_same_text() {
+    let folder = folder(&[]);
+    let read = |bytes: &[u8]| {
+        fs::write(folder.path().join("file"), bytes).unwrap();
+        files::read_text(&folder.path().join("file")).map_err(|cause| cause.to_string())
+    };
+    let (clean, windows) = ("a: |\n  caf\u{e9} \u{fffd}\n", "a: |\r\n  caf\u{e9} \u{fffd}\r\n");
+    let with_mark = format!("\u{feff}{windows}").into_bytes();
+    for bytes in [windows.into(), with_mark, utf16(windows, u16::to_le_bytes), utf16(clean, u16::to_be_bytes)] {
+        assert_eq!(read(&bytes).unwrap(), clean);
+    }
+    assert!(read(b"a: b\n# caf\xe9\n").unwrap_err().starts_with("line 2 is not UTF-8"));
+    assert!(read(b"a\0:\0").unwrap_err().starts_with("line 1 is not UTF-8"));
+}
+
+#[test]
+fn every_way_to_type_a_value_gives_the_same_document() {
+    let home = files::home().unwrap().display().to_string();
+    for (key, clean, typed) in [
+        ("workers.memory", "2GiB", &["2G", "2 GB", "2gib", "2Gi", "2048MiB", " 2048 M "][..]),
+        ("cluster.talos_version", "v1.12.6", &["1.12.6", "V1.12.6"]),
+        ("cluster.kubernetes_version", "v1.35.0", &["1.35.0"]),
+        ("host.arch", "arm64", &["aarch64", "ARM64"]),
+        ("host.arch", "amd64", &["x86_64", "AMD64", "x86-64"]),
+        ("nodes.cp-1.mac", "52:54:00:ab:cd:ef", &["52:54:00:AB:CD:EF", "52-54-00-AB-cd-ef"]),
+        ("host.data_root", "/home/me/My Disk", &["My Disk", "./My Disk/", "/home/me//My Disk//"]),
+        ("backup.dir", &format!("{home}/a b"), &["~/a b/", "~//a b", "$HOME/a b", "${HOME}/a b"]),
+    ] {
+        let json = |value: &str| serde_json::to_string(&spec(&format!("{key} = '{value}'")).unwrap()).unwrap();
+        assert!(json(clean).contains(&format!("\"{clean}\"")), "{key}");
+        typed.iter().for_each(|value| assert_eq!(json(value), json(clean), "{key} = {value}"));
+    }
+}
+
+#[test]
+fn a_set_is_text_where_the_key_takes_text() {
+    let sets = ["cluster.name=007", "workers.labels.v=1.30", "workers.labels.gpu=true", "workers.count=2"];
+    let doc = load(&folder(&[("milner.toml", "")]), &sets).unwrap();
+    let labels: Vec<_> = doc.nodes[2].labels.values().collect();
+    assert_eq!(format!("{} {labels:?}", doc.nodes[2].name), r#"007-worker-2 ["true", "1.30"]"#);
+}
+
+#[test]
+fn an_error_points_at_the_line_that_caused_it() {
+    for (text, says) in [
+        ("[workers]\nmemroy = '4G' #!", "unknown key `memroy`; did you mean `memory`?"),
+        ("[workers]\nmemory_mb = 4096 #!", "did you mean `memory`?"),
+        ("[nodes.cp-1]\ncpus = 2 #!", "did you mean `vcpus`?"),
+        ("\n[control-plane] #!\ncount = 1", "did you mean `control_plane`?"),
+        ("\ncontrol_plane_count = 3 #!", "did you mean `count` under [control_plane]?"),
+        ("[cluster]\ndata_root = '/x' #!", "it belongs under [host]"),
+        ("[workers]\nmemory = 4096 #!", "expected a size with a unit"),
+        ("[workers]\ndisk = '40' #!", "has no unit"),
+        ("[workers]\ncount = '2' #!", "a whole number, without quotes"),
+        ("[workers]\ncount = 201 #!", "workers.count is 201"),
+        ("[workers]\nmemory = '1M' #!\n[nodes.worker-1]\nvcpus = 1", "memory of milner-worker-1"),
+        ("[workers]\nmemory = '1G'\n[nodes.milner-worker-1]\nmemory = '1M' #!", "memory of milner-worker-1"),
+        ("[workers.labels]\na = 'b'\n'x.io/c' = 'd e' #!", "Kubernetes refuses"),
+        ("[workers.volumes]\na = '1G'\nb = '1M' #!", "volumes.b of"),
+        ("[nodes.gpu]\nip = '10.5.0.20' #!", "have the same ip"),
+        ("[nodes.cp-1]\nip = '10.5.0.20' #!", "have the same ip"),
+        ("control_plane.count = 3\nnodes.worker-1.ip = '10.5.0.10' #!", "and the VIP have the same ip"),
+        ("nodes.a.ip = '10.5.0.50'\nnodes.b.ip = '10.5.0.50' #!", "milner.toml:1)"),
+        ("network.cidr = '10.6.0.0/24'\nnodes.gpu.ip = '10.5.0.50' #!", "outside the subnet 10.6.0.0/24 (see also"),
+        ("[network]\ncidr = '10.5.0.0/28' #!", "outside the subnet"),
+        ("[network]\nvip = '10.6.0.1' #!", "outside the subnet"),
+        ("[nodes.cp-1]\nmac = '52-54-0A-05-00-14' #!", "have the same mac"),
+        ("[nodes.cp-1]\nhostname = 'My_Host' #!", "not a DNS name"),
+        ("[nodes.cp-1]\nhostname = 'milner-worker-1.lan' #!", "have the same hostname"),
+        ("[nodes.cp-1]\nabsent = true #!", "no control plane"),
+        ("\n[nodes.wroker-1] #!\nvcpus = 1", "names no node"),
+        ("\n[nodes.GPU] #!\nip = '10.5.0.50'", "not a name for a node"),
+        ("[cluster]\nname = '<a>' #!", "cluster.name"),
+        ("[cluster]\ndrain_timeout = 'soon' #!", "drain_timeout"),
+        ("[cluster]\npatches = [\n'a: b',\n'gone.yaml', #!\n]", "gone.yaml"),
+        ("[cluster]\nmanifests = [\n'gone', #!\n]", "gone: No such file"),
+        ("[host]\ndata_root = '~bob/x' #!", "starts with ~bob"),
+        ("[image]\nextensions = [\n'a',\n' ', #!\n]", "image.extensions holds"),
+        ("[image]\nca = 'gone.pem' #!", "gone.pem"),
+        ("[backup]\nkeep = 0 #!", "backup.keep is 0"),
+        ("[backup]\nrecipients = ['AGE-SECRET-KEY-1hunter2'] #!", "not a public age key"),
+        ("[backup]\nrecipients = 'AGE-SECRET-KEY-1hunter2' #!", "expected a list"),
+    ] {
+        let error = load(&folder(&[("milner.toml", text)]), &[]).unwrap_err();
+        let line = text.lines().position(|line| line.ends_with("#!")).unwrap() + 1;
+        let message = &error.message;
+        assert!(message.contains(&format!("milner.toml:{line}: ")) && message.contains(says), "{text}\n{message}");
+        assert!(error.exit == Exit::BadInput && !message.contains("hunter2"), "{error:?}");
+    }
+}
+
+#[test]
+fn an_error_points_at_the_layer_that_wins() {
+    let folder = folder(&[("milner.toml", "workers.vcpus = 2"), ("milner.local.toml", "\r\n\r\nworkers.vcpus = 0")]);
+    assert!(load(&folder, &[]).unwrap_err().message.contains("milner.local.toml:3: vcpus"));
+    assert!(load(&folder, &["workers.vcpus=999"]).unwrap_err().message.starts_with("--set: vcpus"));
+}
+
+#[test]
+fn an_age_key_is_checked_to_the_letter() {
+    let key = bech32::encode::<bech32::Bech32>(bech32::Hrp::parse("age").unwrap(), &[7; 32]).unwrap();
+    let recipients = |key: &str| spec(&format!("backup.recipients = [' {key}']")).map(|doc| doc.backup.recipients);
+    assert_eq!(recipients(&key).unwrap(), [key.as_str()]);
+    for typo in [key.replacen('q', "p", 1), key.replacen('q', "1", 1), key[..61].to_owned(), "ssh-rsa AAAA".into()] {
+        assert!(recipients(&typo).is_err(), "{typo}");
+    }
+}
+
+#[test]
+fn a_hostname_may_have_a_domain() {
+    let doc = spec("nodes.cp-1.hostname = 'one.home.arpa'").unwrap();
+    let names: Vec<_> = doc.nodes.iter().map(|node| (node.hostname(), node.full_hostname())).collect();
+    assert_eq!(names, [("one", "one.home.arpa"), ("milner-worker-1", "milner-worker-1")]);
+}
+
+#[test]
+fn a_folder_gives_its_yaml_in_name_order_and_for_manifests_that_of_its_subfolders() {
+    let folder = folder(&[("milner.toml", "cluster = { patches = ['my dir/'], manifests = ['my dir'] }")]);
+    let dir = folder.path().canonicalize().unwrap().join("my dir");
+    fs::create_dir(&dir).unwrap();
+    assert_eq!(load(&folder, &[]).unwrap().nodes[0].patches, []);
+    fs::create_dir(dir.join("b")).unwrap();
+    fs::write(dir.join("a.yaml.tftpl"), "").unwrap();
+    assert!(load(&folder, &[]).unwrap_err().message.contains("nothing in that folder"));
+
+    for name in ["c.JSON", "a.yml", "b/inner.yaml", "10.yaml", "._a.yml", "a.yml~", "README.md"] {
+        fs::write(dir.join(name), name).unwrap();
+    }
+    let doc = load(&folder, &[]).unwrap();
+    let patches: Vec<_> = doc.nodes[1].patches.iter().map(|patch| patch.read().unwrap()).collect();
+    assert_eq!(patches, ["10.yaml", "a.yml", "c.JSON"]);
+    let manifests = ["10.yaml", "a.yml", "b/inner.yaml", "c.JSON"].map(|name| dir.join(name));
+    assert_eq!(files::yaml_tree(&doc.cluster.manifests[0]).unwrap(), manifests);
+    assert_eq!(doc.files[1..], manifests);
+
+    std::os::unix::fs::symlink(&dir, dir.join("loop")).unwrap();
+    assert!(load(&folder, &[]).unwrap_err().message.contains("limit of 16"));
+}
+
+#[test]
+fn a_line_of_an_inline_patch_is_a_line_of_the_config() {
+    let text =
+        "[cluster]\npatches = [\n{ a = 1 },\n\"\"\"\na: 1\nb: 2\n\"\"\",\n\"\"\"a: 1\nb: 2\"\"\",\n'@a: b.yaml']";
+    let folder = folder(&[("milner.toml", text), ("a: b.yaml", "")]);
+    let doc = load(&folder, &[]).unwrap();
+    let places = doc.nodes[0].patches.iter().map(|patch| patch.place(Some(2)).rsplit('/').next().unwrap().to_owned());
+    assert_eq!(places.collect::<Vec<_>>(), ["milner.toml:3", "milner.toml:6", "milner.toml:9", "a: b.yaml:2"]);
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused() {
+    let nested = |open: &str, close: &str, n| format!("cluster.patches = [{}1{}]", open.repeat(n), close.repeat(n));
+    let nodes = |count| (0..count).map(|n| format!("nodes.n{n}.ip = '10.5.{}.9'\n", n + 1)).collect::<String>();
+    spec(&nested("{a=", "}", 50)).unwrap();
+    assert_eq!(spec(&format!("network.cidr = '10.5.0.0/16'\n{}", nodes(248))).unwrap().nodes.len(), 250);
+    for (text, says) in [
+        (nested("{a=", "}", 70), "limit of 64"),
+        (nested("[", "]", 100_000), "limit of 64"),
+        (nested(&format!("{{{}a=", "a.".repeat(70)), "}", 70), "limit of 64"),
+        (format!("{}a = 1", "a.".repeat(100_000)), "limit of 64"),
+        (nodes(249), "251 nodes are more than the limit of 250"),
+        ("cluster.patches = ['/dev/zero']".into(), "limit of 64MiB"),
+    ] {
+        let message = spec(&text).unwrap_err().message;
+        assert!(message.contains(says), "{message}");
     }
 }

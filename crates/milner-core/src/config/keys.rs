@@ -69,6 +69,8 @@ pub(super) struct Host {
 pub(super) struct Image {
     /// The Image Factory. MILNER_FACTORY_URL replaces the default.
     pub factory: Option<String>,
+    /// A PEM file with the CA of a self-hosted Factory, trusted besides the system's.
+    pub ca: Option<String>,
     /// Official system extensions, such as "siderolabs/iscsi-tools".
     pub extensions: Vec<String>,
     pub kernel_args: Vec<String>,
@@ -96,7 +98,7 @@ pub(super) struct Network {
 pub(super) struct Backup {
     /// Where the archives go; by default `backups` in the secrets folder.
     pub dir: Option<String>,
-    /// How many archives to keep.
+    /// How many archives to keep: at least 1, and by default 10.
     pub keep: Option<u32>,
     /// Public age keys. With any, archives are encrypted to them.
     pub recipients: Vec<String>,
@@ -131,7 +133,7 @@ macro_rules! with_role_keys {
 
 with_role_keys! {
     struct RoleKeys {
-        /// How many nodes: 1 or 3 control planes, any number of workers.
+        /// How many nodes: 1 or 3 control planes, up to 200 workers.
         pub count: Option<u32>,
     }
 }
@@ -147,7 +149,7 @@ with_role_keys! {
     }
 }
 
-/// Talos patches: each a file name, YAML text or a table.
+/// Talos patches: each a file, a folder, YAML text or a table.
 #[derive(Default, JsonSchema)]
 pub(super) struct Patches(#[schemars(with = "Vec<serde_json::Value>")] pub Vec<Value>);
 
@@ -161,11 +163,32 @@ impl<'de> Deserialize<'de> for Patches {
     }
 }
 
+fn keys_of<T: JsonSchema>() -> Vec<String> {
+    let schema = schemars::schema_for!(T);
+    let known = schema.get("properties").and_then(|known| known.as_object());
+    known.into_iter().flat_map(|known| known.keys().cloned()).collect()
+}
+
+/// The keys of each table. The top level is the table "".
+pub(super) fn by_table() -> [(&'static str, Vec<String>); 9] {
+    [
+        ("", keys_of::<Config>()),
+        ("cluster", keys_of::<Cluster>()),
+        ("host", keys_of::<Host>()),
+        ("image", keys_of::<Image>()),
+        ("network", keys_of::<Network>()),
+        ("backup", keys_of::<Backup>()),
+        ("control_plane", keys_of::<RoleKeys>()),
+        ("workers", keys_of::<RoleKeys>()),
+        ("nodes", keys_of::<NodeKeys>()),
+    ]
+}
+
 /// Whether a config without `cluster.name` has a key that may be a misspelling of it.
 pub(super) fn may_hide_a_name(config: &Table) -> bool {
     fn has_unknown_key<T: JsonSchema>(table: &Table) -> bool {
-        let schema = schemars::schema_for!(T);
-        table.keys().any(|key| schema.get("properties").and_then(|known| known.get(key)).is_none())
+        let known = keys_of::<T>();
+        table.keys().any(|key| !known.contains(key))
     }
     has_unknown_key::<Config>(config)
         || config.get("cluster").is_some_and(|cluster| cluster.as_table().is_none_or(has_unknown_key::<Cluster>))

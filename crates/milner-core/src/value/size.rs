@@ -5,11 +5,11 @@ use std::str::FromStr;
 
 use bytesize::{ByteSize, GIB, KIB, MIB, PIB, TIB};
 
-/// A number of bytes, written with a binary unit: `"512MiB"`, `"1.5GiB"`, `"2Ti"`.
+/// A number of bytes, written with a unit. Every unit is binary: `"2G"`, `"2 GB"` and `"2Gi"` are `"2GiB"`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
-super::as_text!(Size, "a size with a binary unit, in quotes, such as \"4GiB\"");
+super::as_text!(Size, "a size with a unit, in quotes, such as \"4GiB\"");
 
 impl Size {
     pub const fn mib(count: u64) -> Self {
@@ -37,14 +37,20 @@ impl FromStr for Size {
         let number = text.trim_end_matches(char::is_alphabetic);
         let unit = text[number.len()..].to_lowercase();
         let number = number.trim();
-        match (text.parse::<ByteSize>(), unit.chars().next()) {
-            (Ok(size), _) if size.0 > PIB => Err(format!("{text:?} is larger than 1PiB")),
-            (Ok(size), _) if unit.contains('i') || unit == "b" => Ok(Self(size.0)),
-            // virsh reads G as 2^30 and Kubernetes as 10^9, so neither guess is safe.
-            (Ok(_), Some(prefix)) => {
-                Err(format!("{text:?} could be decimal or binary; write \"{number}{}iB\"", prefix.to_ascii_uppercase()))
+        if unit.is_empty() && number.parse::<ByteSize>().is_ok() {
+            return Err(format!("{text:?} has no unit; write it like \"{number}MiB\" or \"{number}GiB\""));
+        }
+        let binary = match unit.split_at_checked(1) {
+            Some((prefix @ ("k" | "m" | "g" | "t" | "p"), "" | "b" | "i" | "ib")) => {
+                Some(format!("{number}{prefix}ib"))
             }
-            _ => Err(format!("{text:?} is not a size; write it like \"512MiB\" or \"4GiB\"")),
+            Some(("b", "")) => Some(format!("{number}b")),
+            _ => None,
+        };
+        match binary.and_then(|text| text.parse::<ByteSize>().ok()) {
+            Some(size) if size.0 > PIB => Err(format!("{text:?} is larger than 1PiB")),
+            Some(size) => Ok(Self(size.0)),
+            None => Err(format!("{text:?} is not a size; write it like \"512MiB\" or \"4GiB\"")),
         }
     }
 }
@@ -64,11 +70,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn binary_units_are_read_and_written_exactly() {
+    fn every_unit_is_binary() {
         for (text, shown) in [
             ("4GiB", "4GiB"),
             ("4 gib", "4GiB"),
             ("4Gi", "4GiB"),
+            ("2G", "2GiB"),
+            ("2 GB", "2GiB"),
+            ("2\u{a0}gb", "2GiB"),
+            ("512m", "512MiB"),
+            ("0.5TB", "512GiB"),
             ("1.5GiB", "1536MiB"),
             ("2048MiB", "2GiB"),
             ("1000B", "1000B"),
@@ -78,11 +89,9 @@ mod tests {
     }
 
     #[test]
-    fn an_ambiguous_size_is_refused_with_its_binary_spelling() {
-        for text in ["4G", "4GB", "4 gb"] {
-            assert!(text.parse::<Size>().unwrap_err().contains("write \"4GiB\""));
-        }
-        for text in ["4096", "", "GiB", "-1GiB", "1,5GiB", "lots", "99999999999TiB"] {
+    fn what_has_no_unit_or_no_number_is_refused() {
+        assert!("4096".parse::<Size>().unwrap_err().contains("has no unit"));
+        for text in ["1.5", "2 gigs", "2\u{413}\u{411}", "", "GiB", "-1GiB", "1,5GiB", "lots", "99999999999TiB"] {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
     }
