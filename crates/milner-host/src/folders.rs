@@ -18,13 +18,13 @@ pub(crate) struct Mounts {
     automatic: BTreeSet<PathBuf>,
 }
 
-/// The mount points and types in text of fstab's format, which /proc/self/mounts shares.
-fn mount_points(table: &str) -> impl Iterator<Item = (PathBuf, &str)> {
+/// The mount point, type and options of each line in fstab's format, which /proc/self/mounts shares.
+pub fn mount_table(table: &str) -> impl Iterator<Item = (PathBuf, &str, &str)> {
     table.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
         let mut fields = line.split_whitespace().skip(1);
         let point = fields.next().filter(|point| point.starts_with('/'))?;
         let point = point.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\");
-        Some((PathBuf::from(point), fields.next().unwrap_or_default()))
+        Some((PathBuf::from(point), fields.next().unwrap_or_default(), fields.next().unwrap_or_default()))
     })
 }
 
@@ -52,7 +52,10 @@ fn resolve(path: &Path, links_left: u8) -> PathBuf {
     }
 }
 
-const MOST_LINKS: u8 = 8;
+pub fn real_path(path: &Path) -> PathBuf {
+    const MOST_LINKS: u8 = 8;
+    resolve(path, MOST_LINKS)
+}
 
 impl Mounts {
     /// `folders` are visited first, which mounts the drives that are mounted on first use.
@@ -62,18 +65,19 @@ impl Mounts {
     ) -> Result<Self> {
         folders.for_each(|folder| drop(folder.metadata()));
         let (mounts, fstab) = (read_table("/proc/self/mounts")?, read_table("/etc/fstab")?);
-        let of_kind =
-            |automatic| mount_points(&mounts).filter(move |(_, kind)| (*kind == "autofs") == automatic).map(|it| it.0);
+        let of_kind = |automatic| {
+            mount_table(&mounts).filter(move |(_, kind, _)| (*kind == "autofs") == automatic).map(|it| it.0)
+        };
         Ok(Self {
             mounted: of_kind(false).collect(),
             automatic: of_kind(true).collect(),
-            expected: mount_points(&fstab).map(|(point, _)| resolve(&point, MOST_LINKS)).chain(recorded).collect(),
+            expected: mount_table(&fstab).map(|(point, ..)| real_path(&point)).chain(recorded).collect(),
         })
     }
 
     /// A pool's folder is closed to listing, but `names` can be looked for one by one.
     pub fn folder(&self, path: &Path, names: &BTreeSet<String>) -> Folder {
-        let real = resolve(path, MOST_LINKS);
+        let real = real_path(path);
         let above = || real.ancestors().filter(|point| point.parent().is_some());
         let is_expected = |point: &Path| self.expected.contains(point) || self.automatic.contains(point);
         let look = |name: &String| match path.join(name).symlink_metadata() {
@@ -131,7 +135,7 @@ mod tests {
     #[test]
     fn fstab_is_read_with_its_comments_swap_and_escapes() {
         let fstab = "# /dev/a /old ext4\nUUID=1 none swap sw\n\n  LABEL=x\t/mnt/my\\040drive/ xfs nofail 0 2\n";
-        assert_eq!(mount_points(fstab).collect::<Vec<_>>(), [(PathBuf::from("/mnt/my drive"), "xfs")]);
+        assert_eq!(mount_table(fstab).collect::<Vec<_>>(), [(PathBuf::from("/mnt/my drive"), "xfs", "nofail")]);
     }
 
     #[test]

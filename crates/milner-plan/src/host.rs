@@ -306,6 +306,9 @@ impl Host {
     }
 }
 
+pub const ADOPT_HINT: &str = "if it is from a Talos cluster that Terraform or virt-install made, \
+                              `just adopt FILE` takes that over, and `just adopt` claims its leftovers";
+
 /// The refusal to touch something that is in the way and is not this cluster's.
 pub fn not_ours(what: impl std::fmt::Display, owner: Option<&str>, way_round: impl std::fmt::Display) -> Error {
     match owner {
@@ -314,6 +317,10 @@ pub fn not_ours(what: impl std::fmt::Display, owner: Option<&str>, way_round: im
             format!("{what} belongs to cluster {other}, and is left alone"),
             format!("{way_round}, or remove that cluster with `just down {other}`"),
         ),
-        None => Error::failed("not-ours", format!("{what} is not milner's, and is left alone"), way_round),
+        None => Error::failed(
+            "not-ours",
+            format!("{what} is not milner's, and is left alone"),
+            format!("{way_round}; {ADOPT_HINT}"),
+        ),
     }
 }

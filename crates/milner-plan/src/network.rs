@@ -1,9 +1,9 @@
 //! The network and its reservations.
 
 use ipnet::Ipv4Net;
-use milner_core::{Action, Change, Document, Error, Impact, Node, Resource, Result};
+use milner_core::{Action, Change, Document, Error, Impact, Mac, Node, Resource, Result};
 
-use crate::host::{Host, Network, Reservation, Wiring, not_ours};
+use crate::host::{ADOPT_HINT, Host, Network, Reservation, Wiring, not_ours};
 use crate::op::{Op, Planned, shown};
 
 pub struct Diff {
@@ -32,7 +32,7 @@ pub fn holder_of_address<'a>(host: &'a Host, node: &Node) -> Option<&'a str> {
 }
 
 pub fn diff(doc: &Document, host: &Host) -> Result<Diff> {
-    check_neighbours(doc, host)?;
+    refuse_first(clashes(doc, host))?;
     let name = &doc.network.name;
     let current = host.own_networks().find(|network| network.name == *name).or(host.own_networks().next());
     let wanted = wiring(doc, reservations(doc, host, current)?);
@@ -50,7 +50,7 @@ pub fn diff(doc: &Document, host: &Host) -> Result<Diff> {
         }
     }
     if current.is_none_or(|network| network.live.is_none()) || planned.iter().any(|it| it.op == Op::CreateNetwork) {
-        check_interfaces(doc, host)?;
+        refuse_first(obstacles(doc, host))?;
     }
     for node in doc.selected() {
         let change = reservation_change(host, current, node);
@@ -120,8 +120,8 @@ fn recreations(doc: &Document, host: &Host, network: &Network, wanted: &Wiring) 
     changes.extend(rewired.map(|(field, from, to)| update().field(field, from, to)));
     // No call releases a lease, and dnsmasq withholds a reserved address while another MAC has one.
     for node in doc.selected() {
-        if let Some((ip, old)) = network.leases.iter().find(|(ip, mac)| *ip == node.ip && *mac != node.mac) {
-            changes.push(update().field(format!("lease of {ip}"), old, node.mac));
+        if let Some(old) = stale_lease(network, node) {
+            changes.push(update().field(format!("lease of {}", node.ip), old, node.mac));
         }
     }
     if changes.is_empty() {
@@ -176,50 +176,66 @@ pub(crate) fn check_no_strangers(doc: &Document, host: &Host, network: &Network)
     }
 }
 
-fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
+pub fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
     a.contains(&b.network()) || b.contains(&a.network())
 }
 
-fn check_neighbours(doc: &Document, host: &Host) -> Result<()> {
-    let wanted = &doc.network;
-    for other in host.networks.iter().filter(|network| !host.owns(&network.owner)) {
-        let refuse =
-            |what: String, key: &str| Err(not_ours(what, other.owner.as_deref(), format!("set another {key}")));
-        if other.name == wanted.name {
-            return refuse(format!("the network {}", other.name), "network.name");
-        }
-        for wiring in other.live.iter().chain(&other.defined) {
-            if let Some(theirs) = wiring.addresses.iter().find(|theirs| overlap(**theirs, wanted.cidr)) {
-                let (ours, theirs) = (wanted.cidr, theirs.trunc());
-                return refuse(
-                    format!("{ours} overlaps {theirs} of the network {}, which", other.name),
-                    "network.cidr",
-                );
-            }
-            if wiring.bridge == wanted.bridge {
-                return refuse(format!("the bridge {} of the network {}", wiring.bridge, other.name), "network.bridge");
-            }
-        }
-    }
-    Ok(())
+/// The other MAC that has a lease on a node's address.
+pub fn stale_lease(network: &Network, node: &Node) -> Option<Mac> {
+    network.leases.iter().find(|(ip, mac)| *ip == node.ip && *mac != node.mac).map(|(_, mac)| *mac)
 }
 
-fn check_interfaces(doc: &Document, host: &Host) -> Result<()> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clash {
+    Name,
+    Subnet,
+    Bridge,
+}
+
+fn refuse_first(found: Vec<(Clash, Error)>) -> Result<()> {
+    found.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// What the wanted network shares with networks that are not this cluster's.
+pub fn clashes(doc: &Document, host: &Host) -> Vec<(Clash, Error)> {
+    let wanted = &doc.network;
+    let mut found = Vec::new();
+    for other in host.networks.iter().filter(|network| !host.owns(&network.owner)) {
+        let mut refuse = |clash, what: String, key: &str| {
+            found.push((clash, not_ours(what, other.owner.as_deref(), format!("set another {key}"))));
+        };
+        let wirings = || other.live.iter().chain(&other.defined);
+        if other.name == wanted.name {
+            refuse(Clash::Name, format!("the network {}", other.name), "network.name");
+        }
+        if let Some(theirs) = wirings().flat_map(|it| &it.addresses).find(|theirs| overlap(**theirs, wanted.cidr)) {
+            let what = format!("{} overlaps {} of the network {}, which", wanted.cidr, theirs.trunc(), other.name);
+            refuse(Clash::Subnet, what, "network.cidr");
+        }
+        if wirings().any(|wiring| wiring.bridge == wanted.bridge) {
+            let what = format!("the bridge {} of the network {}", wanted.bridge, other.name);
+            refuse(Clash::Bridge, what, "network.bridge");
+        }
+    }
+    found
+}
+
+/// The host's interfaces and routes that keep the wanted network from starting.
+pub fn obstacles(doc: &Document, host: &Host) -> Vec<(Clash, Error)> {
     let ours =
         |name: &str| host.own_networks().filter_map(|network| network.live.as_ref()).any(|live| live.bridge == name);
+    let mut found = Vec::new();
     for (name, routes) in host.interfaces.iter().filter(|(name, _)| !ours(name)) {
         if *name == doc.network.bridge {
-            return Err(not_ours(format!("the interface {name}"), None, "set another network.bridge"));
+            found.push((Clash::Bridge, not_ours(format!("the interface {name}"), None, "set another network.bridge")));
         }
         // A wide route, such as a VPN's, only loses a corner to the more specific one.
         if let Some(route) = routes.iter().find(|route| route.prefix_len() >= 16 && overlap(**route, doc.network.cidr))
         {
-            return Err(Error::failed(
-                "subnet-in-use",
-                format!("{} overlaps {route}, which this host reaches through {name}", doc.network.cidr),
-                "set another network.cidr",
-            ));
+            let message = format!("{} overlaps {route}, which this host reaches through {name}", doc.network.cidr);
+            let hint = format!("set another network.cidr; {ADOPT_HINT}");
+            found.push((Clash::Subnet, Error::failed("subnet-in-use", message, hint)));
         }
     }
-    Ok(())
+    found
 }

@@ -119,7 +119,7 @@ pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware
     <controller type='pci' index='0' model='pcie-root'/>{ports}
     {card}
     <serial type='pty'>
-      <log file='/var/log/libvirt/qemu/{node}-console.log' append='on'/>
+      <log file='/var/log/libvirt/qemu/{node}-console.log' append='off'/>
     </serial>
     <channel type='unix'>
       <target type='virtio' name='{AGENT_CHANNEL}'/>
