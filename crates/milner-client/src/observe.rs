@@ -1,18 +1,18 @@
 //! Asks the nodes, etcd and Kubernetes how they are. Whatever does not answer is recorded with the reason.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use futures::future::join_all;
 use milner_core::{Document, Endpoint, Result, Role, Settings, VmState};
 use milner_machine::{Identity, MachineConfig, Secrets};
 use milner_plan::cluster::{Cluster, Etcd, Facts, KubeNode, Kubernetes, LocalVolume, Member, Talos};
-use milner_plan::{quorum, rebuild};
+use milner_plan::{hostnames, quorum, rebuild};
 
 use crate::CallResult;
 use crate::kubernetes::{Api, NodeSummary};
-use crate::talos::{self, Client, EtcdMember, MaintenanceClient, Probe, Service, ServiceState};
+use crate::talos::{self, Client, EtcdMember, MaintenanceClient, Probe, Service, ServiceState, Stage};
 
 /// The nodes are on a bridge of this host, so one that takes longer is not there.
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
@@ -84,7 +84,7 @@ impl Observer {
             }
         }
         if let Some(api) = &live.api {
-            live.cluster.kubernetes = kubernetes(api).await.map_err(|error| error.to_string());
+            live.cluster.kubernetes = kubernetes(doc, &live.cluster, api).await.map_err(|error| error.to_string());
         }
         live.cluster.settings = settings(doc, &live)?;
         Ok(live)
@@ -153,7 +153,8 @@ impl Observer {
         let impatient = api.clone().with_timeout(CALL_LIMIT);
         let (members, ready) = tokio::join!(client.etcd_members(), impatient.ready());
         let api = ready.map(|()| api).map_err(|error| error.detail);
-        Ok(members.ok().map(|members| (members.into_iter().map(member).collect(), api)))
+        let ours = |it| member(doc, &live.cluster, it);
+        Ok(members.ok().map(|members| (members.into_iter().map(ours).collect(), api)))
     }
 }
 
@@ -165,11 +166,14 @@ impl Live {
     /// Adds the PersistentVolumes, which only a plan that wipes a disk needs.
     pub async fn with_volumes(mut self) -> Self {
         if let (Some(api), Ok(kubernetes)) = (&self.api, &mut self.cluster.kubernetes) {
+            let ours = |name: String| {
+                kubernetes.nodes.iter().find(|(_, node)| node.name == name).map_or(name, |(ours, _)| ours.clone())
+            };
             let local = |it: crate::kubernetes::LocalVolume| LocalVolume {
                 name: it.name,
                 claim: it.claim,
                 path: it.path,
-                nodes: it.nodes,
+                nodes: it.nodes.into_iter().map(ours).collect(),
             };
             kubernetes.volumes = api.persistent_volumes().await.ok().map(|all| all.into_iter().map(local).collect());
         }
@@ -194,7 +198,8 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
             Role::Worker => None,
         }
     };
-    let (boot_id, has_joined, has_data) = tokio::join!(client.boot_id(), client.kubelet_has_joined(), has_data);
+    let (boot_id, hostname, has_joined, has_data) =
+        tokio::join!(client.boot_id(), client.hostname(), client.kubelet_has_joined(), has_data);
     let is_waiting = |service: &&Service| match service.state {
         ServiceState::Running => service.healthy == Some(false),
         state => ![ServiceState::Finished, ServiceState::Skipped].contains(&state),
@@ -205,6 +210,10 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
         version: version
             .parse()
             .map_err(|cause| milner_core::Error::failed("talos-failed", cause, "install a release of Talos"))?,
+        // Early in a boot it has a generated name, until the config's takes over.
+        hostname: config.hostname().map(str::to_owned).or(hostname.ok().filter(|_| status.stage == Stage::Running)),
+        lacks_cni: false,
+        has_manifests: false,
         stage: status.stage.to_string(),
         boot_id: boot_id.ok(),
         waiting: services
@@ -229,27 +238,44 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
     Ok((Seen { client, config, staged, etcd_running }, facts))
 }
 
-fn member(member: EtcdMember) -> Member {
+fn member(doc: &Document, cluster: &Cluster, member: EtcdMember) -> Member {
     let peer = |url: &String| url.split_once("://")?.1.parse::<SocketAddrV4>().ok();
     let ip = member.peer_urls.iter().find_map(peer).map(|address| *address.ip());
-    Member { id: member.id, name: member.name, ip, learner: member.learner }
+    let by_address = || hostnames::by_address(doc, cluster, &member.name, ip.filter(|_| !member.name.is_empty())?);
+    let name = hostnames::by_name(doc, &member.name).or_else(by_address).unwrap_or(&member.name).to_owned();
+    Member { id: member.id, name, ip, learner: member.learner }
 }
 
-async fn kubernetes(api: &Api) -> CallResult<Kubernetes> {
-    let entry = |node: NodeSummary| {
-        let live = KubeNode {
-            trouble: node.reason,
-            takes_pods: !node.unschedulable && !node.tainted,
-            cordoned_by_us: node.cordoned_by_us,
-            boot_id: node.boot_id,
-            version: node.kubelet_version,
-            labels: node.labels,
-            our_labels: node.our_labels,
-        };
-        (node.name, live)
-    };
-    let nodes = api.clone().with_timeout(CALL_LIMIT).nodes().await?;
-    Ok(Kubernetes { nodes: nodes.into_iter().map(entry).collect(), volumes: None })
+async fn kubernetes(doc: &Document, cluster: &Cluster, api: &Api) -> CallResult<Kubernetes> {
+    let mut summaries = api.clone().with_timeout(CALL_LIMIT).nodes().await?;
+    // Of two Nodes that may stand for one node, the one with its hostname counts, and then the one that is Ready.
+    summaries.sort_by_key(|it| {
+        let has_hostname = doc.nodes.iter().any(|node| node.hostname() == it.name);
+        (!has_hostname, hostnames::by_name(doc, &it.name).is_none(), !it.ready)
+    });
+    let mut nodes = BTreeMap::new();
+    for node in summaries {
+        let ours = hostnames::by_name(doc, &node.name).or_else(|| match node.internal_ip? {
+            IpAddr::V4(ip) => hostnames::by_address(doc, cluster, &node.name, ip),
+            IpAddr::V6(_) => None,
+        });
+        let key = ours.filter(|ours| !nodes.contains_key(*ours)).unwrap_or(&node.name).to_owned();
+        nodes.entry(key).or_insert_with(|| kube_node(node));
+    }
+    Ok(Kubernetes { nodes, volumes: None })
+}
+
+fn kube_node(node: NodeSummary) -> KubeNode {
+    KubeNode {
+        name: node.name,
+        trouble: node.reason,
+        takes_pods: !node.unschedulable && !node.tainted,
+        cordoned_by_us: node.cordoned_by_us,
+        boot_id: node.boot_id,
+        version: node.kubelet_version,
+        labels: node.labels,
+        our_labels: node.our_labels,
+    }
 }
 
 /// A control plane's settings. A worker's count only where no control plane is left that could have any.

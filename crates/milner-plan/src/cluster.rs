@@ -31,6 +31,12 @@ pub enum Talos {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     pub version: TalosVersion,
+    /// The name that it goes by now; `None` if there is no telling yet.
+    pub hostname: Option<String>,
+    /// Its config turns the default network plugin off.
+    pub lacks_cni: bool,
+    /// Its config has inline or extra manifests, which may bring a network plugin.
+    pub has_manifests: bool,
     /// Talos's name for it; [`RUNNING`] once the boot has ended.
     pub stage: String,
     pub boot_id: Option<String>,
@@ -64,7 +70,7 @@ pub struct Etcd {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub id: u64,
-    /// Empty until the member has started once.
+    /// Its node's name in the config, or else etcd's own. Empty until the member has started once.
     pub name: String,
     pub ip: Option<Ipv4Addr>,
     pub learner: bool,
@@ -72,6 +78,7 @@ pub struct Member {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kubernetes {
+    /// By the node's name in the config. One that is no node of ours goes by its own.
     pub nodes: BTreeMap<String, KubeNode>,
     /// `None` unless they were asked for, and given.
     pub volumes: Option<Vec<LocalVolume>>,
@@ -79,6 +86,8 @@ pub struct Kubernetes {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct KubeNode {
+    /// Its name in Kubernetes, which every call to Kubernetes must use.
+    pub name: String,
     /// Why it is not Ready.
     pub trouble: Option<String>,
     /// It is neither cordoned nor tainted.
@@ -135,6 +144,11 @@ impl Cluster {
 
     pub fn kube_node(&self, node: &str) -> Option<&KubeNode> {
         self.kubernetes.as_ref().ok()?.nodes.get(node)
+    }
+
+    /// What Kubernetes calls a node.
+    pub fn kube_name<'a>(&'a self, node: &'a str) -> &'a str {
+        self.kube_node(node).map_or(node, |it| &it.name)
     }
 
     /// Whether it runs pods now. Kubernetes calls a dead node Ready for most of a minute.

@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod domains;
 pub mod files;
 pub mod host;
+pub mod hostnames;
 pub mod machines;
 pub mod network;
 pub mod nodes;
@@ -25,4 +26,5 @@ mod wipes;
 
 pub use cluster::Cluster;
 pub use host::Host;
+pub use notes::minimum;
 pub use op::{Op, Planned};

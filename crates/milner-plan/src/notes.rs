@@ -6,6 +6,14 @@ use crate::plan::Request;
 use crate::situation::Situation;
 use crate::{domains, files, pools, teardown};
 
+/// The memory, vCPUs and disk that Talos asks for.
+pub fn minimum(role: Role) -> (Size, u32, Size) {
+    match role {
+        Role::ControlPlane => (Size::gib(2), 2, Size::gib(10)),
+        Role::Worker => (Size::gib(1), 1, Size::gib(10)),
+    }
+}
+
 /// What is down while a node restarts.
 pub(crate) fn downtime(situation: &Situation, node: &Node) -> Option<String> {
     let Situation { doc, cluster, host, wipes, .. } = situation;
@@ -62,9 +70,9 @@ pub(crate) fn about(situation: &Situation) -> Vec<String> {
                 "{name} keeps Talos {version} until `talosctl upgrade` or `just rebuild`; new nodes get {wanted}"
             ));
         }
-        let least = Size::gib(if node.role == Role::ControlPlane { 2 } else { 1 });
-        if node.memory < least || node.disk < Size::gib(10) {
-            notes.push(format!("{} is below the {least} of memory and 10GiB of disk that Talos asks for", node.name));
+        let (memory, _, disk) = minimum(node.role);
+        if node.memory < memory || node.disk < disk {
+            notes.push(format!("{} is below the {memory} of memory and {disk} of disk that Talos asks for", node.name));
         }
     }
     if situation.request != Request::Whole {

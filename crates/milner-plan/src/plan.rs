@@ -11,7 +11,7 @@ use crate::op::{Op, Planned};
 use crate::record::File;
 use crate::situation::Situation;
 use crate::wipes::{self, Wipes};
-use crate::{domains, files, machines, network, nodes, notes, quorum, rebuild, settings, steps, teardown};
+use crate::{domains, files, hostnames, machines, network, nodes, notes, quorum, rebuild, settings, steps, teardown};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -19,6 +19,8 @@ pub enum Request {
     Whole,
     /// Converge the selected nodes. A filter never reads as a removal.
     Selected,
+    /// The same, and restart them.
+    Reboot,
     /// The same, and give them new VMs.
     Replace,
     /// The same, and wipe their system disks.
@@ -135,6 +137,9 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
                 ),
             );
         }
+        if situation.request == Request::Reboot && live.is_some() {
+            planned.push(Op::Restart.on(name, domains::restart(name)));
+        }
         if situation.request == Request::Replace && situation.host.own_domain(name).is_some() {
             planned.push(Op::Replace.on(name, domains::replace(name)));
         }
@@ -143,6 +148,7 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
             planned.push(Op::Configure.on(name, nodes::install(node)));
             continue;
         }
+        hostnames::check_kept(cluster, node)?;
         let config = config.unwrap_or_default();
         let changes = config.changes(name).into_iter().chain(nodes::kubernetes_changes(cluster, node));
         planned.extend(changes.map(|change| Op::Configure.on(name, change)));

@@ -9,12 +9,15 @@ use milner_plan::plan::{self, Configs, Plan, Request};
 use milner_plan::{Host, settings, teardown};
 
 /// What to plan, other than converging on the config.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(multiple = false)]
 pub struct Aim {
     /// Also give the selected nodes new VMs on the same disks
     #[arg(long)]
     replace: bool,
+    /// Also restart the selected nodes, one at a time
+    #[arg(long)]
+    reboot: bool,
     /// Also wipe the selected nodes' system disks
     #[arg(long)]
     rebuild: bool,
@@ -28,11 +31,16 @@ pub struct Aim {
 
 pub fn plan(mut doc: Document, aim: &Aim) -> Result<Document> {
     let host = Libvirt::connect(&doc)?.observe(&mut doc)?;
+    plan_on(doc, &host, aim)
+}
+
+/// The same, for a host that was just observed with this document.
+pub fn plan_on(mut doc: Document, host: &Host, aim: &Aim) -> Result<Document> {
     let plan = match &aim.delete_volume {
-        Some(name) => Plan { planned: vec![teardown::volume(&host, name)?], ..Plan::default() },
-        None if aim.forget_drive => Plan { planned: teardown::missing_drives(&host), ..Plan::default() },
-        None if doc.teardown => down(&mut doc, &host)?,
-        None => converge(&mut doc, &host, aim)?,
+        Some(name) => Plan { planned: vec![teardown::volume(host, name)?], ..Plan::default() },
+        None if aim.forget_drive => Plan { planned: teardown::missing_drives(host), ..Plan::default() },
+        None if doc.teardown => down(&mut doc, host)?,
+        None => converge(&mut doc, host, aim)?,
     };
     let changes = plan.planned.into_iter().map(|planned| planned.change).collect();
     Ok(Document { changes, steps: plan.steps, notes: plan.notes, ..doc })
@@ -56,6 +64,7 @@ fn down(doc: &mut Document, host: &Host) -> Result<Plan> {
 fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
     let request = match aim {
         Aim { replace: true, .. } => Request::Replace,
+        Aim { reboot: true, .. } => Request::Reboot,
         Aim { rebuild: true, .. } => Request::Rebuild,
         _ if doc.filtered || !doc.selects_all() => Request::Selected,
         _ => Request::Whole,

@@ -75,14 +75,15 @@ impl Run<'_> {
             return Ok(());
         };
         let limit = self.input.timeout.min(Duration::from_secs(self.doc.cluster.drain_seconds));
-        let drained = api.drain(name, limit, |pods| {
+        let kube_name = live.cluster.kube_name(name);
+        let drained = api.drain(kube_name, limit, |pods| {
             progress::say(format!(
                 "draining {name}: {}",
                 pods.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
             ));
         });
         if let Err(error) = drained.await {
-            let _ = api.uncordon(name).await;
+            let _ = api.uncordon(kube_name).await;
             return Err(error);
         }
         self.did(Change::new(Action::Drain, Resource::Node, name).impact(Impact::Restart));

@@ -72,11 +72,11 @@ impl Run<'_> {
             };
         }
 
-        let Some(api) = &live.api else {
+        let Some(api) = live.api.as_ref().filter(|_| live.cluster.kubernetes.is_ok()) else {
             let reason = live.cluster.kubernetes.as_ref().err().cloned().unwrap_or_default();
             return Ok(Progress::Held(format!("Kubernetes does not answer: {reason}")));
         };
-        match api.delete_node(name).await {
+        match api.delete_node(live.cluster.kube_name(name)).await {
             Ok(was_there) => {
                 if was_there {
                     did("its Kubernetes Node");

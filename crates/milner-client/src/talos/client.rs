@@ -39,6 +39,14 @@ impl Client {
         self.connection.status().await
     }
 
+    /// The name that it goes by now, without a domain: from its config, from DHCP, or generated.
+    pub async fn hostname(&self) -> CallResult<String> {
+        let kind = "HostnameStatuses.net.talos.dev";
+        let spec: cosi::HostnameStatusSpec =
+            self.connection.resource("read the hostname", "network", kind, "hostname").await?;
+        Ok(spec.hostname)
+    }
+
     /// The config in use, as it was applied. It holds the cluster's secrets.
     pub async fn active_config(&self) -> CallResult<Vec<u8>> {
         self.config("v1alpha1").await

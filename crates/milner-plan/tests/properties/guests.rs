@@ -121,7 +121,16 @@ impl World {
         let node = |name: &String| {
             let trouble = self.reachable(name).is_none().then(|| "unknown".to_owned());
             let takes_pods = names::role_of("milner", name) == Role::Worker;
-            (name.clone(), KubeNode { trouble, takes_pods, boot_id: Some(String::new()), ..KubeNode::default() })
+            (
+                name.clone(),
+                KubeNode {
+                    name: name.clone(),
+                    trouble,
+                    takes_pods,
+                    boot_id: Some(String::new()),
+                    ..KubeNode::default()
+                },
+            )
         };
         let kubernetes = Kubernetes { nodes: self.guests.registered.iter().map(node).collect(), volumes: None };
         let mut cluster = Cluster {
