@@ -70,6 +70,34 @@ impl MachineConfig {
         self.text("machine.install.image")
     }
 
+    /// Talos installs no CNI, so Nodes are not Ready until something else does.
+    pub fn lacks_cni(&self) -> bool {
+        let flannel_is_a_document = self.document("KubeNetworkConfig").is_some();
+        self.text("cluster.network.cni.name") == Some("none")
+            || (flannel_is_a_document && self.document("KubeFlannelCNIConfig").is_none())
+    }
+
+    /// It has inline or extra manifests, which may install a CNI. Only a control plane's count.
+    pub fn has_manifests(&self) -> bool {
+        let is_filled = |path: &&str| self.at(path).is_some_and(|list| !list.items().is_empty());
+        ["cluster.inlineManifests", "cluster.extraManifests"].iter().any(is_filled)
+            || ["KubeInlineManifestConfig", "KubeExternalManifestConfig"].iter().any(|it| self.document(it).is_some())
+    }
+
+    /// Whether it has the ExtensionServiceConfig of this extension service.
+    pub fn configures_extension(&self, service: &str) -> bool {
+        self.all("ExtensionServiceConfig").any(|document| document.text_at("name") == Some(service))
+    }
+
+    pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Yaml> {
+        self.documents.iter().filter(move |document| document.text_at("kind") == Some(kind))
+    }
+
+    /// The value at a dotted path of the main document.
+    pub(crate) fn at(&self, path: &str) -> Option<&Yaml> {
+        self.main()?.at(path)
+    }
+
     pub(crate) fn main(&self) -> Option<&Yaml> {
         self.documents.iter().find(|document| document.get("kind").is_none())
     }

@@ -46,8 +46,9 @@ impl Generator<'_> {
             "cluster" => self.cluster(),
         }];
         if !self.is_1_11() {
-            documents
-                .push(map! { "apiVersion" => "v1alpha1", "kind" => "HostnameConfig", "hostname" => &*self.node.name });
+            documents.push(
+                map! { "apiVersion" => "v1alpha1", "kind" => "HostnameConfig", "hostname" => self.node.hostname() },
+            );
         }
         documents.extend(self.node.volumes.keys().map(|name| user_volume(name)));
         documents
@@ -118,7 +119,7 @@ impl Generator<'_> {
         }
         let mut network = map! { "interfaces" => vec![interface] };
         if self.is_1_11() {
-            network.set("hostname", &*self.node.name);
+            network.set("hostname", self.node.hostname());
         }
         network
     }
@@ -156,7 +157,9 @@ impl Generator<'_> {
         if !self.is_control_plane() {
             return cluster;
         }
-        cluster.set(secrets.encryption.field, &*secrets.encryption.key);
+        for encryption in &secrets.encryption {
+            cluster.set(encryption.field, &*encryption.key);
+        }
         cluster.set("aggregatorCA", &secrets.aggregator);
         cluster.set("serviceAccount", map! { "key" => secrets.service_account.encoded() });
         cluster.set("apiServer", self.api_server());

@@ -24,6 +24,7 @@ pub use credentials::{
 };
 pub use diff::{MASK, diff};
 pub use pki::Identity;
+pub use redact::hidden_values;
 pub use render::render;
 pub use secrets::{SECRETS_FILE, Secrets};
 pub use versions::{check_kubernetes, default_kubernetes};

@@ -5,12 +5,47 @@ use std::collections::BTreeSet;
 use crate::MachineConfig;
 use crate::config::DocumentId;
 use crate::diff::{MASK, may_show};
-use crate::yaml::Yaml;
+use crate::yaml::{self, Yaml};
 
 /// Shorter values would match ordinary words. They are still hidden inside quotes.
 const SHORTEST_SECRET: usize = 6;
+/// A longer value is a key or a file, which Talos quotes only from its start.
+const LONGEST_SETTING: usize = 256;
 /// Talos follows this with the unknown fields as YAML, values included.
 const UNKNOWN_KEYS: &str = "unknown keys found during decoding:";
+
+/// The scalars of a patch, a config or a secrets file that a plan would mask, each with its key.
+/// `None` if the text is not YAML.
+pub fn hidden_values(text: &str) -> Option<Vec<(String, String)>> {
+    let mut found = Vec::new();
+    for document in &yaml::read(text).ok()? {
+        walk(document, &mut root(document), &mut |path, value| {
+            if let Some(text) = value.text().filter(|text| !may_show(path, text)) {
+                found.push((path.last().cloned().unwrap_or_default(), text.to_owned()));
+            }
+        });
+    }
+    Some(found)
+}
+
+fn root(document: &Yaml) -> Vec<String> {
+    DocumentId::of(document).map(|id| id.root()).unwrap_or_default()
+}
+
+fn walk<'a>(value: &'a Yaml, path: &mut Vec<String>, visit: &mut impl FnMut(&[String], &'a Yaml)) {
+    visit(path, value);
+    for (key, child) in value.entries() {
+        path.push(key.clone());
+        walk(child, path, visit);
+        path.pop();
+    }
+    for item in value.items() {
+        let depth = path.len();
+        path.extend(item.text().is_none().then(|| "[]".to_owned()));
+        walk(item, path, visit);
+        path.truncate(depth);
+    }
+}
 
 #[derive(Default)]
 struct Words<'a> {
@@ -26,7 +61,7 @@ impl MachineConfig {
         for document in &self.documents {
             let header = ["apiVersion", "kind", "name", "version"];
             words.harmless.extend(header.into_iter().filter_map(|key| document.text_at(key)));
-            words.collect(document, &mut DocumentId::of(document).map(|id| id.root()).unwrap_or_default());
+            walk(document, &mut root(document), &mut |path, value| words.collect(path, value));
         }
         let message = message.split("\ndiff:").next().unwrap_or_default();
         let Some((start, dump)) = message.split_once(UNKNOWN_KEYS) else { return words.hide(message) };
@@ -37,23 +72,12 @@ impl MachineConfig {
 }
 
 impl<'a> Words<'a> {
-    fn collect(&mut self, value: &'a Yaml, path: &mut Vec<String>) {
+    fn collect(&mut self, path: &[String], value: &'a Yaml) {
+        self.keys.extend(value.entries().iter().map(|(key, _)| key.as_str()));
         match value.text() {
             Some(text) if may_show(path, text) => drop(self.harmless.insert(text)),
-            Some(text) => self.secret.extend(text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET)),
+            Some(text) => self.secret.push(text),
             None => {}
-        }
-        for (key, child) in value.entries() {
-            self.keys.insert(key);
-            path.push(key.clone());
-            self.collect(child, path);
-            path.pop();
-        }
-        for item in value.items() {
-            let depth = path.len();
-            path.extend(item.text().is_none().then(|| "[]".to_owned()));
-            self.collect(item, path);
-            path.truncate(depth);
         }
     }
 
@@ -63,7 +87,9 @@ impl<'a> Words<'a> {
 
     fn hide(&self, message: &str) -> String {
         let mut text = self.hide_quoted(message);
-        let mut secrets: Vec<_> = self.secret.iter().filter(|secret| !self.is_harmless(secret)).collect();
+        let lines = self.secret.iter().flat_map(|secret| secret.lines().map(str::trim));
+        let mut secrets: Vec<_> =
+            lines.filter(|line| line.len() >= SHORTEST_SECRET && !self.is_harmless(line)).collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         for secret in secrets {
             text = text.replace(secret, MASK);
@@ -71,7 +97,20 @@ impl<'a> Words<'a> {
         text.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    /// Go escapes or shortens what it quotes, so a quoted secret cannot be found by its value.
+    /// Go escapes, shortens or splits what it quotes. Anything else in quotes is Talos's own.
+    fn may_be_secret(&self, quoted: &str) -> bool {
+        let start = quoted.trim_end_matches("...");
+        let holds = |secret: &&str| {
+            if secret.len() > LONGEST_SETTING && start.len() < SHORTEST_SECRET {
+                secret.starts_with(start)
+            } else {
+                secret.contains(start)
+            }
+        };
+        let is_altered = quoted.contains('\\') || !quoted.is_ascii();
+        !quoted.is_empty() && !self.is_harmless(quoted) && (is_altered || self.secret.iter().any(holds))
+    }
+
     fn hide_quoted(&self, message: &str) -> String {
         let mut out = String::new();
         let mut chars = message.chars();
@@ -85,7 +124,7 @@ impl<'a> Words<'a> {
                     open
                 });
                 let inside: String = inside.collect();
-                out.push_str(if inside.is_empty() || self.is_harmless(&inside) { &inside } else { MASK });
+                out.push_str(if self.may_be_secret(&inside) { MASK } else { &inside });
                 out.push(c);
             }
         }

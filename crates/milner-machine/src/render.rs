@@ -47,7 +47,7 @@ fn violation(config: &MachineConfig, node: &Node, secrets: &Secrets) -> Option<(
     }
     let names = [config.text("machine.network.hostname"), config.text_in("HostnameConfig", "hostname")];
     let automatic = config.text_in("HostnameConfig", "auto").is_some_and(|auto| auto != "off");
-    if automatic || !names.into_iter().flatten().eq([node.name.as_str()]) {
+    if automatic || !names.into_iter().flatten().eq([node.hostname()]) {
         return Some(("it sets or removes the hostname", "remove that from the patch: nodes are found by their names"));
     }
     let disk = config.text("machine.install.disk");

@@ -1,11 +1,14 @@
 //! A cluster's root secrets, kept in talosctl's `secrets.yaml` format.
 
+mod import;
+mod terraform;
+
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs, slice};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use milner_core::{Error, Result};
+use milner_core::{Error, Result, files};
 
 use crate::error::{crypto, damaged_secrets};
 use crate::folder;
@@ -19,7 +22,7 @@ pub struct Secrets {
     pub(crate) cluster_id: String,
     pub(crate) cluster_secret: String,
     pub(crate) bootstrap_token: String,
-    pub(crate) encryption: Encryption,
+    pub(crate) encryption: Vec<Encryption>,
     pub(crate) machine_token: String,
     pub(crate) etcd: Pair,
     pub(crate) kubernetes: Pair,
@@ -28,8 +31,8 @@ pub struct Secrets {
     pub(crate) os: Pair,
 }
 
-/// The key for Kubernetes Secrets at rest. Bundles made before Talos 1.3 have an AES-CBC one.
-#[derive(Clone)]
+/// A key for Kubernetes Secrets at rest. Clusters from before Talos 1.3 have an AES-CBC one, or both.
+#[derive(Clone, PartialEq)]
 pub(crate) struct Encryption {
     /// The machine config's field; `secrets.yaml` has it in lower case.
     pub field: &'static str,
@@ -43,8 +46,8 @@ impl Secrets {
     /// The secrets in `dir`, or `None` if there is no such file. A damaged file is an error.
     pub fn load(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(SECRETS_FILE);
-        match fs::read(&path) {
-            Ok(bytes) => Self::parse(&bytes).map(Some).map_err(|why| damaged_secrets(&path, &why)),
+        match files::read_text(&path) {
+            Ok(text) => Self::parse(&text).map(Some).map_err(|why| damaged_secrets(&path, &why)),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 // A link to an unmounted drive does not mean that there are no secrets.
                 match path.ancestors().find(|part| part.is_symlink() && !part.exists()) {
@@ -52,6 +55,7 @@ impl Secrets {
                     None => Ok(None),
                 }
             }
+            Err(error) if error.raw_os_error().is_none() => Err(damaged_secrets(&path, &error.to_string())),
             Err(error) => Err(Error::io("read", &path, error)),
         }
     }
@@ -67,18 +71,59 @@ impl Secrets {
         Self::load(dir)?.ok_or_else(|| damaged_secrets(&path, "it vanished as soon as it was written"))
     }
 
-    /// New secrets that are stored nowhere, for rendering a config that will not be applied.
+    /// Makes these the secrets in `dir`. Other ones there, even damaged ones, are first copied to the returned file.
+    pub fn install(&self, dir: &Path) -> Result<Option<PathBuf>> {
+        let path = dir.join(SECRETS_FILE);
+        let aside = match Self::load(dir) {
+            Ok(Some(old)) if old.same_as(self) => return Ok(None),
+            Ok(None) => None,
+            Err(error) if !path.exists() => return Err(error),
+            Ok(Some(_)) | Err(_) => {
+                let copy = fs::read(&path).and_then(|old| folder::write_dated(dir, "secrets", "yaml", &old));
+                Some(copy.map_err(|error| Error::io("set aside", &path, error))?)
+            }
+        };
+        folder::replace(dir, SECRETS_FILE, &self.to_yaml()).map_err(|error| Error::io("write", &path, error))?;
+        Ok(aside)
+    }
+
+    /// Equal in every token, key and certificate, however those were encoded.
+    pub fn same_as(&self, other: &Self) -> bool {
+        fn parts(it: &Secrets) -> (Vec<&[u8]>, &[Encryption]) {
+            let texts = [&it.cluster_id, &it.cluster_secret, &it.bootstrap_token, &it.machine_token];
+            let pairs = [&it.etcd, &it.kubernetes, &it.aggregator, &it.os];
+            let blocks = pairs.into_iter().flat_map(|pair| [&pair.certificate, &pair.key]).chain([&it.service_account]);
+            (texts.into_iter().map(String::as_bytes).chain(blocks.map(Block::der)).collect(), &it.encryption)
+        }
+        parts(self) == parts(other)
+    }
+
+    /// Whether a node that answers to one of the two answers to the other.
+    pub fn has_talos_ca_of(&self, other: &Self) -> bool {
+        self.os.key.der() == other.os.key.der()
+    }
+
+    /// New secrets that are stored nowhere.
     pub fn generate() -> Result<Self> {
+        Self::generate_with(service_account_key()?)
+    }
+
+    /// Secrets for rendering a config that will not be applied. They lack the RSA key, which is slow to make.
+    pub fn throwaway() -> Result<Self> {
+        Self::generate_with(Pair::authority(None, Algorithm::P256)?.key)
+    }
+
+    fn generate_with(service_account: Block) -> Result<Self> {
         Ok(Self {
             cluster_id: cluster_id()?,
             cluster_secret: random_key()?,
             bootstrap_token: token()?,
-            encryption: Encryption { field: SECRETBOX, key: random_key()? },
+            encryption: vec![Encryption { field: SECRETBOX, key: random_key()? }],
             machine_token: token()?,
             etcd: Pair::authority(Some("etcd"), Algorithm::P256)?,
             kubernetes: Pair::authority(Some("kubernetes"), Algorithm::P256)?,
             aggregator: Pair::authority(None, Algorithm::P256)?,
-            service_account: service_account_key()?,
+            service_account,
             os: Pair::authority(Some("talos"), Algorithm::Ed25519)?,
         })
     }
@@ -93,11 +138,22 @@ impl Secrets {
         self.kubernetes.issue("system:masters", Some("admin"), Algorithm::P256)
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let text = str::from_utf8(bytes).map_err(|_| "it is not text")?;
+    /// Reads the text of a `secrets.yaml`.
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        Self::parse(text).map_err(|why| {
+            Error::input("bad-secrets", format!("cannot use the secrets: {why}"), "use a whole, unedited copy of them")
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
         let documents = yaml::read(text).map_err(|error| format!("it has {error}"))?;
         let root = documents.first().ok_or("it is empty")?;
-        let field = |path: &str| root.text_at(path).map(str::to_owned).ok_or(format!("it lacks {path}"));
+        Self::from_fields(|path| root.text_at(path).map(str::to_owned))
+    }
+
+    /// `find` gives the value for a path in `secrets.yaml`.
+    fn from_fields(find: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        let field = |path: &str| find(path).ok_or(format!("it lacks {path}"));
         let pair = |name: &str| {
             Pair::decode(&field(&format!("certs.{name}.crt"))?, &field(&format!("certs.{name}.key"))?)
                 .ok_or(format!("certs.{name} is not a certificate with its key"))
@@ -105,11 +161,15 @@ impl Secrets {
         let encryption = |name: &'static str| {
             field(&format!("secrets.{}", name.to_lowercase())).map(|key| Encryption { field: name, key })
         };
+        let keys = || match (encryption(SECRETBOX), encryption(AES_CBC)) {
+            (Err(why), Err(_)) => Err(why),
+            (secretbox, aes) => Ok(secretbox.into_iter().chain(aes).collect()),
+        };
         Ok(Self {
             cluster_id: field("cluster.id")?,
             cluster_secret: field("cluster.secret")?,
             bootstrap_token: field("secrets.bootstraptoken")?,
-            encryption: encryption(SECRETBOX).or_else(|why| encryption(AES_CBC).map_err(|_| why))?,
+            encryption: keys()?,
             machine_token: field("trustdinfo.token")?,
             etcd: pair("etcd")?,
             kubernetes: pair("k8s")?,
@@ -121,13 +181,15 @@ impl Secrets {
         })
     }
 
-    fn to_yaml(&self) -> String {
+    /// The text of a `secrets.yaml`.
+    pub fn to_yaml(&self) -> String {
+        let mut secrets = map! { "bootstraptoken" => &*self.bootstrap_token };
+        for encryption in &self.encryption {
+            secrets.set(&encryption.field.to_lowercase(), &*encryption.key);
+        }
         yaml::write(slice::from_ref(&map! {
             "cluster" => map! { "id" => &*self.cluster_id, "secret" => &*self.cluster_secret },
-            "secrets" => map! {
-                "bootstraptoken" => &*self.bootstrap_token,
-                self.encryption.field.to_lowercase() => &*self.encryption.key,
-            },
+            "secrets" => secrets,
             "trustdinfo" => map! { "token" => &*self.machine_token },
             "certs" => map! {
                 "etcd" => &self.etcd,

@@ -1,15 +1,12 @@
-//! RFC 6902 patches, which Talos takes only for a config of one document.
+//! RFC 6902 patches, which apply to the v1alpha1 document whatever stands beside it.
 
 use crate::yaml::Yaml;
 
 use super::Outcome;
 
 pub(super) fn apply(documents: &mut [Yaml], operations: &[Yaml]) -> Outcome {
-    let [document] = documents else {
-        return Err("it is a JSON6902 patch, which Talos refuses for a config of several documents; \
-                    write it as a strategic merge patch"
-            .into());
-    };
+    let main = documents.iter_mut().find(|document| document.get("kind").is_none());
+    let document = main.ok_or("the config has no v1alpha1 document")?;
     for (index, operation) in operations.iter().enumerate() {
         run(document, operation).map_err(|why| format!("its operation {} {why}", index + 1))?;
     }

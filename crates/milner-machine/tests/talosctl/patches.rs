@@ -81,7 +81,7 @@ fn deletions_agree() {
 }
 
 #[test]
-fn json6902_agrees_on_one_document_and_is_refused_on_several() {
+fn json6902_agrees_on_one_document_and_works_beside_others() {
     let patch = "- {op: add, path: /machine/certSANs/-, value: a}\n\
                  - {op: add, path: /machine/certSANs/0, value: b}\n\
                  - {op: test, path: /machine/type, value: controlplane}\n\
@@ -91,7 +91,9 @@ fn json6902_agrees_on_one_document_and_is_refused_on_several() {
                  - {op: remove, path: /cluster/apiServer/admissionControl/0}";
     assert_agrees(11, &[patch]);
     assert!(patched_by_talosctl(&control_plane(12, &[]).unwrap(), patch).is_err());
-    assert!(control_plane(12, &[patch]).unwrap_err().message.contains("strategic merge"));
+    let documents = values(&control_plane(12, &[patch]).unwrap().to_yaml());
+    assert_eq!(documents[0]["machine"]["certSANs"], serde_json::json!(["b", "a"]));
+    assert_eq!(documents[1]["hostname"], CP);
 }
 
 #[test]
