@@ -212,8 +212,8 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
             .map_err(|cause| milner_core::Error::failed("talos-failed", cause, "install a release of Talos"))?,
         // Early in a boot it has a generated name, until the config's takes over.
         hostname: config.hostname().map(str::to_owned).or(hostname.ok().filter(|_| status.stage == Stage::Running)),
-        lacks_cni: false,
-        has_manifests: false,
+        lacks_cni: config.lacks_cni(),
+        has_manifests: config.has_manifests(),
         stage: status.stage.to_string(),
         boot_id: boot_id.ok(),
         waiting: services

@@ -74,8 +74,7 @@ fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
     doc.cluster.live.clone_from(&live.cluster.settings);
 
     // A bad patch is found before anything is made, with secrets that are then thrown away.
-    let needs_trial = observer.secrets.is_none() && doc.selected().any(|node| !node.patches.is_empty());
-    let trial = needs_trial.then(Secrets::generate).transpose()?;
+    let trial = observer.secrets.is_none().then(Secrets::throwaway).transpose()?;
     let secrets = observer.secrets.as_ref();
     let renderer = secrets.or(trial.as_ref()).map(|secrets| Renderer::new(doc, secrets)).transpose()?;
     plan::converge(doc, host, &live.cluster, request, &Rendered { doc, live: &live, secrets, renderer })

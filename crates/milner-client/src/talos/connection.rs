@@ -20,6 +20,9 @@ use crate::call::{CallError, CallResult, Failure};
 pub(super) const READ_LIMIT: Duration = Duration::from_secs(10);
 pub(super) const WRITE_LIMIT: Duration = Duration::from_secs(60);
 
+/// A resource comes twice in one message, as protobuf and as YAML, and Talos takes configs of up to 32 MiB.
+const REPLY_LIMIT: usize = 80 << 20;
+
 /// Talos reports etcd's passing troubles with no gRPC code of their own.
 const ETCD_NOT_NOW: &[&str] = &[
     "context deadline exceeded",
@@ -63,8 +66,12 @@ impl Connection {
         Self { address, read_limit: READ_LIMIT, channel }
     }
 
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+
     pub fn machine(&self) -> MachineServiceClient<Channel> {
-        MachineServiceClient::new(self.channel.clone())
+        MachineServiceClient::new(self.channel()).max_decoding_message_size(REPLY_LIMIT)
     }
 
     pub fn error(&self, failure: Failure, action: &str, detail: impl Into<String>) -> CallError {
@@ -107,12 +114,29 @@ impl Connection {
         id: &str,
     ) -> CallResult<T> {
         let request = cosi::GetRequest { namespace: namespace.into(), r#type: kind.into(), id: id.into() };
+        self.call(action, self.read_limit, async { spec(self.state().get(request).await?.into_inner().resource) }).await
+    }
+
+    /// Every resource of a kind, in the order of their ids.
+    pub async fn resources<T: prost::Message + Default>(
+        &self,
+        action: &str,
+        namespace: &str,
+        kind: &str,
+    ) -> CallResult<Vec<T>> {
+        let request = cosi::ListRequest { namespace: namespace.into(), r#type: kind.into() };
         self.call(action, self.read_limit, async {
-            let reply = StateClient::new(self.channel.clone()).get(request).await?.into_inner();
-            let spec = only(only(reply.resource)?.spec)?;
-            T::decode(spec.proto_spec.as_slice()).map_err(|_| tonic::Status::data_loss("the reply is malformed"))
+            let (mut replies, mut specs) = (self.state().list(request).await?.into_inner(), Vec::new());
+            while let Some(reply) = replies.message().await? {
+                specs.push(spec(reply.resource)?);
+            }
+            Ok(specs)
         })
         .await
+    }
+
+    fn state(&self) -> StateClient<Channel> {
+        StateClient::new(self.channel()).max_decoding_message_size(REPLY_LIMIT)
     }
 
     /// Returns Talos's warnings. Those and its refusals can quote the config, so both are redacted.
@@ -148,6 +172,11 @@ async fn dial_ours(address: SocketAddr, identity: &Identity) -> io::Result<Strea
 /// The one message of a reply to a call that had no routing header.
 pub(super) fn only<T>(messages: impl IntoIterator<Item = T>) -> Result<T, tonic::Status> {
     messages.into_iter().next().ok_or_else(|| tonic::Status::data_loss("the reply is empty"))
+}
+
+fn spec<T: prost::Message + Default>(resource: Option<cosi::Resource>) -> Result<T, tonic::Status> {
+    let bytes = only(only(resource)?.spec)?.proto_spec;
+    T::decode(bytes.as_slice()).map_err(|_| tonic::Status::data_loss("the reply is malformed"))
 }
 
 fn classify(status: &tonic::Status) -> Failure {
