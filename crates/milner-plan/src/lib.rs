@@ -3,6 +3,7 @@
 //! Other crates observe ([`Host`], [`Cluster`]) and act. Nothing here does I/O, and the plan and the
 //! tools call the same functions, so a plan cannot disagree with a run.
 
+pub mod adopt;
 pub mod cluster;
 pub mod domains;
 pub mod files;

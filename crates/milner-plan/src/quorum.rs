@@ -140,7 +140,8 @@ impl Voters {
                 down.join(" and ")
             ),
             "bring them back first: name them in the config and run `just up`\n\
-             if their disks are gone, so is the cluster: `just down`, then `just up`, starts again and keeps the volumes",
+             if their disks are gone, `just restore ARCHIVE` brings the cluster back from a backup; \
+             without one, `just down`, then `just up`, starts again and keeps the volumes",
         )
     }
 }

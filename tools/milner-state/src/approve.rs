@@ -11,9 +11,9 @@ pub fn approve(mut doc: Document, destroying: bool, yes_flag: bool) -> Result<Do
     progress::say(show::plan(&doc));
     let is_new = |change: &&milner_core::Change| !doc.approved.iter().any(|approved| approved.covers(change));
     let fresh: Vec<_> = doc.changes.iter().filter(is_new).cloned().collect();
-    let variable = |name| std::env::var(name).unwrap_or_default();
-    let yes = yes_flag || variable("MILNER_YES") == "1";
-    let may_destroy = destroying || variable("MILNER_ALLOW").split(',').any(|word| word.trim() == "destroy");
+    let yes = said_yes(yes_flag);
+    let may_destroy =
+        destroying || std::env::var("MILNER_ALLOW").unwrap_or_default().split(',').any(|word| word.trim() == "destroy");
 
     match fresh.iter().map(|change| change.impact).max() {
         None | Some(Impact::Safe) => {}
@@ -25,25 +25,30 @@ pub fn approve(mut doc: Document, destroying: bool, yes_flag: bool) -> Result<Do
                 Impact::Destroy => ("destroys data", "MILNER_YES=1 MILNER_ALLOW=destroy"),
                 _ => ("restarts nodes", "MILNER_YES=1"),
             };
-            let refuse =
-                |message: String, hint: String| Err(Error::new(Exit::NoConsent, "needs-consent", message, hint));
-            match ask(&format!("This plan {does}. Carry it out? [y/N] ")) {
-                Some(true) => {}
-                Some(false) => {
-                    return refuse(
-                        "the plan was declined, and none of it was done".into(),
-                        "answer y to carry it out".into(),
-                    );
-                }
-                None => {
-                    let message = format!("this plan {does}, and there is no terminal to ask on; none of it was done");
-                    return refuse(message, format!("run it in a terminal, or with {variables}"));
-                }
-            }
+            confirm(does, variables)?;
         }
     }
     doc.approved.extend(fresh);
     Ok(doc)
+}
+
+pub fn said_yes(yes_flag: bool) -> bool {
+    yes_flag || std::env::var("MILNER_YES").is_ok_and(|value| value == "1")
+}
+
+/// Asks on the terminal. `does` completes "this plan ...", and `variables` give the consent without a terminal.
+pub fn confirm(does: &str, variables: &str) -> Result<()> {
+    let refuse = |message: String, hint: String| Err(Error::new(Exit::NoConsent, "needs-consent", message, hint));
+    match ask(&format!("This plan {does}. Carry it out? [y/N] ")) {
+        Some(true) => Ok(()),
+        Some(false) => {
+            refuse("the plan was declined, and none of it was done".into(), "answer y to carry it out".into())
+        }
+        None => {
+            let message = format!("this plan {does}, and there is no terminal to ask on; none of it was done");
+            refuse(message, format!("run it in a terminal, or with {variables}"))
+        }
+    }
 }
 
 /// stdin is the pipe, so the answer comes from the terminal. `None` where nobody has seen the plan on one.
