@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::domain::Drive;
-use crate::release::Release;
+use crate::node::images::{Image, Installer};
 use crate::sys;
 
 const MAGIC: &str = "lab-node:";
@@ -53,11 +53,9 @@ pub fn size(disk: &Drive) -> Result<u64> {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Installed {
-    pub release: Release,
+    pub installer: Installer,
     pub arch: String,
-    pub image: String,
     pub disk: String,
-    pub extensions: Vec<String>,
 }
 
 /// The disk's history, which tests read in the node's report.
@@ -70,6 +68,14 @@ pub struct History {
     /// Accepted configs, dry runs aside.
     pub applies: u32,
     pub bootstraps: u32,
+    pub snapshots: u32,
+    /// Bootstraps that restored a snapshot.
+    pub recoveries: u32,
+    pub upgrades: u32,
+    /// `legacy` or `lifecycle`, for the last one.
+    pub upgrade_api: Option<String>,
+    pub failed_upgrades: u32,
+    pub rollbacks: u32,
     pub last_stop_clean: Option<bool>,
     pub unclean_stops: u32,
 }
@@ -77,6 +83,13 @@ pub struct History {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
     pub installed: Option<Installed>,
+    /// The system from before the last upgrade.
+    pub previous: Option<Installed>,
+    /// Set by an upgrade, and cleared when the new system is first ready.
+    pub on_trial: bool,
+    pub images: Vec<Image>,
+    /// A CNI has written its config.
+    pub has_cni: bool,
     /// The saved machine config, which the next boot uses.
     pub config: Option<String>,
     /// Files under /var, by path.
@@ -89,6 +102,14 @@ pub struct Contents {
 }
 
 impl Contents {
+    pub fn roll_back(&mut self) -> Result<()> {
+        anyhow::ensure!(self.previous.is_some(), "previous UKI not found");
+        std::mem::swap(&mut self.installed, &mut self.previous);
+        self.on_trial = false;
+        self.history.rollbacks += 1;
+        Ok(())
+    }
+
     pub fn note_stop(&mut self, clean: bool) {
         if std::mem::take(&mut self.in_use) {
             self.history.last_stop_clean = Some(clean);

@@ -75,6 +75,19 @@ fn pci(device: Node) -> [u32; 3] {
     })
 }
 
+/// A drive's file, which a drive of type `volume` names by its pool.
+fn source(disk: Node) -> Option<String> {
+    let source = child(disk, "source")?;
+    let Some(pool) = source.attribute("pool") else {
+        return source.attribute("file").or(source.attribute("dev")).map(str::to_owned);
+    };
+    let read = |folder| std::fs::read_to_string(format!("{folder}/libvirt/storage/{pool}.xml")).ok();
+    let xml = read("/run").or_else(|| read("/etc"))?;
+    let pool = Document::parse(&xml).ok()?;
+    let folder = text(pool.descendants().find(|node| node.has_tag_name("target"))?, "path")?;
+    Some(format!("{folder}/{}", source.attribute("volume")?))
+}
+
 fn drives(devices: Node, os: Node) -> Vec<Drive> {
     let mut by_kind: Vec<_> = children(os, "boot").map(|boot| boot.attribute("dev")).collect();
     let drive = |disk: Node| {
@@ -84,7 +97,7 @@ fn drives(devices: Node, os: Node) -> Vec<Drive> {
         let place = by_kind.iter().position(|dev| *dev == kind).inspect(|&at| by_kind[at] = None);
         Some(Drive {
             cdrom,
-            file: attribute(disk, "source", "file")?.to_owned(),
+            file: source(disk)?,
             format: attribute(disk, "driver", "type").unwrap_or("raw").to_owned(),
             bus: attribute(disk, "target", "bus")?.to_owned(),
             serial: text(disk, "serial").map(str::to_owned),

@@ -6,10 +6,28 @@ use crate::sys;
 
 #[derive(Clone, Copy)]
 pub enum Fault {
-    /// The install does not end while the word is there.
+    /// An install or an upgrade does not end while the word is there.
     SlowInstall,
     /// The install fails, and the node returns to maintenance.
     FailInstall,
+    /// The installer fails in an upgrade, and the old system stays.
+    FailUpgrade,
+    /// A newly upgraded system does not come up while the word is there.
+    UpgradeHangs,
+    /// A newly upgraded system fails to boot, and Talos returns to the old one.
+    UpgradeRollsBack,
+    /// No image can be pulled.
+    StallPull,
+    /// The images of etcd and the kubelet cannot be pulled.
+    StallServicePull,
+    /// Mirror pods stay as they are, and a kubelet that restarts does not come back.
+    StallComponents,
+    /// No name resolves: neither a registry's nor, if set at boot, the time server's.
+    NoDns,
+    /// If set at boot, the service `ext-acme` awaits its config.
+    WaitingExtension,
+    /// An etcd snapshot ends half-way, with no error.
+    CutSnapshot,
     /// etcd, trustd and the kubelet wait, and bootstrap is refused.
     NoTimeSync,
     /// The Talos API closes every connection, old or new.
@@ -28,6 +46,15 @@ impl Fault {
         match self {
             Self::SlowInstall => "slow-install",
             Self::FailInstall => "fail-install",
+            Self::FailUpgrade => "fail-upgrade",
+            Self::UpgradeHangs => "upgrade-hangs",
+            Self::UpgradeRollsBack => "upgrade-rolls-back",
+            Self::StallPull => "stall-pull",
+            Self::StallServicePull => "stall-service-pull",
+            Self::StallComponents => "stall-components",
+            Self::NoDns => "no-dns",
+            Self::WaitingExtension => "waiting-extension",
+            Self::CutSnapshot => "cut-snapshot",
             Self::NoTimeSync => "no-time-sync",
             Self::DropConnections => "drop-connections",
             Self::ForeignCa => "foreign-ca",
@@ -45,7 +72,7 @@ impl Fault {
     /// Returns once the fault is set, or is not, as asked.
     pub async fn becomes(self, domain: &str, set: bool) {
         while self.is_set(domain) != set {
-            sys::pause(50).await;
+            sys::pause(100).await;
         }
     }
 }

@@ -29,6 +29,37 @@ impl Release {
     pub fn kubernetes_range(&self) -> RangeInclusive<u32> {
         self.minor + 18..=self.minor + 23
     }
+
+    /// The default versions of Kubernetes, CoreDNS and etcd.
+    fn defaults(&self) -> [&'static str; 3] {
+        match self.minor {
+            11 => ["v1.34.0", "v1.12.3", "v3.6.4"],
+            12 => ["v1.35.4", "v1.14.2", "v3.6.11"],
+            13 => ["v1.36.3", "v1.14.6", "v3.6.12"],
+            _ => ["v1.37.0-rc.0", "v1.14.6", "3.7.1"],
+        }
+    }
+
+    pub fn kubernetes(&self) -> &'static str {
+        self.defaults()[0]
+    }
+
+    pub fn core_dns(&self) -> &'static str {
+        self.defaults()[1]
+    }
+
+    pub fn etcd_image(&self) -> String {
+        let repository = if self.minor < 12 { "gcr.io/etcd-development/etcd" } else { "registry.k8s.io/etcd" };
+        format!("{repository}:{}", self.defaults()[2])
+    }
+
+    /// The installer's check, which lets one minor version be skipped.
+    pub fn check_upgrade_from(&self, host: &Self) -> Result<()> {
+        let (from, to) = (&host.tag[1..], &self.tag[1..]);
+        ensure!(host.minor + 2 >= self.minor, "host version {from} is too old to upgrade to Talos {to}");
+        ensure!(host.minor <= self.minor + 1, "host version {from} is too new to downgrade to Talos {to}");
+        Ok(())
+    }
 }
 
 /// The minor version in a tag of the form `v1.MINOR.PATCH`.

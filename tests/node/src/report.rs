@@ -23,6 +23,7 @@ pub enum Stage {
     Running,
     Rebooting,
     ShuttingDown,
+    Upgrading,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -39,6 +40,7 @@ pub struct Report {
     pub version: Option<String>,
     pub disk_id: Option<String>,
     pub installer_image: Option<String>,
+    pub schematic: Option<String>,
     pub install_disk: Option<String>,
     #[serde(flatten)]
     pub history: History,
@@ -60,8 +62,9 @@ impl Report {
         let installed = contents.installed.as_ref();
         Self {
             disk_id: Some(id.to_owned()),
-            version: installed.map(|installed| installed.release.to_string()),
-            installer_image: installed.map(|installed| installed.image.clone()),
+            version: installed.map(|installed| installed.installer.release.to_string()),
+            installer_image: installed.map(|installed| installed.installer.image.clone()),
+            schematic: installed.and_then(|installed| installed.installer.schematic.clone()),
             install_disk: installed.map(|installed| installed.disk.clone()),
             history: contents.history.clone(),
             ..Self::default()

@@ -1,13 +1,12 @@
 //! ApplyConfiguration, whose modes and errors differ between releases and in maintenance.
 
-use std::sync::Arc;
-
-use milner_wire::machine::{ApplyConfiguration, ApplyConfigurationRequest, ApplyMode};
+use milner_wire::machine::{ApplyConfiguration, ApplyConfigurationRequest, ApplyMode, RebootMode};
 use tonic::Status;
 
 use super::{Api, Role};
 use crate::config::validate::{self, Refusal};
 use crate::config::{Config, change};
+use crate::node::sequence::Sequence;
 use crate::report::Stage;
 use crate::sys;
 
@@ -65,8 +64,8 @@ impl Api {
                 state.disk.config = state.saved_config.clone();
             }
             match mode {
-                ApplyMode::NoReboot => state.config = Some(Arc::new(config)),
-                ApplyMode::Reboot if !state.is_stopping() => state.stage = Stage::Rebooting,
+                ApplyMode::NoReboot => state.activate(config),
+                ApplyMode::Reboot => state.take_over(Sequence::Reboot(RebootMode::Default)),
                 _ => {}
             }
             if state.stage == Stage::Maintenance && state.config.is_some() {

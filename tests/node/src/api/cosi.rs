@@ -1,75 +1,169 @@
-//! `cosi.resource.State`: the machine's config and status.
+//! `cosi.resource.State`: the resources that the stand-in has, and who may read them.
 
 use milner_wire::cosi::*;
 use prost::Message;
+use prost_types::value::Kind;
+use serde_json::Value;
 use tonic::{Request, Response, Status};
 
-use super::{Api, Role};
-use crate::node::{Node, Phase};
-use crate::report::Stage;
+use super::status::machine_status;
+use super::{Api, Reply, Role, Stream, streamed};
+use crate::config::kubernetes::StaticPod;
+use crate::kube::manifests;
+use crate::node::Node;
 
 pub const MACHINE_STATUS: (&str, &str) = ("runtime", "MachineStatuses.runtime.talos.dev");
-const MACHINE_CONFIG: (&str, &str) = ("config", "MachineConfigs.config.talos.dev");
 
-fn machine_status(node: &Node) -> MachineStatusSpec {
-    let in_sync = node.time_is_in_sync();
+struct Item {
+    id: String,
+    version: String,
+    spec: Vec<u8>,
+}
+
+type Reader = fn(&Node) -> Vec<Item>;
+
+/// Each type with its namespace and the role that it takes.
+const TYPES: &[(&str, &str, Role, Reader)] = &[
+    (MACHINE_STATUS.1, MACHINE_STATUS.0, Role::Reader, |node| vec![item("machine", &machine_status(node))]),
+    ("MachineConfigs.config.talos.dev", "config", Role::Admin, machine_configs),
+    ("ExtensionStatuses.runtime.talos.dev", "runtime", Role::Reader, extensions),
+    ("HostnameStatuses.net.talos.dev", "network", Role::Reader, hostname),
+    ("TimeStatuses.v1alpha1.talos.dev", "runtime", Role::Reader, time),
+    ("Nodenames.kubernetes.talos.dev", "k8s", Role::Reader, nodename),
+    ("KubeletSpecs.kubernetes.talos.dev", "k8s", Role::Admin, kubelet),
+    ("Manifests.kubernetes.talos.dev", "controlplane", Role::Reader, bootstrap_manifests),
+    ("APIServerConfigs.kubernetes.talos.dev", "controlplane", Role::Admin, |node| settings(node, StaticPod::ApiServer)),
+    ("SchedulerConfigs.kubernetes.talos.dev", "controlplane", Role::Reader, |node| {
+        settings(node, StaticPod::Scheduler)
+    }),
+    ("ControllerManagerConfigs.kubernetes.talos.dev", "controlplane", Role::Reader, |node| {
+        settings(node, StaticPod::ControllerManager)
+    }),
+];
+
+fn item(id: &str, spec: &impl Message) -> Item {
+    Item { id: id.to_owned(), version: "1".to_owned(), spec: spec.encode_to_vec() }
+}
+
+fn machine_configs(node: &Node) -> Vec<Item> {
     let state = node.state();
-    let stage = match state.stage {
-        Stage::Off | Stage::Stuck => MachineStage::Unknown,
-        Stage::Maintenance => MachineStage::Maintenance,
-        Stage::Installing => MachineStage::Installing,
-        Stage::Booting => MachineStage::Booting,
-        Stage::Running => MachineStage::Running,
-        Stage::Rebooting => MachineStage::Rebooting,
-        Stage::ShuttingDown => MachineStage::ShuttingDown,
+    let texts = [("persistent", state.saved_config.as_ref()), ("v1alpha1", state.config.as_ref().map(|it| &it.text))];
+    let config =
+        |(id, text): (_, Option<&String>)| Some(item(id, &MachineConfigSpec { yaml_marshalled: text?.clone().into() }));
+    texts.into_iter().filter_map(config).collect()
+}
+
+/// Those of the running system, whatever an upgrade has put on the disk since.
+fn extensions(node: &Node) -> Vec<Item> {
+    let Some(installer) = node.system.as_ref().map(|system| &system.installer) else { return Vec::new() };
+    let named = installer.extensions.iter().map(|name| (name.as_str(), "v1.0.0", "Sidero Labs"));
+    let schematic = installer.schematic.iter().map(|id| ("schematic", id.as_str(), "Image Factory"));
+    let status = |(number, (name, version, author)): (usize, (&str, &str, &str))| {
+        let metadata = Some(ExtensionMetadata { name: name.into(), version: version.into(), author: author.into() });
+        item(&number.to_string(), &ExtensionStatusSpec { image: format!("{number}.sqsh"), metadata })
     };
-    // An extension's service does not count here, though the boot sequence waits for it.
-    let ailing = state.services.iter().filter(|(id, _)| !id.starts_with("ext-") && !state.is_healthy(id));
-    let ailing: Vec<_> = ailing
-        .map(|(id, service)| {
-            format!("{id} not {}", if service.phase == Phase::Running { "healthy" } else { "running" })
+    named.chain(schematic).enumerate().map(status).collect()
+}
+
+fn hostname(node: &Node) -> Vec<Item> {
+    let status = |full: String| {
+        let (hostname, domainname) = full.split_once('.').unwrap_or((&full, ""));
+        item("hostname", &HostnameStatusSpec { hostname: hostname.into(), domainname: domainname.into() })
+    };
+    Vec::from_iter(node.full_hostname(&node.state()).map(status))
+}
+
+fn time(node: &Node) -> Vec<Item> {
+    vec![item(
+        "node",
+        &TimeStatusSpec { synced: node.time_is_in_sync(), epoch: 0, sync_disabled: node.time_sync_is_off() },
+    )]
+}
+
+fn nodename(node: &Node) -> Vec<Item> {
+    let host = node.config().and_then(|_| node.host(&node.state()));
+    Vec::from_iter(host.map(|host| item("nodename", &NodenameSpec { nodename: host.name })))
+}
+
+fn kubelet(node: &Node) -> Vec<Item> {
+    let image = node.config().map(|config| config.kubelet_image(&node.release));
+    Vec::from_iter(image.map(|image| item("kubelet", &KubeletSpecSpec { image })))
+}
+
+fn settings(node: &Node, pod: StaticPod) -> Vec<Item> {
+    let Some(config) = node.config().filter(|config| config.is_control_plane()) else { return Vec::new() };
+    let image = config.image_of(pod, &node.release);
+    let item = match pod {
+        StaticPod::ApiServer => item(pod.name(), &ApiServerConfigSpec { image }),
+        _ => item(pod.name(), &ComponentConfigSpec { enabled: true, image }),
+    };
+    vec![Item { version: node.state().config_version(pod), ..item }]
+}
+
+fn to_struct(object: Value) -> prost_types::Struct {
+    let Value::Object(fields) = object else { return prost_types::Struct::default() };
+    prost_types::Struct { fields: fields.into_iter().map(|(key, value)| (key, to_value(value))).collect() }
+}
+
+fn to_value(value: Value) -> prost_types::Value {
+    let kind = match value {
+        Value::Null => Kind::NullValue(0),
+        Value::Bool(flag) => Kind::BoolValue(flag),
+        Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
+        Value::String(text) => Kind::StringValue(text),
+        Value::Array(items) => {
+            Kind::ListValue(prost_types::ListValue { values: items.into_iter().map(to_value).collect() })
+        }
+        object @ Value::Object(_) => Kind::StructValue(to_struct(object)),
+    };
+    prost_types::Value { kind: Some(kind) }
+}
+
+fn bootstrap_manifests(node: &Node) -> Vec<Item> {
+    let Some(config) = node.config().filter(|config| config.is_control_plane()) else { return Vec::new() };
+    let single = |object| SingleManifest { object: Some(to_struct(object)) };
+    (manifests::all(&config, &node.release).into_iter())
+        .filter_map(|(id, objects)| {
+            Some(item(&id, &ManifestSpec { items: objects.ok()?.into_iter().map(single).collect() }))
         })
-        .chain((!state.started).then(|| "kubelet not running".to_owned()))
-        .collect();
-    let conditions = [
-        (in_sync, "time", "time is not in sync".to_owned()),
-        (ailing.is_empty(), "services", ailing.join(", ")),
-        (state.apiserver_ready || !state.is_control_plane(), "staticPods", "kube-apiserver not ready".to_owned()),
-        (state.node_ready, "nodeReady", "node is not ready".to_owned()),
-    ];
-    let applies = matches!(stage, MachineStage::Booting | MachineStage::Running);
-    let unmet_conditions: Vec<_> = (conditions.into_iter())
-        .filter(|(met, ..)| applies && !met)
-        .map(|(_, name, reason)| UnmetCondition { name: name.to_owned(), reason })
-        .collect();
-    let status = MachineStatusStatus { ready: unmet_conditions.is_empty(), unmet_conditions };
-    MachineStatusSpec { stage: stage.into(), status: Some(status) }
+        .collect()
+}
+
+impl Api {
+    fn resources(&self, namespace: &str, kind: &str) -> Result<Vec<Resource>, Status> {
+        let Some((_, home, needed, read)) = TYPES.iter().find(|(known, ..)| *known == kind) else {
+            return Err(Status::permission_denied(format!("resource type {kind:?} is not supported")));
+        };
+        if self.role < *needed {
+            return Err(Status::permission_denied("not authorized"));
+        }
+        if !TYPES.iter().any(|(_, known, ..)| *known == namespace) {
+            return Err(Status::permission_denied(format!("namespace {namespace:?} is not supported")));
+        }
+        let resource = |Item { id, version, spec }| {
+            let (namespace, r#type, phase) = (namespace.to_owned(), kind.to_owned(), "running".to_owned());
+            let metadata = Metadata { namespace, r#type, id, version, owner: String::new(), phase };
+            Resource { metadata: Some(metadata), spec: Some(Spec { proto_spec: spec }) }
+        };
+        Ok(if *home == namespace { read(self.node).into_iter().map(resource).collect() } else { Vec::new() })
+    }
 }
 
 #[tonic::async_trait]
 impl state_server::State for Api {
-    async fn get(&self, request: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
+    async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
         let GetRequest { namespace, r#type, id } = request.into_inner();
-        let needed = match (namespace.as_str(), r#type.as_str()) {
-            MACHINE_STATUS => Role::Reader,
-            MACHINE_CONFIG => Role::Admin,
-            _ => return Err(Status::permission_denied(format!("resource type {type:?} is not supported"))),
-        };
-        if self.role < needed {
-            return Err(Status::permission_denied("not authorized"));
+        let wanted = |resource: &Resource| resource.metadata.as_ref().is_some_and(|metadata| metadata.id == id);
+        match self.resources(&namespace, &r#type)?.into_iter().find(wanted) {
+            None => Err(Status::not_found(format!("resource {type}({namespace}/{id}@undefined) doesn't exist"))),
+            resource => Ok(Response::new(GetResponse { resource })),
         }
-        let config = |text: &String| MachineConfigSpec { yaml_marshalled: text.clone().into_bytes() }.encode_to_vec();
-        let proto_spec = match (namespace.as_str(), id.as_str()) {
-            ("runtime", "machine") => Some(machine_status(self.node).encode_to_vec()),
-            ("config", "v1alpha1") => self.node.config().map(|active| config(&active.text)),
-            ("config", "persistent") => self.node.state().saved_config.as_ref().map(config),
-            _ => None,
-        };
-        let proto_spec =
-            proto_spec.ok_or_else(|| Status::not_found(format!("resource {type}({namespace}/{id}) doesn't exist")))?;
-        let metadata =
-            Metadata { namespace, r#type, id, version: "1".into(), owner: String::new(), phase: "running".into() };
-        let resource = Resource { metadata: Some(metadata), spec: Some(Spec { proto_spec }) };
-        Ok(Response::new(GetResponse { resource: Some(resource) }))
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<Stream<ListResponse>> {
+        let ListRequest { namespace, r#type } = request.into_inner();
+        streamed(
+            self.resources(&namespace, &r#type)?.into_iter().map(|it| ListResponse { resource: Some(it) }).collect(),
+        )
     }
 }

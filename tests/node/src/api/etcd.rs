@@ -3,25 +3,26 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use milner_wire::machine::{EtcdMember, EtcdMemberStatus};
+use milner_wire::machine::{BootstrapRequest, EtcdMember, EtcdMemberStatus};
 use tonic::Status;
 
 use super::{Api, Role, unknown};
 use crate::etcd::client::{Client, Id, Member};
 use crate::etcd::{has_data, stop_and_wipe};
-use crate::node::discovery;
+use crate::node::{Bootstrap, Phase, discovery};
 use crate::sys;
 
 const MEMBER_NOT_FOUND: &str = "etcdserver: member not found";
 
-fn is_unreachable(error: &anyhow::Error) -> bool {
+pub fn is_unreachable(error: &anyhow::Error) -> bool {
     error.downcast_ref::<reqwest::Error>().is_some()
 }
 
 impl Api {
-    pub(super) async fn bootstrap_etcd(&self, recover: bool) -> Result<(), Status> {
+    pub(super) async fn bootstrap_etcd(&self, request: BootstrapRequest) -> Result<(), Status> {
         self.allow(Role::Admin)?;
         let node = self.node;
+        node.say("bootstrap request received");
         if !node.state().started {
             return Err(Status::failed_precondition("bootstrap is not available yet"));
         }
@@ -40,18 +41,18 @@ impl Api {
         if has_data(node) {
             return Err(Status::already_exists("etcd data directory is not empty"));
         }
-        if recover {
-            return Err(Status::unimplemented("the stand-in does not model recovery from a snapshot"));
-        }
-        sys::log("bootstrap request accepted");
         node.update(|state| {
-            (state.bootstrap_requested, state.left_etcd) = (true, false);
             state.disk.history.bootstraps += 1;
+            let (recover, skip_hash_check) = (request.recover_etcd, request.recover_skip_hash_check);
+            state.bootstrap = Some(Bootstrap { number: state.disk.history.bootstraps, recover, skip_hash_check });
+            state.left_etcd = false;
         });
+        node.set_service("etcd", Phase::Finished, None, "Bootstrap requested");
+        node.set_service("etcd", Phase::Starting, None, "Starting service");
         Ok(())
     }
 
-    fn local_etcd(&self, needed: Role, what: &str) -> Result<Client, Status> {
+    pub(super) fn local_etcd(&self, needed: Role, what: &str) -> Result<Client, Status> {
         self.allow(needed)?;
         self.require_control_plane(what)?;
         self.node
@@ -63,7 +64,7 @@ impl Api {
 
     /// A member that has a leader: the local one, or else any. Like Talos's own client, this waits
     /// for as long as none can be reached, so a call without a deadline hangs.
-    async fn reach(&self, local: &Client, only_local: bool) -> Result<(Client, Vec<Member>), Status> {
+    pub(super) async fn reach(&self, local: &Client, only_local: bool) -> Result<(Client, Vec<Member>), Status> {
         loop {
             let error = match local.members().await {
                 Ok(members) => return Ok((local.clone(), members)),

@@ -3,19 +3,14 @@
 use std::path::Path;
 
 use anyhow::Context;
-use futures::StreamExt;
-use futures::stream::{self, BoxStream};
 use milner_wire::common::Data;
 use milner_wire::machine::machine_service_server::MachineService;
 use milner_wire::machine::*;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Role, kubeconfig, unknown};
+use super::{Api, Reply, Role, Stream, chunks, kubeconfig, streamed, unknown};
 use crate::node::Service;
 use crate::node::files::{self, Entry};
-
-type Reply<T> = Result<Response<T>, Status>;
-type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Wraps one message in a unary reply's envelope.
 macro_rules! reply {
@@ -24,28 +19,22 @@ macro_rules! reply {
     };
 }
 
-fn streamed<T: Send + 'static>(items: Vec<T>) -> Reply<Stream<T>> {
-    Ok(Response::new(stream::iter(items).map(Ok).boxed()))
-}
-
 /// Small chunks, so that a client that reads only the first is found out.
 fn chunked(bytes: &[u8]) -> Reply<Stream<Data>> {
-    streamed(bytes.chunks(1024).map(|chunk| Data { metadata: None, bytes: chunk.to_vec() }).collect())
+    streamed(chunks(bytes, 1024))
 }
 
 fn service_info((id, service): (&String, &Service)) -> ServiceInfo {
-    let state = format!("{:?}", service.phase);
-    let event = ServiceEvent {
-        msg: service.event.clone(),
-        state: state.clone(),
-        ts: Some(std::time::SystemTime::now().into()),
-    };
+    let events = (service.events.iter())
+        .map(|it| ServiceEvent { msg: it.text.clone(), state: format!("{:?}", it.phase), ts: Some(it.at.into()) })
+        .collect();
     let health = ServiceHealth {
         unknown: service.healthy.is_none(),
         healthy: service.healthy == Some(true),
-        last_message: if service.healthy == Some(false) { service.event.clone() } else { String::new() },
+        last_message: service.complaint().to_owned(),
     };
-    ServiceInfo { id: id.clone(), state, events: Some(ServiceEvents { events: vec![event] }), health: Some(health) }
+    let state = format!("{:?}", service.phase());
+    ServiceInfo { id: id.clone(), state, events: Some(ServiceEvents { events }), health: Some(health) }
 }
 
 #[tonic::async_trait]
@@ -74,7 +63,7 @@ impl MachineService for Api {
     }
 
     async fn bootstrap(&self, request: Request<BootstrapRequest>) -> Reply<BootstrapResponse> {
-        self.bootstrap_etcd(request.get_ref().recover_etcd).await?;
+        self.bootstrap_etcd(request.into_inner()).await?;
         reply!(BootstrapResponse, Bootstrap::default())
     }
 
@@ -138,6 +127,46 @@ impl MachineService for Api {
     ) -> Reply<EtcdForfeitLeadershipResponse> {
         let member = self.forfeit_leadership().await?;
         reply!(EtcdForfeitLeadershipResponse, EtcdForfeitLeadership { metadata: None, member })
+    }
+
+    async fn etcd_snapshot(&self, _: Request<EtcdSnapshotRequest>) -> Reply<Stream<Data>> {
+        streamed(chunks(&self.take_snapshot().await?, 8192))
+    }
+
+    async fn etcd_recover(&self, request: Request<Streaming<Data>>) -> Reply<EtcdRecoverResponse> {
+        self.store_snapshot(request.into_inner()).await?;
+        reply!(EtcdRecoverResponse, EtcdRecover::default())
+    }
+
+    async fn reboot(&self, request: Request<RebootRequest>) -> Reply<RebootResponse> {
+        reply!(RebootResponse, Reboot { metadata: None, actor_id: self.begin_reboot(request.get_ref().mode())? })
+    }
+
+    async fn shutdown(&self, request: Request<ShutdownRequest>) -> Reply<ShutdownResponse> {
+        reply!(ShutdownResponse, Shutdown { metadata: None, actor_id: self.begin_shutdown(request.get_ref().force)? })
+    }
+
+    async fn upgrade(&self, request: Request<UpgradeRequest>) -> Reply<UpgradeResponse> {
+        let actor_id = self.begin_upgrade(request.into_inner()).await?;
+        reply!(UpgradeResponse, Upgrade { metadata: None, ack: "Upgrade request received".into(), actor_id })
+    }
+
+    async fn rollback(&self, _: Request<RollbackRequest>) -> Reply<RollbackResponse> {
+        self.begin_rollback()?;
+        reply!(RollbackResponse, Rollback::default())
+    }
+
+    async fn image_pull(&self, request: Request<ImagePullRequest>) -> Reply<ImagePullResponse> {
+        self.pull_for_cri(request.into_inner()).await?;
+        reply!(ImagePullResponse, ImagePull::default())
+    }
+
+    async fn logs(&self, request: Request<LogsRequest>) -> Reply<Stream<Data>> {
+        self.service_log(request.into_inner()).map(Response::new)
+    }
+
+    async fn dmesg(&self, request: Request<DmesgRequest>) -> Reply<Stream<Data>> {
+        self.kernel_log(request.into_inner()).map(Response::new)
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<Stream<FileInfo>> {

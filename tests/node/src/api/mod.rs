@@ -5,18 +5,24 @@ mod cosi;
 mod etcd;
 mod health;
 mod kubeconfig;
+mod lifecycle;
+mod logs;
 mod machine;
+mod power;
 mod router;
+mod snapshot;
+mod status;
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
+use milner_wire::common::Data;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use tonic::Status;
+use tonic::{Response, Status};
 
 use crate::faults::Fault;
 use crate::node::boot::REPLY_MILLIS;
@@ -25,6 +31,17 @@ use crate::pki::{self, Authority, Subject};
 use crate::sys;
 
 const PORT: u16 = 50000;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Stream<T> = tonic::codegen::BoxStream<T>;
+
+fn streamed<T: Send + 'static>(items: Vec<T>) -> Reply<Stream<T>> {
+    Ok(Response::new(futures::stream::iter(items).map(Ok).boxed()))
+}
+
+fn chunks(bytes: &[u8], size: usize) -> Vec<Data> {
+    bytes.chunks(size).map(|chunk| Data { metadata: None, bytes: chunk.to_vec() }).collect()
+}
 
 /// Each role may do what the ones before it may.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

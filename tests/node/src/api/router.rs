@@ -10,6 +10,8 @@ use futures::{StreamExt, TryStreamExt};
 use milner_wire::cluster::cluster_service_server::ClusterServiceServer;
 use milner_wire::common;
 use milner_wire::cosi::state_server::StateServer;
+use milner_wire::machine::image_service_server::ImageServiceServer;
+use milner_wire::machine::lifecycle_service_server::LifecycleServiceServer;
 use milner_wire::machine::machine_service_server::MachineServiceServer;
 use prost::Message;
 use prost::bytes::{Buf, BufMut, Bytes};
@@ -18,14 +20,15 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::codegen::http;
 use tonic::service::Routes;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
 use super::{Api, PORT, ROLES};
 use crate::node::discovery;
 use crate::pki::{self, Subject};
 
-const STREAMING: &[&str] = &["Kubeconfig", "List", "Read", "HealthCheck"];
+const STREAMING: &[&str] = &["Kubeconfig", "List", "Read", "HealthCheck", "Logs", "Dmesg", "EtcdSnapshot"];
+const MESSAGE_LIMIT: usize = 32 << 20;
 
 type Replies = BoxStream<'static, Result<Bytes, Status>>;
 
@@ -92,12 +95,13 @@ pub async fn dial(api: Api, target: &str) -> Result<Channel> {
     Ok(endpoint.connect_with_connector(connector).await?)
 }
 
-async fn forward(api: Api, target: String, path: String, request: Bytes) -> Result<Replies, Status> {
+async fn forward(api: Api, target: String, path: String, request: Vec<Bytes>) -> Result<Replies, Status> {
     let unavailable = |error: anyhow::Error| Status::unavailable(format!("connection error: {error:#}"));
-    let mut client = tonic::client::Grpc::new(dial(api, &target).await.map_err(unavailable)?);
+    let mut client = tonic::client::Grpc::new(dial(api, &target).await.map_err(unavailable)?)
+        .max_decoding_message_size(MESSAGE_LIMIT);
     client.ready().await.map_err(|error| unavailable(error.into()))?;
     let path = path.parse().map_err(|_| Status::internal("malformed method"))?;
-    Ok(client.server_streaming(Request::new(request), path, Raw).await?.into_inner().boxed())
+    Ok(client.streaming(Request::new(stream::iter(request)), path, Raw).await?.into_inner().boxed())
 }
 
 /// Marks a reply with its node. A failure becomes a reply too, under a gRPC status of OK.
@@ -118,8 +122,8 @@ fn label(target: &str, reply: Result<Bytes, Status>, streaming: bool) -> Bytes {
     if streaming { messages.concat().into() } else { Envelope { messages }.encode_to_vec().into() }
 }
 
-async fn fan_out(api: Api, targets: Vec<String>, path: String, request: Bytes) -> Result<Replies, Status> {
-    if path.starts_with("/cosi.") {
+async fn fan_out(api: Api, targets: Vec<String>, path: String, request: Vec<Bytes>) -> Result<Replies, Status> {
+    if ["/cosi.", "/machine.ImageService/", "/machine.LifecycleService/"].iter().any(|it| path.starts_with(it)) {
         return Err(Status::invalid_argument(format!("one-2-many proxying is not supported for method {path}")));
     }
     let streaming = path.rsplit('/').next().is_some_and(|method| STREAMING.contains(&method));
@@ -146,7 +150,9 @@ pub async fn route(api: Api, request: http::Request<Body>) -> http::Response<Bod
         |target: &String| host.as_ref().is_some_and(|host| *target == host.ip.to_string() || *target == host.name);
     let only_self = one.iter().chain(&many).all(is_self);
     if api.maintenance || (only_self && (many.is_empty() || !control_plane)) {
-        let routes = Routes::new(MachineServiceServer::new(api).max_decoding_message_size(32 << 20))
+        let routes = Routes::new(MachineServiceServer::new(api).max_decoding_message_size(MESSAGE_LIMIT))
+            .add_service(ImageServiceServer::new(api))
+            .add_service(LifecycleServiceServer::new(api))
             .add_service(StateServer::new(api))
             .add_service(ClusterServiceServer::new(api));
         let Ok(response) = routes.oneshot(request).await;
@@ -156,9 +162,10 @@ pub async fn route(api: Api, request: http::Request<Body>) -> http::Response<Bod
         return Status::permission_denied("no request forwarding").into_http();
     }
     let path = request.uri().path().to_owned();
-    let proxy = tower::service_fn(move |request: Request<Bytes>| {
+    let proxy = tower::service_fn(move |request: Request<Streaming<Bytes>>| {
         let (one, many, path, request) = (one.clone(), many.clone(), path.clone(), request.into_inner());
         async move {
+            let request = request.try_collect().await?;
             match &one[..] {
                 [] => fan_out(api, many, path, request).await,
                 [target] => forward(api, target.clone(), path, request).await,
@@ -167,5 +174,5 @@ pub async fn route(api: Api, request: http::Request<Body>) -> http::Response<Bod
             .map(Response::new)
         }
     });
-    tonic::server::Grpc::new(Raw).server_streaming(proxy, request).await
+    tonic::server::Grpc::new(Raw).max_decoding_message_size(MESSAGE_LIMIT).streaming(proxy, request).await
 }

@@ -1,6 +1,7 @@
 //! A machine config: the bytes as applied, and the fields that the stand-in acts on.
 
 pub mod change;
+pub mod kubernetes;
 pub mod network;
 pub mod validate;
 
@@ -90,6 +91,11 @@ sections! {
         api_server: Component,
         controller_manager: Component,
         scheduler: Component,
+        proxy: kubernetes::Addon,
+        #[serde(rename = "coreDNS")]
+        core_dns: kubernetes::Addon,
+        network: kubernetes::Network,
+        inline_manifests: Vec<kubernetes::InlineManifest>,
         etcd: Etcd,
         discovery: Discovery,
         allow_scheduling_on_control_planes: bool,

@@ -85,6 +85,7 @@ impl Config {
     /// On metal, links have predictable names: there is no `eth0`. An alias is taken to select the link.
     fn names_link(&self, name: &str, nic: &Nic) -> bool {
         name == format!("enp{}s{}", nic.pci[0], nic.pci[1])
+            || (nic.pci[0] == 0 && name == format!("ens{}", nic.pci[1]))
             || name == format!("enx{}", nic.mac.replace(':', ""))
             || self.all::<Document>("LinkAliasConfig").iter().any(|alias| alias.name == name)
     }

@@ -77,7 +77,7 @@ fn added_in(document: &Value) -> Option<u32> {
     ADDED.iter().find(|(_, names)| names.split_whitespace().any(|known| known == name)).map(|(minor, _)| *minor)
 }
 
-fn check_vocabulary(config: &Config, release: &Release) -> Result<()> {
+pub fn check_vocabulary(config: &Config, release: &Release) -> Result<()> {
     for document in &config.documents {
         let too_new = added_in(document).is_some_and(|minor| minor > release.minor);
         ensure!(!too_new, "error decoding document: {:?} \"v1alpha1\": not registered", kind(document));

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::select_ok;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -76,6 +77,16 @@ struct Failure {
     error: String,
 }
 
+#[derive(Deserialize)]
+struct Streamed {
+    result: Piece,
+}
+
+#[derive(Deserialize)]
+struct Piece {
+    blob: String,
+}
+
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -96,6 +107,23 @@ impl Client {
             Box::pin(async move { client.members().await.map(|members| (client, members)) })
         });
         Ok(select_ok(attempts).await?.0)
+    }
+
+    /// The same client, for another member.
+    pub fn of(&self, member: &Member) -> Result<Self> {
+        let url = reqwest::Url::parse(member.client_urls.first().context("the member has no client URL")?)?;
+        Ok(Self { http: self.http.clone(), host: url.host_str().context("the URL has no host")?.to_owned() })
+    }
+
+    /// The member's database, followed by its SHA-256.
+    pub async fn snapshot(&self) -> Result<Vec<u8>> {
+        let request = self.http.post(format!("https://{}:2379/v3/maintenance/snapshot", self.host)).json(&json!({}));
+        let body = request.send().await?.bytes().await?;
+        let mut snapshot = Vec::new();
+        for piece in serde_json::Deserializer::from_slice(&body).into_iter::<Streamed>() {
+            BASE64_STANDARD.decode_vec(piece?.result.blob, &mut snapshot)?;
+        }
+        Ok(snapshot)
     }
 
     async fn post<T: DeserializeOwned>(&self, path: &str, body: Value, needs_leader: bool) -> Result<T> {

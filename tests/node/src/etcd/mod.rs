@@ -1,22 +1,27 @@
 //! The etcd service: real etcd on the config's CA, bootstrapped or joined the way Talos does it.
 
 pub mod client;
+pub mod recover;
 mod vip;
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, ChildStderr, Command};
 
-use crate::node::{Host, Node, Phase, State, discovery};
+use crate::node::{Bootstrap, Host, Node, Phase, State, discovery};
 use crate::pki::{self, Authority, Subject};
 use crate::sys;
 use client::{Client, Id};
 
+/// For kube-apiserver alone: it opens some eighty connections, whose handshakes would cost seconds.
+pub const PLAIN_URL: &str = "http://127.0.0.1:2381";
 /// Talos checks health every 20 seconds, so it does not notice an election. This stands in for that.
 const HEALTH_LAG: Duration = Duration::from_secs(4);
 
@@ -24,7 +29,9 @@ const HEALTH_LAG: Duration = Duration::from_secs(4);
 struct Spec {
     host: Host,
     ca: Authority,
-    bootstrap: bool,
+    bootstrap: Option<Bootstrap>,
+    /// The machine type `init` needs no request.
+    founder: bool,
 }
 
 impl Spec {
@@ -82,15 +89,26 @@ fn spawn(node: &Node, spec: &Spec, joining: Option<&str>) -> Result<Child> {
         .args(["--name", name, "--data-dir=etcd", "--initial-advertise-peer-urls", &spec.peer_url()])
         .args(["--initial-cluster", joining.unwrap_or(&alone)])
         .args(["--initial-cluster-state", if joining.is_some() { "existing" } else { "new" }])
-        .args(["--listen-peer-urls=https://0.0.0.0:2380", "--listen-client-urls=https://0.0.0.0:2379"])
+        .arg("--listen-peer-urls=https://0.0.0.0:2380")
+        .arg(format!("--listen-client-urls=https://0.0.0.0:2379,{PLAIN_URL}"))
         .arg(format!("--advertise-client-urls=https://{ip}:2379"))
-        .args(["--pre-vote", "--unsafe-no-fsync"])
+        .args(["--pre-vote", "--logger=zap", "--unsafe-no-fsync"])
         .envs(sys::THRIFTY_GO)
         .current_dir(node.disk.path(""))
         .stdout(Stdio::null())
-        .stderr(sys::log_file(&node.domain.name, "etcd")?)
+        .stderr(Stdio::piped())
         .kill_on_drop(true);
     command.spawn().context("cannot run etcd")
+}
+
+async fn keep_log(node: &'static Node, output: ChildStderr) -> Result<()> {
+    let mut file = sys::log_file(&node.domain.name, "etcd")?;
+    let mut lines = BufReader::new(output).lines();
+    while let Some(line) = lines.next_line().await? {
+        file.write_all(format!("{line}\n").as_bytes())?;
+        node.record("etcd", false, line);
+    }
+    Ok(())
 }
 
 /// Talos corrects the member's address after the node's has changed.
@@ -123,22 +141,29 @@ async fn attend(node: &Node, spec: &Spec, local: &Client, learner: Option<Id>) {
                 node.set_healthy("etcd");
             }
             Err(_) if last_success.is_some_and(|at| at.elapsed() < HEALTH_LAG) => {}
-            Err(error) => {
-                node.set_service("etcd", Phase::Running, Some(false), &format!("Health check failed: {error}"))
-            }
+            Err(error) => node.set_unhealthy("etcd", error),
         }
         advertised = advertised || (health.is_ok() && advertise(spec, local).await.is_ok());
         sys::pause(if health.is_ok() { 500 } else { 50 }).await;
     }
 }
 
-async fn serve(node: &Node, spec: Spec) -> Result<()> {
+async fn serve(node: &'static Node, spec: Spec) -> Result<()> {
     fs::create_dir_all(data_folder(node))?;
-    node.await_time("etcd").await;
+    node.prepare("etcd", &node.release.etcd_image()).await;
     let local = Client::local(&spec.ca)?;
+    if let Some(request) = spec.bootstrap.filter(|request| request.recover && !has_data(node))
+        && let Err(error) = recover::restore(node, &spec, request.skip_hash_check).await
+    {
+        return node.fail_to_prepare("etcd", &error).await;
+    }
     let mut joined = None;
-    if !has_data(node) && !spec.bootstrap {
-        node.set_service("etcd", Phase::Preparing, None, "Running pre state");
+    if !has_data(node) && spec.bootstrap.is_none() && !spec.founder {
+        node.say(
+            "etcd is waiting to join the cluster, if this node is the first node in the cluster, \
+             please run `talosctl bootstrap` against one of the following IPs:",
+        );
+        node.say(&format!("[{}]", spec.host.ip));
         joined = Some(loop {
             match join(node, &spec, &local).await {
                 Ok(joined) => break joined,
@@ -149,7 +174,8 @@ async fn serve(node: &Node, spec: Spec) -> Result<()> {
     }
     let (learner, cluster) = joined.unzip();
     let mut etcd = spawn(node, &spec, cluster.as_deref())?;
-    node.set_service("etcd", Phase::Running, None, "Started task etcd");
+    tokio::spawn(keep_log(node, etcd.stderr.take().context("etcd has no output")?));
+    node.set_started("etcd");
     tokio::select! {
         () = attend(node, &spec, &local, learner) => Ok(()),
         () = node.when(|state| state.is_stopping() && state.vip.is_none()) => {
@@ -158,22 +184,24 @@ async fn serve(node: &Node, spec: Spec) -> Result<()> {
                 kill_process(pid, Signal::TERM)?;
             }
             let _ = tokio::time::timeout(Duration::from_secs(1), etcd.wait()).await;
-            node.set_service("etcd", Phase::Finished, None, "Service finished successfully");
+            node.set_finished("etcd");
             Ok(())
         }
         status = etcd.wait() => {
             // A member that was removed while away ends here each time.
-            node.set_service("etcd", Phase::Waiting, Some(false), "Error running etcd, going to restart forever");
+            let status = status?;
+            let event = format!("Error running Containerd(etcd), going to restart forever: task \"etcd\" failed: {status}");
+            node.set_service("etcd", Phase::Waiting, Some(false), &event);
             sys::pause(2000).await;
-            bail!("etcd ended: {}", status?)
+            bail!("etcd ended: {status}")
         }
     }
 }
 
 /// Stops etcd until the next boot and deletes its data.
 pub async fn stop_and_wipe(node: &Node) -> Result<()> {
-    node.update(|state| (state.left_etcd, state.bootstrap_requested) = (true, false));
-    node.set_service("etcd", Phase::Finished, None, "Service finished successfully");
+    node.update(|state| (state.left_etcd, state.bootstrap) = (true, None));
+    node.set_finished("etcd");
     // Renamed first, so that a dying etcd cannot put anything back.
     let doomed = node.disk.path(&format!("etcd-{}", sys::new_uuid()?));
     fs::rename(data_folder(node), &doomed)?;
@@ -184,11 +212,11 @@ pub async fn stop_and_wipe(node: &Node) -> Result<()> {
     Ok(tokio::fs::remove_dir_all(doomed).await?)
 }
 
-pub async fn run(node: &Node) {
+pub async fn run(node: &'static Node) {
     let spec = |state: &State| {
         let config = state.config.as_ref().filter(|config| config.is_control_plane() && !state.left_etcd)?;
-        let bootstrap = state.bootstrap_requested || config.machine.r#type == "init";
-        Some(Spec { host: node.host(state)?, ca: config.cluster.etcd.ca.clone(), bootstrap })
+        let (bootstrap, founder) = (state.bootstrap, config.machine.r#type == "init");
+        Some(Spec { host: node.host(state)?, ca: config.cluster.etcd.ca.clone(), bootstrap, founder })
     };
     tokio::join!(node.keep("etcd", spec, async |spec| serve(node, spec).await), vip::run(node));
 }

@@ -45,7 +45,8 @@ impl Guest {
         if let Some(status) = process.child.try_wait()? {
             self.end_process(&domain.name)?;
             return match status.code() {
-                Some(code) if code == Stop::Reboot as i32 => self.boot(domain, true),
+                Some(code) if code == Stop::Kexec as i32 => self.boot(domain, true),
+                Some(code) if code == Stop::Powercycle as i32 => self.boot(domain, false),
                 // QEMU takes this as an orderly shutdown, and tells libvirt so.
                 Some(code) if code == Stop::PowerOff as i32 => {
                     self.publish(&domain.name, Stage::Off, None)?;

@@ -12,7 +12,7 @@ use super::client::{Client, LOCAL};
 use crate::config::Component;
 use crate::node::{Host, Node, State};
 use crate::pki::{self, Authority, Subject};
-use crate::sys;
+use crate::{etcd, sys};
 
 /// As on Talos, where it matters to a Node or a client.
 const FLAGS: &[&str] = &[
@@ -22,10 +22,6 @@ const FLAGS: &[&str] = &[
     "--enable-admission-plugins=NodeRestriction",
     "--allow-privileged",
     "--service-cluster-ip-range=10.96.0.0/12",
-    "--etcd-servers=https://127.0.0.1:2379",
-    "--etcd-cafile=etcd-ca.crt",
-    "--etcd-certfile=etcd.crt",
-    "--etcd-keyfile=etcd.key",
     "--client-ca-file=ca.crt",
     "--tls-cert-file=server.crt",
     "--tls-private-key-file=server.key",
@@ -51,7 +47,6 @@ struct Spec {
     endpoint: String,
     endpoint_host: Option<String>,
     ca: Authority,
-    etcd_ca: Authority,
     account_key: String,
     secretbox: String,
     settings: Component,
@@ -63,7 +58,6 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
     hosts.extend([spec.host.ip].iter().chain(&spec.vip).map(Ipv4Addr::to_string));
     hosts.extend(spec.endpoint_host.iter().chain(&spec.settings.cert_sans).cloned());
     let server = spec.ca.issue(Subject { common_name: "kube-apiserver", hosts, ..Subject::default() }, pki::SERVER)?;
-    let etcd = spec.etcd_ca.issue(Subject { common_name: "kube-apiserver", ..Subject::default() }, pki::CLIENT)?;
     let encryption = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
@@ -78,9 +72,6 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
         ("ca.crt", pki::decode(&spec.ca.crt)?),
         ("server.crt", server.crt),
         ("server.key", server.key),
-        ("etcd-ca.crt", pki::decode(&spec.etcd_ca.crt)?),
-        ("etcd.crt", etcd.crt),
-        ("etcd.key", etcd.key),
         ("accounts.key", pki::decode(&spec.account_key)?),
         ("encryption.json", encryption.to_string()),
     ] {
@@ -89,11 +80,13 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
     Command::new("kube-apiserver")
         .args(FLAGS)
         .args(TRIMMED)
+        .arg(format!("--etcd-servers={}", etcd::PLAIN_URL))
         .args((!spec.secretbox.is_empty()).then_some("--encryption-provider-config=encryption.json"))
         .arg(format!("--advertise-address={}", spec.host.ip))
         .arg(format!("--service-account-issuer={}", spec.endpoint))
         .args(spec.settings.extra_args.0.iter().map(|(flag, value)| format!("--{flag}={value}")))
         .envs(sys::THRIFTY_GO)
+        .envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")])
         .current_dir(folder)
         .stdout(Stdio::null())
         .stderr(sys::log_file(&node.domain.name, "apiserver")?)
@@ -135,7 +128,6 @@ pub async fn run(node: &Node) {
             endpoint: cluster.control_plane.endpoint.clone(),
             endpoint_host: config.endpoint_host(),
             ca: cluster.ca.clone(),
-            etcd_ca: cluster.etcd.ca.clone(),
             account_key: cluster.service_account.key.clone(),
             secretbox: cluster.secretbox_encryption_secret.clone(),
             settings: cluster.api_server.clone(),

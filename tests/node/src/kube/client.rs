@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,10 +23,18 @@ sections! {
     struct Metadata {
         name: String,
         namespace: String,
+        uid: String,
+        generation: u64,
         resource_version: String,
+        owner_references: Vec<Owner>,
         labels: BTreeMap<String, String>,
         annotations: BTreeMap<String, String>,
         deletion_grace_period_seconds: Option<u64>,
+    }
+    struct Owner {
+        kind: String,
+        uid: String,
+        controller: bool,
     }
     struct Condition {
         r#type: String,
@@ -71,6 +79,12 @@ pub struct Taint {
     pub effect: String,
 }
 
+impl Metadata {
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
 impl NodeObject {
     /// `True`, `False` or `Unknown`.
     pub fn readiness(&self) -> Option<&str> {
@@ -99,12 +113,20 @@ pub fn admin_identity(ca: &Authority) -> Result<Identity> {
     ca.issue(Subject { common_name: "admin", organization: Some("system:masters"), ..Subject::default() }, pki::CLIENT)
 }
 
-async fn accepted(response: Response) -> Result<Response> {
+async fn refusal(response: Response) -> anyhow::Error {
     let status = response.status();
-    if status.is_success() {
-        return Ok(response);
+    anyhow!("{status}: {}", response.json::<Failure>().await.map(|failure| failure.message).unwrap_or_default())
+}
+
+/// The body, or `None` for the status that is `excused`. Reading it all keeps the connection for the next request.
+async fn send(request: RequestBuilder, excused: Option<StatusCode>) -> Result<Option<Vec<u8>>> {
+    let response = request.send().await?;
+    let succeeded = response.status().is_success();
+    if !succeeded && Some(response.status()) != excused {
+        return Err(refusal(response).await);
     }
-    bail!("{status}: {}", response.json::<Failure>().await.map(|failure| failure.message).unwrap_or_default())
+    let body = response.bytes().await?;
+    Ok(succeeded.then(|| body.into()))
 }
 
 impl Client {
@@ -138,15 +160,12 @@ impl Client {
     }
 
     pub async fn check_ready(&self) -> Result<()> {
-        accepted(self.request(Method::GET, "/readyz").send().await?).await.map(drop)
+        send(self.request(Method::GET, "/readyz"), None).await.map(drop)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let response = self.request(Method::GET, path).send().await?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        Ok(Some(accepted(response).await?.json().await?))
+        let body = send(self.request(Method::GET, path), Some(StatusCode::NOT_FOUND)).await?;
+        Ok(body.map(|body| serde_json::from_slice(&body)).transpose()?)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
@@ -155,17 +174,12 @@ impl Client {
 
     /// Creates an object, unless one of its name exists.
     pub async fn create(&self, path: &str, object: &Value) -> Result<()> {
-        let response = self.request(Method::POST, path).json(object).send().await?;
-        if response.status() != StatusCode::CONFLICT {
-            accepted(response).await?.bytes().await?;
-        }
-        Ok(())
+        send(self.request(Method::POST, path).json(object), Some(StatusCode::CONFLICT)).await.map(drop)
     }
 
     async fn patch(&self, path: &str, format: &str, body: &Value) -> Result<()> {
         let request = self.request(Method::PATCH, path).header("content-type", format!("application/{format}"));
-        accepted(request.body(body.to_string()).send().await?).await?.bytes().await?;
-        Ok(())
+        send(request.body(body.to_string()), None).await.map(drop)
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<()> {
@@ -173,18 +187,22 @@ impl Client {
     }
 
     /// Creates or updates an object.
-    pub async fn apply(&self, path: &str, object: &Value) -> Result<()> {
-        self.patch(&format!("{path}?fieldManager=kubelet&force=true"), "apply-patch+yaml", object).await
+    pub async fn apply(&self, path: &str, manager: &str, object: &Value) -> Result<()> {
+        self.patch(&format!("{path}?fieldManager={manager}&force=true"), "apply-patch+yaml", object).await
     }
 
     pub async fn delete_now(&self, path: &str) -> Result<()> {
-        accepted(self.request(Method::DELETE, &format!("{path}?gracePeriodSeconds=0")).send().await?).await.map(drop)
+        let request = self.request(Method::DELETE, &format!("{path}?gracePeriodSeconds=0"));
+        send(request, Some(StatusCode::NOT_FOUND)).await.map(drop)
     }
 
     /// Wakes `changed` whenever an object that `selector` picks changes. Ends only with an error.
     pub async fn watch(&self, path: &str, selector: &str, changed: &Notify) -> Result<()> {
         let request = self.open(Method::GET, &format!("{path}?watch=true&fieldSelector={selector}"));
-        let mut events = accepted(request.send().await?).await?;
+        let mut events = request.send().await?;
+        if !events.status().is_success() {
+            return Err(refusal(events).await);
+        }
         while events.chunk().await?.is_some() {
             changed.notify_one();
         }

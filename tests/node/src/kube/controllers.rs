@@ -1,22 +1,22 @@
-//! What a control plane does for kubelets: publishes the bootstrap token, signs their certificates,
-//! and notices when they fall silent.
+//! What a control plane does for kubelets: signs their certificates, and notices when they fall silent.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 use tokio::sync::Notify;
 
 use super::client::{
     Client, KUBELET_SIGNER, LEASES, LOCAL, Metadata, NODES, NodeObject, SIGNING_REQUESTS, SigningRequest,
 };
+use super::manifests::BOOTSTRAPPERS;
+use super::workloads;
 use crate::config::sections;
 use crate::node::{Node, State};
 use crate::pki::{self, Authority};
 use crate::sys;
 
-const BOOTSTRAPPERS: &str = "system:bootstrappers:nodes";
 /// How long a silent Node still looks Ready. Kubernetes allows 50 seconds.
 const GRACE: Duration = Duration::from_secs(8);
 
@@ -24,27 +24,6 @@ sections! {
     struct Lease {
         metadata: Metadata,
     }
-}
-
-async fn publish_token(api: &Client, token: &str) -> Result<()> {
-    let (id, secret) = token.split_once('.').context("cluster.token is not ID.SECRET")?;
-    let binding = json!({
-        "metadata": {"name": "system-bootstrap-node-bootstrapper"},
-        "subjects": [{"kind": "Group", "name": BOOTSTRAPPERS}],
-        "roleRef": {"kind": "ClusterRole", "name": "system:node-bootstrapper"},
-    });
-    api.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding).await?;
-    let secret = json!({
-        "metadata": {"name": format!("bootstrap-token-{id}")},
-        "type": "bootstrap.kubernetes.io/token",
-        "stringData": {
-            "token-id": id,
-            "token-secret": secret,
-            "usage-bootstrap-authentication": "true",
-            "auth-extra-groups": BOOTSTRAPPERS,
-        },
-    });
-    api.create("/api/v1/namespaces/kube-system/secrets", &secret).await
 }
 
 async fn sign(api: &Client, ca: &Authority, changed: &Notify) -> Result<()> {
@@ -98,14 +77,14 @@ async fn mark_silent_nodes(api: &Client) -> Result<()> {
 pub async fn run(node: &Node) {
     let spec = |state: &State| {
         let config = state.config.as_ref().filter(|_| state.apiserver_ready && !state.left_etcd)?;
-        Some((config.cluster.ca.clone(), config.cluster.token.clone()))
+        Some(config.cluster.ca.clone())
     };
-    let serve = async |(ca, token): (Authority, String)| {
+    let serve = async |ca: Authority| {
         let api = Client::admin(&ca, LOCAL)?;
-        publish_token(&api, &token).await?;
         let changed = Notify::new();
         let watch = api.watch(SIGNING_REQUESTS, "", &changed);
-        tokio::try_join!(watch, sign(&api, &ca, &changed), mark_silent_nodes(&api)).map(drop)
+        tokio::try_join!(watch, sign(&api, &ca, &changed), mark_silent_nodes(&api), workloads::run(node, &api))
+            .map(drop)
     };
     node.keep("controllers", spec, serve).await;
 }

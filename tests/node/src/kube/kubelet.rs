@@ -1,17 +1,23 @@
 //! The kubelet: trades the bootstrap token for a certificate, registers its Node once per start,
 //! and keeps it Ready.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::client::{Client, KUBELET_SIGNER, LEASES, LOCAL, NODES, NodeObject, SIGNING_REQUESTS, SigningRequest};
-use super::{metadata, pods};
+use super::{drain, metadata, pods};
 use crate::config::Component;
+use crate::faults::Fault;
 use crate::node::files::KUBELET_CERTIFICATE;
-use crate::node::{Host, Node, State, discovery};
+use crate::node::{Host, Node, Registration, State, discovery, images};
 use crate::pki::{self, Authority, Identity, Subject};
 use crate::sys;
+
+const NO_CNI: &str = "container runtime network not ready: NetworkReady=false reason:NetworkPluginNotReady \
+                      message:Network plugin returns error: cni plugin not initialized";
 
 /// A change to any of this restarts the kubelet.
 #[derive(Clone, PartialEq)]
@@ -20,6 +26,7 @@ struct Spec {
     ca: Authority,
     token: String,
     endpoint: String,
+    image: String,
     settings: Component,
     restarts: u32,
 }
@@ -76,25 +83,25 @@ impl Kubelet<'_> {
     }
 
     /// The endpoint, or with KubePrism any API server that answers.
-    async fn connect(&self, identity: &Identity) -> Result<Client> {
+    async fn connect(&self, identity: &Identity, clients: &mut BTreeMap<String, Client>) -> Result<Client> {
         let mut servers = vec![self.spec.endpoint.clone()];
         if self.node.config().is_some_and(|config| config.machine.features.kube_prism.enabled) {
             servers.extend(self.node.state().apiserver_ready.then(|| LOCAL.to_owned()));
             let members = discovery::members(self.node).into_iter().filter(|member| member.control_plane);
             servers.extend(members.map(|member| format!("https://{}:6443", member.ip)));
         }
-        let attempts = servers.iter().map(|server| {
-            Box::pin(async move {
-                let api = Client::with_identity(&self.spec.ca, identity, server)?;
-                api.check_ready().await.map(|()| api)
-            })
-        });
+        for server in &servers {
+            if !clients.contains_key(server) {
+                clients.insert(server.clone(), Client::with_identity(&self.spec.ca, identity, server)?);
+            }
+        }
+        let attempts = (servers.iter().map(|server| clients[server].clone()))
+            .map(|api| Box::pin(async move { api.check_ready().await.map(|()| api) }));
         Ok(futures::future::select_ok(attempts).await?.0)
     }
 
     fn status(&self, ready: bool) -> Value {
         let (domain, host, now) = (&self.node.domain, &self.spec.host, sys::timestamp());
-        let default = format!("v1.{}.0", self.node.release.kubernetes_range().end());
         let capacity =
             json!({"cpu": domain.vcpus.to_string(), "memory": format!("{}Ki", domain.memory_kib), "pods": "110"});
         json!({
@@ -104,7 +111,7 @@ impl Kubelet<'_> {
             "nodeInfo": {
                 "architecture": domain.arch,
                 "bootID": self.node.boot_id,
-                "kubeletVersion": self.spec.settings.tag().unwrap_or(&default),
+                "kubeletVersion": images::split(&self.spec.image).1,
                 "operatingSystem": "linux",
                 "osImage": format!("Talos ({})", self.node.release),
             },
@@ -112,6 +119,7 @@ impl Kubelet<'_> {
                 "type": "Ready",
                 "status": if ready { "True" } else { "False" },
                 "reason": if ready { "KubeletReady" } else { "KubeletNotReady" },
+                "message": if ready { "kubelet is posting ready status" } else { NO_CNI },
                 "lastHeartbeatTime": now,
                 "lastTransitionTime": now,
             }],
@@ -131,40 +139,45 @@ impl Kubelet<'_> {
         loop {
             let spec = json!({"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": sys::timestamp()});
             let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec});
-            api.apply(&format!("{LEASES}/{name}"), &lease).await?;
+            api.apply(&format!("{LEASES}/{name}"), "kubelet", &lease).await?;
             sys::pause(1500).await;
         }
     }
 
     async fn tend_node(&self, api: &Client, changed: &Notify) -> Result<()> {
         let path = format!("{NODES}/{}", self.spec.host.name);
+        let inputs = |state: &State| {
+            let has_cni = state.disk.has_cni || state.config.as_ref().is_some_and(|config| config.talos_brings_a_cni());
+            (state.config.clone(), state.wants_cordon(), has_cni)
+        };
+        // Talos labels a control plane as an administrator, and a worker with the kubelet's rights.
+        let admin = self.node.state().is_control_plane().then(|| api.as_admin(&self.spec.ca)).transpose()?;
         let mut reported = false;
         loop {
-            let config = self.node.config().context("no config")?;
+            let current = inputs(&self.node.state());
+            let (config, cordon, ready) = (current.0.as_ref().context("no config")?, current.1, current.2);
             let object = api.get::<NodeObject>(&path).await?;
             if let Some(object) = &object {
-                // Talos labels a control plane as an administrator, and a worker with the kubelet's rights.
-                let admin = config.is_control_plane().then(|| api.as_admin(&self.spec.ca)).transpose()?;
-                if let Err(error) = metadata::apply(admin.as_ref().unwrap_or(api), object, &config).await {
+                if let Err(error) = metadata::apply(admin.as_ref().unwrap_or(api), object, config, cordon).await {
                     self.node.note("node labels", &error);
                 }
-                if !reported || object.readiness() != Some("True") {
-                    api.merge(&format!("{path}/status"), &json!({"status": self.status(true)})).await?;
-                    sys::log("kubelet: the Node is Ready");
+                if !reported || object.readiness() != Some(if ready { "True" } else { "False" }) {
+                    api.merge(&format!("{path}/status"), &json!({"status": self.status(ready)})).await?;
+                    self.node.note("kubelet", &anyhow!(if ready { "the Node is Ready" } else { NO_CNI }));
                     reported = true;
                 }
             }
-            self.node.update(|state| state.node_ready = object.is_some());
+            let registration = object.map(|object| Registration { ready, cordoned: object.spec.unschedulable });
+            self.node.update(|state| state.registration = registration);
             tokio::select! {
                 () = changed.notified() => {}
-                () = self.node.when(|state| state.config.as_ref() != Some(&config)) => {}
+                () = self.node.when(|state| inputs(state) != current) => {}
             }
         }
     }
 
     /// Works with one API server until it fails.
-    async fn session(&self, identity: &Identity, registered: &mut bool) -> Result<()> {
-        let api = self.connect(identity).await?;
+    async fn session(&self, api: Client, registered: &mut bool) -> Result<()> {
         if !*registered {
             self.register(&api).await?;
             *registered = true;
@@ -172,17 +185,19 @@ impl Kubelet<'_> {
         let (name, changed) = (&self.spec.host.name, Notify::new());
         let selector = format!("metadata.name={name}");
         let watch = api.watch(NODES, &selector, &changed);
-        tokio::try_join!(self.heartbeat(&api), watch, self.tend_node(&api, &changed), pods::run(&api, &self.spec.host))
-            .map(drop)
+        let (pods, drain) = (pods::run(self.node, &api, &self.spec.host), drain::run(self.node, &api, name));
+        tokio::try_join!(self.heartbeat(&api), watch, self.tend_node(&api, &changed), pods, drain).map(drop)
     }
 
     async fn serve(self) -> Result<()> {
-        self.node.await_time("kubelet").await;
+        self.node.prepare("kubelet", &self.spec.image).await;
+        Fault::StallComponents.becomes(&self.node.domain.name, false).await;
         self.node.set_healthy("kubelet");
         let identity = self.identity().await?;
-        let mut registered = false;
+        let (mut registered, mut clients) = (false, BTreeMap::new());
         loop {
-            let error = self.session(&identity, &mut registered).await.err();
+            let session = async { self.session(self.connect(&identity, &mut clients).await?, &mut registered).await };
+            let error = session.await.err();
             self.node.note("kubelet", &error.unwrap_or_else(|| anyhow!("the session ended")));
             sys::pause(200).await;
         }
@@ -197,6 +212,7 @@ pub async fn run(node: &Node) {
             ca: config.cluster.ca.clone(),
             token: config.cluster.token.clone(),
             endpoint: config.cluster.control_plane.endpoint.clone(),
+            image: config.kubelet_image(&node.release),
             settings: config.machine.kubelet.clone(),
             restarts: state.kubelet_restarts,
         })

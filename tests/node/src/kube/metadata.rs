@@ -9,6 +9,8 @@ use super::client::{Client, NODES, NodeObject, Taint};
 use crate::config::Config;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+/// Talos lifts only a cordon that has this annotation, which is its own.
+const CORDONED: &str = "talos.dev/cordoned";
 
 type Map = BTreeMap<String, String>;
 
@@ -39,7 +41,7 @@ fn patch(old: &Map, new: &Map) -> Value {
 }
 
 /// All goes in one update, so one label that the caller may not set fails the others too.
-pub async fn apply(api: &Client, node: &NodeObject, config: &Config) -> Result<()> {
+pub async fn apply(api: &Client, node: &NodeObject, config: &Config, cordon: bool) -> Result<()> {
     let (old, machine) = (&node.metadata, &config.machine);
     let mut wanted_labels = machine.node_labels.0.clone();
     wanted_labels.extend(config.is_control_plane().then(|| (CONTROL_PLANE.to_owned(), String::new())));
@@ -62,7 +64,12 @@ pub async fn apply(api: &Client, node: &NodeObject, config: &Config) -> Result<(
         annotations.remove(ledger);
         annotations.extend((!keys.is_empty()).then(|| (ledger.to_owned(), json!(keys).to_string())));
     }
-    if labels == old.labels && annotations == old.annotations && taints == old_taints {
+    let was_cordoned = node.spec.unschedulable;
+    let cordoned = cordon || (was_cordoned && annotations.remove(CORDONED).is_none());
+    if cordoned && !was_cordoned {
+        annotations.insert(CORDONED.to_owned(), "true".to_owned());
+    }
+    if cordoned == was_cordoned && labels == old.labels && annotations == old.annotations && taints == old_taints {
         return Ok(());
     }
     let mut update = json!({"metadata": {
@@ -71,7 +78,10 @@ pub async fn apply(api: &Client, node: &NodeObject, config: &Config) -> Result<(
         "annotations": patch(&old.annotations, &annotations),
     }});
     if taints != old_taints {
-        update["spec"] = json!({"taints": Vec::from_iter(taints.values())});
+        update["spec"]["taints"] = json!(Vec::from_iter(taints.values()));
+    }
+    if cordoned != was_cordoned {
+        update["spec"]["unschedulable"] = cordoned.into();
     }
     api.merge(&format!("{NODES}/{}", old.name), &update).await
 }

@@ -32,17 +32,38 @@ async fn configure(node: &Node, nic: &Nic, addressing: Addressing) -> Result<()>
     for link in ["lo", "eth0"] {
         sys::run("ip", &["link", "set", link, "up"])?;
     }
-    let (cidr, router, hostname) = match addressing {
-        Addressing::None => return Ok(()),
-        Addressing::Static(cidr) => (cidr, None, None),
-        Addressing::Dhcp if relay::is_in_use() => return relay::attach(node, nic).await,
-        Addressing::Dhcp => {
-            let lease = dhcp::lease(&nic.mac).await?;
-            (format!("{}/{}", lease.ip, lease.prefix), lease.router, lease.hostname)
+    match addressing {
+        Addressing::None => Ok(()),
+        Addressing::Static(cidr) => assign(node, nic, &cidr, None, None).await,
+        Addressing::Dhcp if relay::is_in_use() => relay::attach(node, nic).await,
+        Addressing::Dhcp => hold_lease(node, nic).await,
+    }
+}
+
+/// A node asks for a name at each boot, but at a renewal only if its name came from DHCP. So a name
+/// that is added to its reservation reaches a node with a made-up one at the next boot.
+async fn hold_lease(node: &Node, nic: &Nic) -> Result<()> {
+    let own_name = |state: &State| node.full_hostname(state).filter(|name| Some(name) != state.dhcp_hostname.as_ref());
+    loop {
+        let told = own_name(&node.state());
+        let lease = dhcp::lease(&nic.mac, told.clone()).await?;
+        let (held, kept) = (node.state().ip, node.state().dhcp_hostname.clone());
+        let hostname = if told.is_some() { kept } else { lease.hostname };
+        if held == Some(lease.ip) {
+            node.update(|state| state.dhcp_hostname = hostname);
+        } else {
+            if held.is_some() {
+                sys::run("ip", &["address", "flush", "eth0"])?;
+            }
+            assign(node, nic, &format!("{}/{}", lease.ip, lease.prefix), lease.router, hostname).await?;
         }
-    };
+        let _ = tokio::time::timeout(lease.lasts / 2, node.when(|state| own_name(state) != told)).await;
+    }
+}
+
+async fn assign(node: &Node, nic: &Nic, cidr: &str, router: Option<Ipv4Addr>, hostname: Option<String>) -> Result<()> {
     let ip = cidr.split('/').next().context("empty address")?.parse()?;
-    sys::run("ip", &["address", "replace", &cidr, "dev", "eth0"])?;
+    sys::run("ip", &["address", "replace", cidr, "dev", "eth0"])?;
     if let Some(router) = router {
         sys::run("ip", &["route", "replace", "default", "via", &router.to_string()])?;
     }

@@ -1,4 +1,4 @@
-//! Just enough of a DHCP client (RFC 2131) to take one lease. The usual clients retry in whole
+//! Just enough of a DHCP client (RFC 2131) to take a lease. The usual clients retry in whole
 //! seconds, which every boot of every scenario would pay.
 
 use std::net::Ipv4Addr;
@@ -14,6 +14,7 @@ const NETMASK: u8 = 1;
 const ROUTER: u8 = 3;
 const HOSTNAME: u8 = 12;
 const REQUESTED_IP: u8 = 50;
+const LEASE_TIME: u8 = 51;
 const MESSAGE_TYPE: u8 = 53;
 const SERVER_ID: u8 = 54;
 const PARAMETERS: u8 = 55;
@@ -29,6 +30,7 @@ pub struct Lease {
     pub prefix: u32,
     pub router: Option<Ipv4Addr>,
     pub hostname: Option<String>,
+    pub lasts: Duration,
 }
 
 struct Reply(Vec<u8>);
@@ -63,6 +65,7 @@ impl Reply {
 struct Client {
     socket: UdpSocket,
     mac: Vec<u8>,
+    own_name: Option<String>,
 }
 
 impl Client {
@@ -75,7 +78,14 @@ impl Client {
         packet.extend(&self.mac);
         packet.resize(OPTIONS_AT - COOKIE.len(), 0);
         packet.extend(COOKIE);
-        packet.extend([MESSAGE_TYPE, 1, kind, PARAMETERS, 3, NETMASK, ROUTER, HOSTNAME]);
+        packet.extend([MESSAGE_TYPE, 1, kind]);
+        match &self.own_name {
+            Some(name) => {
+                packet.extend([PARAMETERS, 2, NETMASK, ROUTER, HOSTNAME, u8::try_from(name.len()).ok()?]);
+                packet.extend(name.bytes());
+            }
+            None => packet.extend([PARAMETERS, 3, NETMASK, ROUTER, HOSTNAME]),
+        }
         for (code, address) in options {
             packet.extend([*code, 4].into_iter().chain(address.octets()));
         }
@@ -99,17 +109,18 @@ impl Client {
             prefix: ack.address(NETMASK)?.to_bits().count_ones(),
             router: ack.address(ROUTER),
             hostname: ack.option(HOSTNAME).map(|name| String::from_utf8_lossy(name).into_owned()),
+            lasts: Duration::from_secs(u32::from_be_bytes(*ack.option(LEASE_TIME)?.first_chunk()?).into()),
         })
     }
 }
 
-/// Asks on `eth0` until a server grants a lease.
-pub async fn lease(mac: &str) -> Result<Lease> {
+/// Asks on `eth0` until a server grants a lease. Talos either tells its name or asks for one, never both.
+pub async fn lease(mac: &str, own_name: Option<String>) -> Result<Lease> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 68)).await?;
     socket.bind_device(Some(b"eth0"))?;
     socket.set_broadcast(true)?;
     let mac = mac.split(':').map(|byte| u8::from_str_radix(byte, 16)).collect::<Result<_, _>>()?;
-    let client = Client { socket, mac };
+    let client = Client { socket, mac, own_name };
     let mut patience = Duration::from_millis(50);
     loop {
         if let Ok(Some(lease)) = tokio::time::timeout(patience, client.negotiate()).await {

@@ -44,7 +44,8 @@ pub async fn run(node: &Node) {
 
 /// The members that this node can see, itself included.
 pub fn members(node: &Node) -> Vec<Member> {
-    let Some(own) = own_entry(node, &node.state()).filter(|_| !node.has_fault(Fault::NoDiscovery)) else {
+    let cut_off = node.has_fault(Fault::NoDiscovery) || node.has_fault(Fault::NoDns);
+    let Some(own) = own_entry(node, &node.state()).filter(|_| !cut_off) else {
         return Vec::new();
     };
     (fs::read_dir(sys::DISCOVERY).into_iter().flatten().flatten())

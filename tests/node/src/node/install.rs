@@ -1,110 +1,121 @@
-//! The install: from a config taken on the ISO to a disk that boots.
+//! The installer: from a config taken on the ISO to a disk that boots, and over a running system.
 
-use std::fs::File;
-use std::os::fd::AsFd;
-use std::time::Duration;
+use anyhow::{Context, Result, anyhow, ensure};
+use milner_wire::machine::RebootMode;
 
-use anyhow::{Context, Result, ensure};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-
+use super::images::{self, Installer};
+use super::sequence::{self, Sequence};
 use super::{Node, relay};
-use crate::config::{Install, sections};
+use crate::config::{Install, validate};
 use crate::disk::Installed;
 use crate::faults::Fault;
-use crate::release::Release;
-use crate::report::Stage;
 use crate::sys;
 
 /// Long enough for a client to meet a node that is still installing.
 const INSTALL_MILLIS: u64 = 300;
+/// All that machined learns from an installer that fails, even in a first install.
+pub const INSTALLER_FAILED: &str = "task \"upgrade\" failed: exit code 1";
 
-sections! {
-    struct Schematic {
-        customization: Customization,
-    }
-    struct Customization {
-        system_extensions: Extensions,
-    }
-    struct Extensions {
-        official_extensions: Vec<String>,
-    }
-}
-
-/// The schematic and the release of `<factory>/metal-installer/<schematic>:<tag>`.
-fn parse_image(image: &str) -> Result<(&str, Release)> {
-    let is_id = |id: &str| id.len() == 64 && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    let (schematic, tag) = (image.split_once("/metal-installer/"))
-        .filter(|(host, _)| !host.is_empty() && !host.contains('/'))
-        .and_then(|(_, rest)| rest.split_once(':'))
-        .filter(|(schematic, _)| is_id(schematic))
-        .with_context(|| format!("failed to pull image {image:?}: not an Image Factory metal installer"))?;
-    Ok((schematic, tag.parse()?))
-}
-
-/// Asks the lab's Factory, which listens in the supervisor's network namespace.
-fn extensions_of(schematic: String) -> Result<Vec<String>> {
-    let factory = std::env::var("MILNER_FACTORY_URL")?;
-    let lab = File::open(format!("/proc/{}/ns/net", std::os::unix::process::parent_id()))?;
-    let ask = move || {
-        move_into_link_name_space(lab.as_fd(), Some(LinkNameSpaceType::Network))?;
-        let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(2));
-        let text =
-            client.build()?.get(format!("{factory}/schematics/{schematic}")).send()?.error_for_status()?.text()?;
-        let names = serde_saphyr::from_str::<Schematic>(&text)?.customization.system_extensions.official_extensions;
-        Ok(names.iter().filter_map(|name| name.rsplit('/').next()).map(str::to_owned).collect())
-    };
-    // A thread of its own, because a pooled one would stay in the other namespace.
-    std::thread::spawn(ask).join().ok().context("the Factory's client crashed")?
-}
-
-fn target(node: &Node, install: &Install) -> Result<String> {
+/// The path of the disk to install to, and whether that is the system disk.
+fn target(node: &Node, install: &Install) -> Result<(String, bool)> {
     let disks = node.domain.disk_paths();
     let found = match &install.disk_selector {
-        Some(wanted) => disks.iter().find(|(disk, _)| wanted.serial.is_none() || wanted.serial == disk.serial),
-        None => disks.iter().find(|(_, paths)| paths.contains(&install.disk)),
+        Some(wanted) => (disks.iter().find(|(disk, _)| wanted.serial.is_none() || wanted.serial == disk.serial))
+            .context("no disks matched the expression"),
+        None => (disks.iter().find(|(_, paths)| paths.contains(&install.disk)))
+            .with_context(|| format!("lstat {}: no such file or directory", install.disk)),
     };
-    let (disk, paths) = found.with_context(|| format!("lstat {}: no such file or directory", install.disk))?;
-    ensure!(
-        node.domain.system_disk() == Some(disk),
-        "the installer would have overwritten the data disk {}",
-        disk.file
-    );
-    Ok(if install.disk_selector.is_some() { paths[0].clone() } else { install.disk.clone() })
+    let (disk, paths) = found?;
+    let path = if install.disk_selector.is_some() { paths[0].clone() } else { install.disk.clone() };
+    Ok((path, node.domain.system_disk() == Some(disk)))
 }
 
-async fn install(node: &Node, install: &Install) -> Result<Installed> {
-    let (schematic, release) = parse_image(&install.image)?;
-    let schematic = schematic.to_owned();
-    let (extensions, ()) =
-        tokio::join!(tokio::task::spawn_blocking(|| extensions_of(schematic)), sys::pause(INSTALL_MILLIS));
-    // The real Factory remembers schematics for good; the lab's starts empty and may be down on purpose.
-    let extensions = extensions?.inspect_err(|error| node.note("installing without extensions", error));
+async fn write_disk(node: &Node, disk: &str, failure: Fault) -> Result<()> {
+    sys::pause(INSTALL_MILLIS).await;
     Fault::SlowInstall.becomes(&node.domain.name, false).await;
-    ensure!(!node.has_fault(Fault::FailInstall), "the fault fail-install is set");
-    let disk = target(node, install)?;
-    if relay::is_in_use() {
-        relay::install(node, &disk).await?;
+    ensure!(!node.has_fault(failure), "failed to install bootloader: write {disk}: input/output error");
+    Ok(())
+}
+
+/// The installer's own lines reach the kernel's log without machined's prefix.
+pub fn print(node: &Node, line: String) {
+    sys::log(&line);
+    node.record("installer", true, line);
+}
+
+pub fn greeting(installer: &Installer) -> String {
+    format!("running Talos installer {}", installer.release)
+}
+
+pub fn farewell(installer: &Installer, outcome: &Result<()>) -> String {
+    match outcome {
+        Ok(()) => format!("installation of {} complete", installer.release),
+        Err(error) => format!("Error: {error:#}"),
     }
-    Ok(Installed {
-        release,
-        arch: node.domain.arch.clone(),
-        image: install.image.clone(),
-        disk,
-        extensions: extensions.unwrap_or_default(),
-    })
+}
+
+/// Runs the installer over the running system. The next boot is into the new one.
+pub async fn upgrade(node: &Node, installer: &Installer, through: &'static str) -> Result<()> {
+    let attempt = async {
+        let running = node.system.clone().context("Talos is not installed")?;
+        if let Some(config) = node.config() {
+            validate::check_vocabulary(&config, &installer.release).context("error loading machine configuration")?;
+        }
+        installer.release.check_upgrade_from(&node.release).context("pre-flight checks failed")?;
+        write_disk(node, &running.disk, Fault::FailUpgrade).await.map(|()| running)
+    };
+    let outcome = attempt.await;
+    node.update(|state| {
+        let disk = &mut state.disk;
+        match &outcome {
+            Ok(running) => {
+                disk.installed = Some(Installed { installer: installer.clone(), ..running.clone() });
+                (disk.previous, disk.on_trial) = (Some(running.clone()), true);
+                disk.history.upgrades += 1;
+                disk.history.upgrade_api = Some(through.to_owned());
+            }
+            Err(error) => {
+                disk.history.failed_upgrades += 1;
+                disk.history.install_error = Some(format!("{error:#}"));
+            }
+        }
+    });
+    outcome.map(drop)
+}
+
+async fn install(node: &Node, section: &Install) -> Result<Installed> {
+    let (disk, is_system_disk) = target(node, section)?;
+    node.say(&format!("task install (1/1): installing Talos to disk {disk}"));
+    let image = if section.image.is_empty() { images::default_installer(&node.release) } else { section.image.clone() };
+    node.say(&format!("pulling {image:?}"));
+    let installer = images::pull_installer(node, &image).await?;
+    print(node, greeting(&installer));
+    let attempt = async {
+        write_disk(node, &disk, Fault::FailInstall).await?;
+        ensure!(is_system_disk, "the installer would have overwritten the data disk {disk}");
+        if relay::is_in_use() { relay::install(node, &disk).await } else { Ok(()) }
+    };
+    let outcome = attempt.await;
+    print(node, farewell(&installer, &outcome));
+    outcome.context(INSTALLER_FAILED)?;
+    node.say("task install (1/1): install successful");
+    Ok(Installed { installer, arch: node.domain.arch.clone(), disk })
 }
 
 /// Waits for a config, installs, and asks for the reboot: into the new system, or back to maintenance.
 pub async fn run(node: &Node) {
+    node.controller_says("config.AcquireController", "entering maintenance service", None);
     let section = node.until(|state| state.config.as_ref()?.machine.install.clone()).await;
+    node.controller_says("config.AcquireController", "leaving maintenance service", None);
+    node.say("install sequence: 8 phase(s)");
     // The installer is an image to pull.
     node.when(|state| state.ip.is_some()).await;
     let outcome = install(node, &section).await;
     if let Err(error) = &outcome {
-        relay::say(node, &format!("install sequence: failed: {error:#}")).await;
+        sequence::report_failure(node, "install", "install", "install (2/8)", &anyhow!("{error}")).await;
     }
     node.update(|state| {
-        if state.is_stopping() {
+        if state.sequence.is_some() {
             return;
         }
         let history = &mut state.disk.history;
@@ -113,32 +124,13 @@ pub async fn run(node: &Node) {
                 history.installs += 1;
                 state.disk.installed = Some(installed);
                 state.disk.config = state.saved_config.clone();
+                state.take_over(Sequence::Reboot(RebootMode::Default));
             }
             Err(error) => {
                 history.failed_installs += 1;
                 history.install_error = Some(format!("{error:#}"));
+                state.take_over(Sequence::Fatal);
             }
         }
-        state.stage = Stage::Rebooting;
     });
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_factory_installers_can_be_pulled() {
-        let id = "ab".repeat(32);
-        let (_, release) = parse_image(&format!("127.0.0.1:80/metal-installer/{id}:v1.13.9")).unwrap();
-        assert_eq!(release.minor, 13);
-        for image in [
-            "ghcr.io/siderolabs/installer:v1.13.9".to_owned(),
-            "factory.talos.dev/metal-installer/abc:v1.13.9".to_owned(),
-            format!("https://factory.talos.dev/metal-installer/{id}:v1.13.9"),
-            format!("factory.talos.dev/metal-installer/{id}:latest"),
-        ] {
-            assert!(parse_image(&image).is_err(), "{image}");
-        }
-    }
 }

@@ -2,11 +2,18 @@
 
 pub mod address;
 pub mod boot;
+mod clock;
 mod dhcp;
 pub mod discovery;
+mod extensions;
 pub mod files;
-mod install;
+pub mod images;
+pub mod install;
+pub mod journal;
 pub mod relay;
+pub mod sequence;
+mod services;
+mod state;
 pub mod trustd;
 mod volumes;
 
@@ -18,74 +25,14 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use crate::config::Config;
-use crate::disk::{Contents, SystemDisk};
+use crate::disk::{Installed, SystemDisk};
 use crate::domain::Domain;
 use crate::faults::Fault;
 use crate::release::Release;
-use crate::report::{Report, Stage, Volume};
+use crate::report::Report;
 use crate::sys;
-
-/// A service's state, under the names that Talos uses.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    Waiting,
-    Preparing,
-    Running,
-    Finished,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Service {
-    pub phase: Phase,
-    /// Unknown until the service has run.
-    pub healthy: Option<bool>,
-    pub event: String,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub struct State {
-    pub stage: Stage,
-    /// Why the boot sequence failed.
-    pub failure: Option<String>,
-    pub disk: Contents,
-    pub ip: Option<Ipv4Addr>,
-    pub dhcp_hostname: Option<String>,
-    pub vip: Option<Ipv4Addr>,
-    /// The active config. It always has a v1alpha1 document.
-    pub config: Option<Arc<Config>>,
-    /// The last config applied in this boot, which the next one will use. Talos does not fill this
-    /// in from the disk.
-    pub saved_config: Option<String>,
-    /// /var is mounted and the container runtime is up.
-    pub started: bool,
-    /// Files outside /var that this boot has replaced.
-    pub overlay: BTreeMap<String, String>,
-    pub volumes: BTreeMap<String, Volume>,
-    pub services: BTreeMap<String, Service>,
-    pub bootstrap_requested: bool,
-    pub left_etcd: bool,
-    pub kubelet_restarts: u32,
-    pub apiserver_ready: bool,
-    pub node_ready: bool,
-}
-
-impl State {
-    pub fn is_stopping(&self) -> bool {
-        matches!(self.stage, Stage::Rebooting | Stage::ShuttingDown)
-    }
-
-    pub fn is_healthy(&self, service: &str) -> bool {
-        self.services.get(service).is_some_and(|service| service.healthy == Some(true))
-    }
-
-    pub fn is_running(&self, service: &str) -> bool {
-        self.services.get(service).is_some_and(|service| service.phase == Phase::Running)
-    }
-
-    pub fn is_control_plane(&self) -> bool {
-        self.config.as_ref().is_some_and(|config| config.is_control_plane())
-    }
-}
+pub use services::{Phase, Service};
+pub use state::{Bootstrap, Drain, Registration, State};
 
 /// How others know the node.
 #[derive(Clone, PartialEq)]
@@ -99,10 +46,14 @@ pub struct Node {
     pub domain: Domain,
     pub release: Release,
     pub on_iso: bool,
+    /// The installed system that is running.
+    pub system: Option<Installed>,
     pub boot_id: String,
+    booted_without_dns: bool,
     pub disk: SystemDisk,
     system_disk_size: Option<u64>,
     state: watch::Sender<State>,
+    journal: watch::Sender<Vec<journal::Entry>>,
     last_notes: Mutex<BTreeMap<&'static str, String>>,
 }
 
@@ -117,6 +68,12 @@ impl Node {
 
     pub fn has_fault(&self, fault: Fault) -> bool {
         fault.is_set(&self.domain.name)
+    }
+
+    /// The running system came by an upgrade, and has never been ready.
+    pub fn is_on_trial(&self) -> bool {
+        let disk = &self.state().disk;
+        disk.on_trial && disk.installed == self.system
     }
 
     /// Changes the state. The disk and the report are written before anyone else sees the change.
@@ -157,37 +114,19 @@ impl Node {
     }
 
     /// The hostname comes from the config, else from DHCP, else it is made up.
-    pub fn host(&self, state: &State) -> Option<Host> {
+    pub fn full_hostname(&self, state: &State) -> Option<String> {
         let (ip, config) = (state.ip?, state.config.as_ref());
         let name = config.and_then(|config| config.hostname()).or_else(|| state.dhcp_hostname.clone());
-        let name = name.unwrap_or_else(|| match config {
+        Some(name.unwrap_or_else(|| match config {
             Some(config) if config.wants_stable_hostname() => {
                 format!("talos-{:.3}-{:.3}", self.disk.id, self.disk.id.get(3..).unwrap_or_default())
             }
             _ => format!("talos-{ip}").replace('.', "-"),
-        });
-        Some(Host { ip, name: name.split('.').next()?.to_owned() })
+        }))
     }
 
-    pub fn set_service(&self, id: &str, phase: Phase, healthy: Option<bool>, event: &str) {
-        let service = Service { phase, healthy, event: event.to_owned() };
-        self.update(|state| {
-            if state.services.insert(id.to_owned(), service.clone()) != Some(service) {
-                sys::log(format_args!("service[{id}]({phase:?}): {event}"));
-            }
-        });
-    }
-
-    pub fn set_healthy(&self, id: &str) {
-        self.set_service(id, Phase::Running, Some(true), "Health check successful");
-    }
-
-    /// Logs an error, unless it is the one that `source` gave last time.
-    pub fn note(&self, source: &'static str, error: &anyhow::Error) {
-        let text = format!("{error:#}");
-        if self.last_notes.lock().is_ok_and(|mut last| last.insert(source, text.clone()).as_ref() != Some(&text)) {
-            sys::log(format_args!("{source}: {text}"));
-        }
+    pub fn host(&self, state: &State) -> Option<Host> {
+        Some(Host { ip: state.ip?, name: self.full_hostname(state)?.split('.').next()?.to_owned() })
     }
 
     /// Waits until `look` finds something in the state.
@@ -228,18 +167,6 @@ impl Node {
                 () = self.when(|state| spec(state).as_ref() != Some(&current)) => {}
                 () = attempts => {}
             }
-        }
-    }
-
-    pub fn time_is_in_sync(&self) -> bool {
-        !self.has_fault(Fault::NoTimeSync) || self.config().is_some_and(|config| config.machine.time.disabled)
-    }
-
-    /// Holds `service` back until the clock is right.
-    pub async fn await_time(&self, service: &str) {
-        while !self.time_is_in_sync() {
-            self.set_service(service, Phase::Waiting, None, "Waiting for time sync");
-            sys::pause(50).await;
         }
     }
 }

@@ -66,7 +66,7 @@ pub async fn install(node: &Node, path: &str) -> Result<()> {
 
 /// Logs a line, and puts it on the guest's console too if there is a guest.
 pub async fn say(node: &Node, line: &str) {
-    sys::log(line);
+    node.say(line);
     if let Some(nic) = node.domain.nic.as_ref().filter(|_| is_in_use())
         && let Err(error) = ask(nic, &format!("say {line}")).await
     {

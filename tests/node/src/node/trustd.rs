@@ -52,6 +52,7 @@ pub async fn run(node: &Node) {
     };
     let serve = async |(ca, token): (Authority, String)| -> Result<()> {
         node.await_time("trustd").await;
+        node.set_preparing("trustd");
         let subject = Subject { common_name: SERVER_NAME, hosts: vec![SERVER_NAME.to_owned()], ..Subject::default() };
         let tls = ca.issue(subject, pki::SERVER)?.tls_server(None)?;
         let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?;

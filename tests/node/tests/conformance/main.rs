@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod lab;
+mod upkeep;
 
 use lab::{Vm, attempt, eventually, generate_configs, in_lab, refused, sh};
 

@@ -1,0 +1,72 @@
+//! What a config means for Kubernetes: the images, and what runs beside the control plane.
+
+use super::{Component, Config, sections};
+use crate::release::Release;
+
+sections! {
+    struct Network {
+        cni: Cni,
+    }
+    struct Cni {
+        name: String,
+    }
+    struct Addon {
+        disabled: bool,
+        image: String,
+    }
+    struct InlineManifest {
+        name: String,
+        contents: String,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StaticPod {
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+}
+
+impl StaticPod {
+    pub const ALL: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+        }
+    }
+}
+
+/// An image that the config does not pin is the running release's own, and so moves with Talos.
+fn pinned_or(image: &str, repository: &str, release: &Release) -> String {
+    if image.is_empty() { format!("{repository}:{}", release.kubernetes()) } else { image.to_owned() }
+}
+
+impl Config {
+    pub fn settings_of(&self, pod: StaticPod) -> &Component {
+        match pod {
+            StaticPod::ApiServer => &self.cluster.api_server,
+            StaticPod::ControllerManager => &self.cluster.controller_manager,
+            StaticPod::Scheduler => &self.cluster.scheduler,
+        }
+    }
+
+    pub fn image_of(&self, pod: StaticPod, release: &Release) -> String {
+        pinned_or(&self.settings_of(pod).image, &format!("registry.k8s.io/{}", pod.name()), release)
+    }
+
+    pub fn kubelet_image(&self, release: &Release) -> String {
+        pinned_or(&self.machine.kubelet.image, "ghcr.io/siderolabs/kubelet", release)
+    }
+
+    pub fn proxy_image(&self, release: &Release) -> String {
+        pinned_or(&self.cluster.proxy.image, "registry.k8s.io/kube-proxy", release)
+    }
+
+    /// Flannel, or one from a URL.
+    pub fn talos_brings_a_cni(&self) -> bool {
+        self.cluster.network.cni.name != "none"
+    }
+}
