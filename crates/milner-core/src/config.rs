@@ -17,18 +17,30 @@ use crate::fault::Fault;
 use crate::{Document, Error, Result, files};
 
 const DEFAULT_FILE: &str = "milner.toml";
-const LOCAL_FILE: &str = "milner.local.toml";
+pub const LOCAL_FILE: &str = "milner.local.toml";
 
 /// Reads the config into a document that selects every node.
 pub fn load(file: Option<&Path>, sets: &[String]) -> Result<Document> {
     let (folder, layers) = stack(file, sets)?;
-    build(&folder, &layers)
+    Ok(Document { sets: sets.to_vec(), ..build(&folder, &layers)? })
 }
 
 /// As [`load`], without [`Document::validate`]: for `doctor`, which reports some of its refusals as findings.
 pub fn load_unvalidated(file: Option<&Path>, sets: &[String]) -> Result<Document> {
     let (folder, layers) = stack(file, sets)?;
-    resolved(&folder, &layers)
+    Ok(Document { sets: sets.to_vec(), ..resolved(&folder, &layers)? })
+}
+
+/// The keys of all the layers that a document was made from, as one table.
+pub fn merged(doc: &Document) -> Result<Table> {
+    layers_of(doc).map(|layers| flatten(&layers))
+}
+
+fn layers_of(doc: &Document) -> Result<Vec<Layer>> {
+    let file = doc.files.first().ok_or_else(|| {
+        Error::input("no-config", "the document names no config file", "start the pipe with `milner-state spec`")
+    })?;
+    Ok(stack(Some(file), &doc.sets)?.1)
 }
 
 /// The config's folder, and its layers.
@@ -45,8 +57,7 @@ pub fn from_text(text: &str, folder: &Path) -> Result<Document> {
 
 /// `FILE:LINE` of the entry `value` of a list such as `image.extensions`, if the document's config still has it.
 pub fn place_of_entry(doc: &Document, list: &str, value: &str) -> Option<String> {
-    let layers: Vec<_> = layer_files(doc.files.first()?).filter_map(|file| Layer::of_file(file).ok()).collect();
-    layers.iter().rev().find_map(|layer| layer.place_of_entry(list, value))
+    layers_of(doc).ok()?.iter().rev().find_map(|layer| layer.place_of_entry(list, value))
 }
 
 /// The document of a teardown, which takes only the cluster's name and the URI from the config.
@@ -84,11 +95,16 @@ fn build(folder: &Path, layers: &[Layer]) -> Result<Document> {
 }
 
 fn resolved(folder: &Path, layers: &[Layer]) -> Result<Document> {
+    resolve::document(layer::typed(flatten(layers), "the config")?, folder, layers)
+        .map_err(|fault| trace(fault, layers))
+}
+
+fn flatten(layers: &[Layer]) -> Table {
     let mut all = Table::new();
     for layer in layers {
         merge(&mut all, layer.table.clone());
     }
-    resolve::document(layer::typed(all, "the config")?, folder, layers).map_err(|fault| trace(fault, layers))
+    all
 }
 
 /// Puts the lines that caused a fault into its message.
@@ -104,7 +120,8 @@ fn trace(Fault { mut error, keys }: Fault, layers: &[Layer]) -> Error {
     *error
 }
 
-fn locate(file: Option<&Path>) -> Result<PathBuf> {
+/// The config file: the given one, else `$MILNER_CONFIG`, else `milner.toml`.
+pub fn locate(file: Option<&Path>) -> Result<PathBuf> {
     let from_env = std::env::var_os("MILNER_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
     let file = file.map(Path::to_owned).or(from_env).unwrap_or_else(|| DEFAULT_FILE.into());
     // A shell leaves the ~ of `--config=~/x` alone.

@@ -27,6 +27,9 @@ pub struct Document {
     /// The config file, its local file if there is one, and the patches, manifests, schematic and CA that they name.
     #[serde(default)]
     pub files: Vec<PathBuf>,
+    /// Each `--set`, as it was typed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sets: Vec<String>,
     pub cluster: Cluster,
     pub host: Host,
     pub image: Image,

@@ -54,7 +54,7 @@ impl Patch {
 }
 
 /// The text of an entry of `patches`, unless the entry names a file.
-pub(crate) fn inline_text(entry: &toml::Value) -> Option<String> {
+pub fn inline_text(entry: &toml::Value) -> Option<String> {
     match entry {
         toml::Value::String(text) => {
             let is_yaml = text.contains('\n') || text.contains(": ") || text.trim_start().starts_with(['{', '[']);

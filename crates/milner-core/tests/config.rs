@@ -91,6 +91,7 @@ fn later_layers_win_and_paths_start_at_the_file() {
     assert_eq!((doc.nodes.len(), doc.nodes[2].vcpus, doc.nodes[2].memory.to_string()), (3, 4, "3GiB".into()));
     assert_eq!(doc.host.data_root, folder.path().canonicalize().unwrap().join("data"));
     assert_eq!(doc.files.len(), 2);
+    assert_eq!(config::merged(&doc).unwrap()["workers"].to_string(), r#"{ count = 2, memory = "3GiB", vcpus = 4 }"#);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Image Factory schematics and their IDs, worked out without the network.
 
+mod file;
 mod memory;
 mod yaml;
 
@@ -8,9 +9,12 @@ use std::path::Path;
 use milner_core::{Document, Error, Image, Result, document, files};
 use sha2::{Digest, Sha256};
 
+pub use file::Flaw;
 pub use memory::Memory;
 use yaml::Content;
 
+/// What the names of the official extensions start with.
+pub const OFFICIAL: &str = "siderolabs/";
 pub const TAILSCALE: &str = "siderolabs/tailscale";
 
 /// The image that installs Talos with the same schematic and version as the ISO.
@@ -47,7 +51,13 @@ pub enum Schematic {
 pub struct Recipe {
     /// What to post.
     pub yaml: String,
-    content: Box<Content>,
+    /// The first key that milner does not know, and leaves to the Factory.
+    pub unknown: Option<Flaw>,
+    /// As the Factory will write it, if milner knows all its keys.
+    canonical: Option<String>,
+    extensions: Vec<String>,
+    /// The line of each extension, if it came from a file.
+    lines: Vec<u64>,
 }
 
 impl Schematic {
@@ -55,7 +65,7 @@ impl Schematic {
         Ok(match &image.schematic {
             Some(document::Schematic::Id(id)) => Self::Id(id.clone()),
             Some(document::Schematic::File(path)) => Self::Recipe(Recipe::read(path)?),
-            None => Self::Recipe(Recipe::from_keys(&image.extensions, &image.kernel_args)?),
+            None => Self::Recipe(Recipe::from_keys(&image.extensions, &image.kernel_args)),
         })
     }
 
@@ -75,79 +85,65 @@ impl Schematic {
         }
     }
 
+    /// The full names of its extensions, unless it is an ID whose contents this machine has not seen.
+    pub fn extensions(&self, memory: &Memory) -> Option<Vec<String>> {
+        match self {
+            Self::Id(id) => Recipe::well_known(id).or_else(|| memory.recipe_of(id)).map(|recipe| recipe.extensions),
+            Self::Recipe(recipe) => Some(recipe.extensions.clone()),
+        }
+    }
+
     /// Whether it is known to hold this extension.
     pub fn holds(&self, extension: &str, memory: &Memory) -> bool {
-        let holds = |recipe: &Recipe| recipe.extensions().iter().any(|name| name == extension);
-        match self {
-            Self::Id(id) => Recipe::well_known(id).or_else(|| memory.recipe_of(id)).as_ref().is_some_and(holds),
-            Self::Recipe(recipe) => holds(recipe),
-        }
+        self.extensions(memory).is_some_and(|names| names.iter().any(|name| name == extension))
     }
 }
 
 impl Recipe {
-    fn new(content: Content) -> Self {
-        Self { yaml: content.canonical(), content: Box::new(content) }
-    }
-
     /// Extensions are sorted as the Factory's web page sorts them, because their order is part of the ID.
     /// Kernel arguments keep their order, which has a meaning.
-    fn from_keys(extensions: &[String], kernel_args: &[String]) -> Result<Self> {
-        for (key, values) in [("image.extensions", extensions), ("image.kernel_args", kernel_args)] {
-            if let Some(bad) = values.iter().find(|it| it.trim().is_empty() || it.contains(char::is_control)) {
-                return Err(Error::input(
-                    "bad-config",
-                    format!("{key} holds {bad:?}"),
-                    "give each entry one line of text",
-                ));
-            }
-        }
-        let full = |name: &str| if name.contains('/') { name.to_owned() } else { format!("siderolabs/{name}") };
-        let mut names: Vec<_> = extensions.iter().map(|name| full(name.trim())).collect();
-        names.sort();
-        names.dedup();
-        Ok(Self::new(Content::new(names, kernel_args.to_vec())))
+    fn from_keys(extensions: &[String], kernel_args: &[String]) -> Self {
+        let mut extensions: Vec<_> = extensions.iter().map(|name| full_name(name)).collect();
+        extensions.sort();
+        extensions.dedup();
+        let yaml = Content::new(extensions.clone(), kernel_args.to_vec()).canonical();
+        Self { canonical: Some(yaml.clone()), yaml, unknown: None, extensions, lines: Vec::new() }
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let text = files::read_text(path).map_err(|cause| cause.to_string());
-        text.and_then(Self::parse).map_err(|cause| {
-            Error::input(
-                "bad-schematic",
-                format!("cannot read the schematic {}: {cause}", path.display()),
-                "image.schematic takes an ID of 64 hex digits, or a YAML file such as `customization: {}`",
-            )
+        let text = files::read_text(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()));
+        text.and_then(|text| Self::parse(text).map_err(|flaw| flaw.in_file(path))).map_err(|message| {
+            let hint = "correct the file that image.schematic names; docs/images.md shows one";
+            Error::input("bad-schematic", message, hint)
         })
-    }
-
-    /// The text is kept as written. An error never quotes it: an embedded machine config may hold secrets.
-    pub fn parse(yaml: String) -> Result<Self, String> {
-        match serde_saphyr::from_str::<Option<Box<Content>>>(&yaml) {
-            Ok(Some(content)) => Ok(Self { yaml, content }),
-            Ok(None) => Err("it is empty".into()),
-            Err(cause) => Err(match cause.location() {
-                Some(at) => format!("line {}, column {} does not fit a schematic", at.line(), at.column()),
-                None => "it is not a schematic in YAML".into(),
-            }),
-        }
     }
 
     /// The contents of the IDs that people copy from guides: no extension, and Tailscale alone.
     pub fn well_known(id: &str) -> Option<Self> {
         [vec![], vec![TAILSCALE.to_owned()]]
-            .map(|extensions| Self::new(Content::new(extensions, Vec::new())))
+            .map(|extensions| Self::from_keys(&extensions, &[]))
             .into_iter()
             .find(|recipe| recipe.computed_id() == id)
     }
 
     pub fn extensions(&self) -> &[String] {
-        self.content.extensions()
+        &self.extensions
+    }
+
+    /// The line of its file that names this extension.
+    pub fn line_of(&self, extension: &str) -> Option<u64> {
+        self.lines.get(self.extensions.iter().position(|name| name == extension)?).copied()
     }
 
     /// The ID that the public Factory gives it. Another may differ, so prefer the Factory's own answer.
     pub fn computed_id(&self) -> String {
-        digest(&self.content.canonical())
+        digest(self.canonical.as_ref().unwrap_or(&self.yaml))
     }
+}
+
+/// An extension's name as the Factory knows it.
+pub fn full_name(name: &str) -> String {
+    if name.contains('/') { name.trim().to_owned() } else { format!("{OFFICIAL}{}", name.trim()) }
 }
 
 /// Whether this has the form of a schematic ID or any other SHA-256.
@@ -163,7 +159,7 @@ fn digest(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn keys(extensions: &[&str], kernel_args: &[&str]) -> Result<Recipe> {
+    fn keys(extensions: &[&str], kernel_args: &[&str]) -> Recipe {
         let owned = |list: &[&str]| list.iter().map(|&text| text.to_owned()).collect::<Vec<_>>();
         Recipe::from_keys(&owned(extensions), &owned(kernel_args))
     }
@@ -177,7 +173,7 @@ mod tests {
             (keys(&["tailscale"], &[]), tailscale),
             (keys(&["siderolabs/tailscale", "tailscale"], &[]), tailscale),
         ] {
-            assert_eq!(recipe.unwrap().computed_id(), id);
+            assert_eq!(recipe.computed_id(), id);
         }
         assert_eq!(Recipe::well_known(tailscale).unwrap().extensions(), [TAILSCALE]);
     }
@@ -209,16 +205,8 @@ mod tests {
 
     #[test]
     fn the_order_of_extensions_does_not_count_and_that_of_kernel_arguments_does() {
-        let id = |extensions, args| keys(extensions, args).unwrap().computed_id();
+        let id = |extensions, args| keys(extensions, args).computed_id();
         assert_eq!(id(&["nfsd", "i915"], &[]), id(&["i915", "nfsd"], &[]));
         assert_ne!(id(&[], &["a", "b"]), id(&[], &["b", "a"]));
-    }
-
-    #[test]
-    fn nonsense_is_refused_without_being_quoted() {
-        assert!(keys(&[" "], &[]).is_err() && keys(&[], &["a\nb"]).is_err());
-        for text in ["", "# nothing\n", "hunter2", "customization: {meta: hunter2}", "a: [hunter2"] {
-            assert!(!Recipe::parse(text.into()).unwrap_err().contains("hunter2"), "{text}");
-        }
     }
 }

@@ -16,10 +16,15 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// The folder that holds every Factory's.
+    pub fn root() -> Result<PathBuf> {
+        Ok(files::cache_dir()?.join(FORMAT))
+    }
+
     pub fn of(image: &Image) -> Result<Self> {
         let host = registry(image)?.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
         let name = format!("{host:.64}-{:.12}", digest(&image.factory));
-        Ok(Self { folder: files::cache_dir()?.join(FORMAT).join(name) })
+        Ok(Self { folder: Self::root()?.join(name) })
     }
 
     pub fn folder(&self) -> &Path {

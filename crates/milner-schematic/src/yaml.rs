@@ -2,80 +2,99 @@
 //!
 //! No YAML crate will do: the indentation and the quoting must be those of Go's emitter.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// A schematic file. Unknown fields are the Factory's to judge, as it may be newer than milner.
+/// A schematic that has only the keys that milner knows.
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(deny_unknown_fields, default)]
 pub(crate) struct Content {
+    #[serde(deserialize_with = "or_default")]
+    owner: String,
     overlay: Option<Overlay>,
     customization: Option<Customization>,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(deny_unknown_fields, default)]
 struct Overlay {
+    #[serde(deserialize_with = "or_default")]
     image: String,
+    #[serde(deserialize_with = "or_default")]
     name: String,
+    #[serde(deserialize_with = "or_default")]
     options: std::collections::BTreeMap<String, Value>,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 struct Customization {
+    #[serde(deserialize_with = "or_default")]
     embedded_machine_configuration: String,
+    #[serde(deserialize_with = "or_default")]
     extra_kernel_args: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
     meta: Vec<Meta>,
     system_extensions: Option<Extensions>,
+    #[serde(deserialize_with = "or_default")]
     bootloader: String,
+    #[serde(deserialize_with = "or_default")]
     secureboot: SecureBoot,
+    #[serde(deserialize_with = "or_default")]
     disk_image: DiskImage,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(deny_unknown_fields, default)]
 struct Meta {
+    #[serde(deserialize_with = "or_default")]
     key: u8,
+    #[serde(deserialize_with = "or_default")]
     value: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 struct Extensions {
+    #[serde(deserialize_with = "or_default")]
     official_extensions: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 struct SecureBoot {
+    #[serde(deserialize_with = "or_default")]
     enroll_keys: String,
+    #[serde(deserialize_with = "or_default")]
     include_well_known_certificates: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(deny_unknown_fields, default, rename_all = "camelCase")]
 struct DiskImage {
+    #[serde(deserialize_with = "or_default")]
     sector_size: u32,
+}
+
+/// Go reads a key without a value as an empty one.
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 impl Content {
     pub fn new(official_extensions: Vec<String>, extra_kernel_args: Vec<String>) -> Self {
         let system_extensions = Some(Extensions { official_extensions });
         let customization = Customization { extra_kernel_args, system_extensions, ..Customization::default() };
-        Self { overlay: None, customization: Some(customization) }
-    }
-
-    pub fn extensions(&self) -> &[String] {
-        self.customization.as_ref().map_or(&[], Customization::extensions)
+        Self { customization: Some(customization), ..Self::default() }
     }
 
     pub fn canonical(&self) -> String {
         let mut out = Writer::default();
+        out.text("owner", &self.owner);
         if let Some(overlay) = self.overlay.as_ref().filter(|it| !(it.image.is_empty() && it.name.is_empty())) {
             out.section("overlay", |out| {
-                out.text("image", &overlay.image);
-                out.text("name", &overlay.name);
+                out.line(&format!("image: {}", quoted(&overlay.image)));
+                out.line(&format!("name: {}", quoted(&overlay.name)));
                 out.section("options", |out| {
                     for (key, value) in &overlay.options {
                         match value.as_str() {
@@ -112,8 +131,8 @@ impl Customization {
             }
         });
         out.section("systemExtensions", |out| out.list("officialExtensions", self.extensions()));
-        if self.bootloader != "none" {
-            out.text("bootloader", &self.bootloader);
+        if !self.bootloader.eq_ignore_ascii_case("none") {
+            out.text("bootloader", &self.bootloader.to_lowercase());
         }
         out.section("secureboot", |out| {
             out.text("enrollKeys", &self.secureboot.enroll_keys);

@@ -25,6 +25,9 @@ pub const EXTENSIONS: [&str; 7] = [
     "siderolabs/util-linux-tools",
 ];
 
+/// Upstream builds with some former names too, and does not list them.
+pub const FORMER_NAME: &str = "siderolabs/i915-ucode";
+
 /// An error as the Factory sends it: a status and a line of text.
 pub struct Refusal(pub StatusCode, pub String);
 

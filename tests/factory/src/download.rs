@@ -46,7 +46,8 @@ pub async fn image(
     let version = api::parse_version(&version)?;
     let arch = parse_name(name)?;
     api::require_available(&version)?;
-    if let Some(unknown) = schematic.extensions().iter().find(|name| !api::EXTENSIONS.contains(&name.as_str())) {
+    let is_known = |name: &str| api::EXTENSIONS.contains(&name) || name == api::FORMER_NAME;
+    if let Some(unknown) = schematic.extensions().iter().find(|name| !is_known(name)) {
         let why = format!(
             "error enhancing profile from schematic: official extension {unknown:?} is not available for Talos version {version}"
         );

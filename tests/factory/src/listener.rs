@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -23,16 +24,21 @@ pub struct Listener {
     admitted: mpsc::UnboundedReceiver<(Box<dyn Io>, SocketAddr)>,
 }
 
-/// Makes a self-signed certificate for `address` and writes it to `file`.
+/// Makes a certificate for `address`, signed by a new CA whose own certificate is written to `file`.
 pub fn tls(address: SocketAddr, file: &Path) -> anyhow::Result<TlsAcceptor> {
-    let made = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
-    std::fs::write(file, made.cert.pem()).with_context(|| format!("cannot write {}", file.display()))?;
-    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    let mut ca = CertificateParams::default();
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    ca.distinguished_name.push(DnType::CommonName, format!("CA of {address}"));
+    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+    std::fs::write(file, ca.pem()).with_context(|| format!("cannot write {}", file.display()))?;
+    let key = KeyPair::generate()?;
+    let certificate = CertificateParams::new([address.ip().to_string()])?.signed_by(&key, &ca)?;
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+        .with_single_cert(vec![certificate.der().clone()], key.into())?;
     Ok(Arc::new(config).into())
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser};
 use sha2::{Digest, Sha256};
 
 #[derive(Default, Deserialize)]
@@ -65,8 +66,14 @@ impl Schematic {
         if text.trim().is_empty() {
             return Err("EOF".into());
         }
-        let parsed: Self = serde_saphyr::from_str(text)
-            .map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())?;
+        // Upstream decodes the first document, even an empty one, and never looks at the rest.
+        let mut events = Parser::new_from_str(text).map_while(Result::ok);
+        let end = events
+            .find(|(event, _)| matches!(event, Event::DocumentEnd { .. }))
+            .and_then(|(_, span)| span.start.byte_offset());
+        let parsed = serde_saphyr::from_str::<Option<Self>>(&text[..end.unwrap_or(text.len())])
+            .map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())?
+            .unwrap_or_default();
         if !parsed.owner.is_empty() {
             return Err("owner field is only supported in Enterprise edition".into());
         }
@@ -167,6 +174,7 @@ mod tests {
     #[test]
     fn ids_are_upstreams_however_the_schematic_is_written() {
         for (text, id) in [
+            ("---\n---\noverlay: {name: unread}", "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"),
             ("{}", "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"),
             (
                 r#"{"customization": {"extraKernelArgs": ["noapic", "nolapic"], "meta": []}}"#,

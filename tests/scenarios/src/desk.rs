@@ -19,9 +19,14 @@ impl Desk {
 
     /// The Factory speaks HTTPS, with a certificate that the tools are told to trust.
     pub fn https() -> Self {
-        let desk = Self::serving("--tls factory.pem");
+        let desk = Self::own_ca();
         desk.export("SSL_CERT_FILE", desk.path("factory.pem").to_str().unwrap());
         desk
+    }
+
+    /// The Factory speaks HTTPS, and nothing trusts its CA, which is in `factory.pem`.
+    pub fn own_ca() -> Self {
+        Self::serving("--tls factory.pem")
     }
 
     /// Runs `milner-image` on the config.

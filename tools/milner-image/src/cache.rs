@@ -63,8 +63,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub async fn lock(memory: &Memory, timeout: Duration) -> Result<Self> {
-        let folder = memory.folder().to_owned();
+    pub async fn lock(folder: &Path, timeout: Duration) -> Result<Self> {
+        let folder = folder.to_owned();
         let lock = fs::create_dir_all(&folder).and_then(|()| File::open(&folder));
         let lock = lock.map_err(|cause| unwritable(&folder, &cause))?;
         let mut waiting_since = None;

@@ -3,11 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
+use milner_core::document::Schematic;
 use milner_core::{Document, Error, Result, progress};
 use milner_schematic::{Recipe, is_digest};
 use serde::Deserialize;
 
+use crate::extensions::{self, Extension};
 use crate::http::{Http, Trouble};
+use crate::route;
 
 pub const UNREACHABLE: &str = "factory-unreachable";
 
@@ -22,7 +25,8 @@ pub struct Factory<'a> {
 
 impl<'a> Factory<'a> {
     pub fn new(doc: &'a Document, timeout: Duration) -> Result<Self> {
-        Ok(Self { url: doc.image.factory.trim_end_matches('/'), doc, http: Http::new(timeout)? })
+        let http = Http::new(route::extra_roots(&doc.image)?, timeout)?;
+        Ok(Self { url: doc.image.factory.trim_end_matches('/'), doc, http })
     }
 
     pub fn is_https(&self) -> bool {
@@ -38,11 +42,16 @@ impl<'a> Factory<'a> {
         let url = format!("{}/schematics", self.url);
         let body = self.http.text(|client| client.post(&url).body(recipe.yaml.clone())).await;
         let body = body.map_err(|trouble| match status(&trouble) {
-            Some(400) => Error::input(
-                "bad-schematic",
-                format!("the Factory refuses the schematic: {trouble}"),
-                "correct the file that image.schematic names",
-            ),
+            Some(400) => {
+                let message = match (&self.doc.image.schematic, &recipe.unknown) {
+                    (Some(Schematic::File(file)), Some(key)) => {
+                        format!("{}\nthe Factory refuses it: {trouble}", key.in_file(file))
+                    }
+                    (Some(Schematic::File(file)), None) => format!("the Factory refuses {}: {trouble}", file.display()),
+                    _ => format!("the Factory refuses the schematic: {trouble}"),
+                };
+                Error::input("bad-schematic", message, "correct the file that image.schematic names")
+            }
             _ => self.explain("take the schematic", trouble),
         })?;
         let created = serde_json::from_str::<Created>(&body).ok();
@@ -64,6 +73,37 @@ impl<'a> Factory<'a> {
         serde_json::from_str(&body).map_err(|_| self.stranger("a list of versions"))
     }
 
+    /// The extensions of the configured Talos version.
+    pub async fn extensions(&self) -> Result<Vec<Extension>> {
+        let version = &self.doc.cluster.talos_version;
+        let body = self.get(&format!("{}/version/{version}/extensions/official", self.url)).await;
+        let body = body.map_err(|trouble| match &trouble {
+            Trouble::Status { status, text } if *status == 404 && text.contains("version") => {
+                unknown_version(format!("the Factory at {} has no Talos {version}: {trouble}", self.url))
+            }
+            _ => self.explain("list its extensions", trouble),
+        })?;
+        // Go writes an empty list as null.
+        serde_json::from_str(&body).map(Option::unwrap_or_default).map_err(|_| self.stranger("a list of extensions"))
+    }
+
+    /// Posting checks no extension's name, so this does, for a schematic whose ISO will not be downloaded.
+    pub async fn check_extensions(&self, id: &str, names: &[String]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        let offered = self.extensions().await?;
+        if names.iter().all(|name| offered.iter().any(|it| it.name == *name)) {
+            return Ok(());
+        }
+        // It also takes some former names that it does not list, so it has the last word.
+        let objection = self.http.objection(&self.iso_url(id)).await;
+        objection
+            .as_ref()
+            .and_then(refused_extension)
+            .map_or(Ok(()), |name| Err(extensions::unknown(self.doc, name, &offered)))
+    }
+
     /// Downloads the ISO into `path`, and tells whether its length could be checked.
     pub async fn download(&self, id: &str, path: &Path) -> Result<bool> {
         let (version, arch) = (&self.doc.cluster.talos_version, self.doc.host.arch);
@@ -72,6 +112,9 @@ impl<'a> Factory<'a> {
             Ok(length_checked) => return Ok(length_checked),
             Err(trouble) => trouble,
         };
+        if let Some(name) = refused_extension(&trouble) {
+            return Err(extensions::unknown(self.doc, name, &self.extensions().await.unwrap_or_default()));
+        }
         let message = format!("the Factory at {} has no such ISO: {trouble}", self.url);
         Err(match &trouble {
             Trouble::Silence(waited) if *waited == self.http.timeout => Error::failed(
@@ -80,22 +123,13 @@ impl<'a> Factory<'a> {
                 "the build goes on, so run this again to join it, or raise MILNER_TIMEOUT",
             ),
             Trouble::Status { status, text } => match status.as_u16() {
-                400 if text.contains("extension") => Error::input(
-                    "unknown-extension",
-                    message,
-                    format!("correct the name; {}/version/{version}/extensions/official lists them", self.url),
-                ),
                 400 => Error::input("bad-schematic", message, "correct [image] in the config"),
                 404 if text.contains(id) => Error::input(
                     "unknown-schematic",
                     message,
                     "an ID works only on a Factory that was given that schematic; name its file, or list image.extensions",
                 ),
-                404 => Error::input(
-                    "unknown-version",
-                    message,
-                    "set cluster.talos_version to one that `milner-image versions` lists",
-                ),
+                404 => unknown_version(message),
                 _ => self.explain("deliver the ISO", trouble),
             },
             _ => self.explain("deliver the ISO", trouble),
@@ -128,14 +162,18 @@ impl<'a> Factory<'a> {
 
     /// `task` completes "the Factory did not ...".
     fn explain(&self, task: &str, trouble: Trouble) -> Error {
-        let message = format!("the Factory at {} did not {task}: {trouble}", self.url);
+        let way = match route::proxy_for(self.url) {
+            Some(proxy) => format!("{} through the proxy {proxy}", self.url),
+            None => self.url.to_owned(),
+        };
+        let message = format!("the Factory at {way} did not {task}: {trouble}");
         let later = format!("try again later; meanwhile {WITHOUT_FACTORY}");
         match trouble {
             Trouble::Local(error) => error,
             Trouble::Connection(_) | Trouble::Dropped(_) | Trouble::Silence(_) => Error::failed(
                 UNREACHABLE,
-                format!("cannot reach the Image Factory at {}: {trouble}", self.url),
-                format!("check the network and image.factory; or {WITHOUT_FACTORY}"),
+                format!("cannot reach the Image Factory at {way}: {trouble}"),
+                format!("{}; or {WITHOUT_FACTORY}", route::advice(&self.doc.image, &trouble.to_string())),
             ),
             Trouble::Cut { .. } => Error::failed("iso-truncated", message, later),
             Trouble::BadRedirect(_) => {
@@ -164,4 +202,14 @@ fn status(trouble: &Trouble) -> Option<u16> {
         Trouble::Status { status, .. } => Some(status.as_u16()),
         _ => None,
     }
+}
+
+/// The name in `official extension "NAME" is not available`.
+fn refused_extension(trouble: &Trouble) -> Option<&str> {
+    let Trouble::Status { status, text } = trouble else { return None };
+    text.split_once("extension \"").filter(|_| *status == 400)?.1.split('"').next()
+}
+
+fn unknown_version(message: String) -> Error {
+    Error::input("unknown-version", message, "set cluster.talos_version to one that `milner-image versions` lists")
 }

@@ -9,7 +9,6 @@ use milner_schematic::{Memory, Recipe, Schematic};
 use crate::cache::{Entry, Record, Writer};
 use crate::check::{self, Check, Failure, Verified};
 use crate::factory::{self, Factory};
-use crate::tailscale;
 
 struct Found {
     id: String,
@@ -27,12 +26,12 @@ pub async fn fetch(doc: &mut Document, timeout: Duration) -> Result<()> {
     let (schematic, memory) = (Schematic::of(&doc.image)?, Memory::of(&doc.image)?);
     let found = if let Some(path) = &doc.image.iso {
         let verified = local(path, doc, Exit::BadInput)?;
-        register_for_installer(doc, &schematic, &memory, timeout).await;
+        register_for_installer(doc, &schematic, &memory, timeout).await?;
         Found { id: schematic.id(&memory), path: path.clone(), verified }
     } else if let Cached::Good(found) = cached(doc, &schematic, &memory) {
         found
     } else {
-        let writer = Writer::lock(&memory, timeout).await?;
+        let writer = Writer::lock(memory.folder(), timeout).await?;
         // Whoever held the lock may have fetched this very ISO.
         match cached(doc, &schematic, &memory) {
             Cached::Good(found) => found,
@@ -51,7 +50,6 @@ pub async fn fetch(doc: &mut Document, timeout: Duration) -> Result<()> {
             }
         }
     };
-    tailscale::warn(doc, &schematic, &memory);
     resolve(doc, found);
     Ok(())
 }
@@ -161,16 +159,30 @@ async fn register(factory: &Factory<'_>, schematic: &Schematic, memory: &Memory,
 
 /// A local ISO needs no Factory, but nodes pull their installer from one, and it serves only the
 /// schematics that it has been given.
-async fn register_for_installer(doc: &Document, schematic: &Schematic, memory: &Memory, timeout: Duration) {
+async fn register_for_installer(
+    doc: &Document,
+    schematic: &Schematic,
+    memory: &Memory,
+    timeout: Duration,
+) -> Result<()> {
+    let Schematic::Recipe(recipe) = schematic else { return Ok(()) };
     if schematic.known_id(memory).is_some() || Recipe::well_known(&schematic.id(memory)).is_some() {
-        return;
+        return Ok(());
     }
     let registered = async {
-        let writer = Writer::lock(memory, timeout).await?;
-        register(&Factory::new(doc, timeout)?, schematic, memory, &writer).await
+        let (writer, factory) = (Writer::lock(memory.folder(), timeout).await?, Factory::new(doc, timeout)?);
+        let id = factory.post(recipe).await?;
+        factory.check_extensions(&id, recipe.extensions()).await?;
+        writer.note(&memory.id_file(recipe), &id)
     };
-    if let Err(error) = registered.await {
-        progress::warn(format_args!("nodes can install only if the Factory already knows this schematic ({error})"));
+    match registered.await {
+        Err(error) if error.exit != Exit::BadInput => {
+            progress::warn(format_args!(
+                "nodes can install only if the Factory already knows this schematic ({error})"
+            ));
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use milner_core::{Error, Result, progress};
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode};
 use tokio::time::timeout;
 
 use crate::cache;
@@ -22,7 +22,8 @@ const SMALL_ANSWER: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(30);
 const RETRIES: usize = 5;
 const REDIRECTS: usize = 10;
-const LARGEST_TEXT: usize = 1 << 20;
+/// The Factory repeats a schematic in its answer, and one can embed a whole machine config.
+const LARGEST_TEXT: usize = 128 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Trouble {
@@ -71,10 +72,11 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(timeout: Duration) -> Result<Self> {
+    pub fn new(extra_roots: Vec<Certificate>, timeout: Duration) -> Result<Self> {
         let client = Client::builder()
             .user_agent(concat!("milner/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT)
+            .tls_certs_merge(extra_roots)
             .referer(false)
             .redirect(Policy::custom(follow))
             .build()
@@ -93,6 +95,11 @@ impl Http {
         let limit = SMALL_ANSWER.min(self.timeout);
         let fetch = async || read_text(self.send(request(&self.client)).await?).await;
         self.retry(async || timeout(limit, fetch()).await.map_err(|_| Trouble::Silence(limit))?).await
+    }
+
+    /// What the Factory holds against building an asset. It says so before it starts, so silence is no objection.
+    pub async fn objection(&self, url: &str) -> Option<Trouble> {
+        timeout(SMALL_ANSWER.min(self.timeout), self.send(self.client.get(url))).await.ok()?.err()
     }
 
     /// Downloads into `path`, and tells whether the server stated a length to hold it to.
@@ -200,7 +207,7 @@ async fn read_text(mut response: Response) -> Result<String, Trouble> {
 }
 
 /// The Factory's plain-text error, fit for a terminal. A proxy's HTML page says nothing that the status does not.
-fn one_line(body: &str) -> String {
+pub fn one_line(body: &str) -> String {
     let words: Vec<_> = body.split_whitespace().collect();
     let line: String = words.join(" ").chars().filter(|letter| !letter.is_control()).take(300).collect();
     if line.starts_with('<') { String::new() } else { line }

@@ -2,11 +2,13 @@
 
 mod cache;
 mod check;
+mod extensions;
 mod factory;
 mod fetch;
 mod http;
 mod iso;
-mod tailscale;
+mod prune;
+mod route;
 mod versions;
 
 use std::process::ExitCode;
@@ -32,7 +34,19 @@ enum Verb {
     /// Check the local or cached ISO again, without the network; exit 4 if a check fails
     Verify,
     /// List the Talos versions that the Factory offers
-    Versions,
+    Versions {
+        /// Print a table instead of JSON
+        #[arg(long)]
+        table: bool,
+    },
+    /// List the extensions that the Factory offers for the configured Talos version
+    Extensions {
+        /// Print a table instead of JSON
+        #[arg(long)]
+        table: bool,
+    },
+    /// Delete every cached ISO but the one that the config uses
+    Prune(prune::Options),
 }
 
 fn main() -> ExitCode {
@@ -41,7 +55,9 @@ fn main() -> ExitCode {
         match verb {
             Verb::Fetch => block_on(fetch::fetch(&mut doc, input.timeout))?,
             Verb::Verify => fetch::verify(&mut doc)?,
-            Verb::Versions => return Output::json(&block_on(versions::list(&doc, input.timeout))?),
+            Verb::Versions { table } => return block_on(versions::list(&doc, input.timeout))?.output(table),
+            Verb::Extensions { table } => return block_on(extensions::list(&doc, input.timeout))?.output(table),
+            Verb::Prune(options) => block_on(prune::prune(&mut doc, &options, input.timeout))?,
         }
         Output::json(&doc)
     })

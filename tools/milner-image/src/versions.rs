@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use milner_core::document::API_VERSION;
-use milner_core::{Document, Minor, Result, TalosVersion};
+use milner_core::pipe::Output;
+use milner_core::{Document, Minor, Result, TalosVersion, progress};
 use serde::Serialize;
 
 use crate::factory::Factory;
@@ -25,6 +26,25 @@ struct Offered {
     version: TalosVersion,
     stable: bool,
     supported: bool,
+}
+
+impl Versions {
+    pub fn output(&self, table: bool) -> Result<Output> {
+        if !table {
+            return Output::json(self);
+        }
+        let rows = self.versions.iter().map(|it| {
+            let notes = [
+                (it.version == self.configured, "configured"),
+                (self.latest.as_ref() == Some(&it.version), "latest"),
+                (!it.stable, "pre-release"),
+                (!it.supported, "not supported by milner"),
+            ];
+            let notes: Vec<_> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+            format!("{}\t{}", it.version, notes.join(", "))
+        });
+        Ok(Output::text(progress::table(rows)))
+    }
 }
 
 pub async fn list(doc: &Document, timeout: Duration) -> Result<Versions> {

@@ -45,6 +45,7 @@ pub(super) fn document(config: Config, folder: &Path, layers: &[Layer]) -> Check
         api_version: API_VERSION.into(),
         kind: KIND.into(),
         files: layers.iter().filter_map(|layer| layer.file.as_ref()).chain(named).cloned().collect(),
+        sets: Vec::new(),
         cluster: resolver.cluster(manifests)?,
         host: resolver.host()?,
         image,

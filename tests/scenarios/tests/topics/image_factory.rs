@@ -20,21 +20,6 @@ fn a_schematic_is_the_same_by_names_by_file_and_by_id() {
 }
 
 #[test]
-fn tailscale_without_its_config_is_warned_of_node_by_node() {
-    let desk = Desk::http();
-    desk.config("[image]\nextensions = ['tailscale', 'nfsd']");
-    let id = desk.image("fetch").ok().says_once("milner-cp-1, milner-worker-1 an ExtensionServiceConfig").text_at(ID);
-
-    desk.write("ts.yaml", "machine: {}\n---\napiVersion: v1alpha1\nkind: ExtensionServiceConfig\nname: tailscale\nenvironment: [TS_AUTHKEY=tskey-secret]");
-    desk.config(&format!("[image]\nschematic = '{id}'\n[workers]\npatches = ['ts.yaml']"));
-    desk.sh("rm -r cache").ok();
-    desk.image("fetch").ok().says_once("gives milner-cp-1 an ExtensionServiceConfig").never_says("tskey-secret");
-    desk.image("fetch").ok().says_once("gives milner-cp-1 an ExtensionServiceConfig");
-    desk.edit("[workers]", "[cluster]");
-    desk.image("fetch").ok().never_says("warning");
-}
-
-#[test]
 fn what_the_factory_refuses_is_named_and_not_tried_again() {
     let desk = Desk::http();
     desk.write("typo.yaml", "customisation: {}");
@@ -116,7 +101,7 @@ fn a_local_iso_registers_its_schematic_for_the_installer_if_it_can() {
     let computed = desk.image("fetch --timeout 1s").ok().says("warning: nodes can install only if").at(ID);
     desk.factory.faults(json!({}));
     assert_eq!(desk.image("fetch").ok().never_says("warning").at(ID), computed);
-    assert_eq!(desk.factory.requests().last().unwrap(), "POST /schematics");
+    assert_eq!(desk.factory.requests().iter().filter(|line| *line == "POST /schematics").count(), 2);
 }
 
 #[test]
