@@ -13,7 +13,7 @@ use crate::Factory;
 use crate::schematic::Schematic;
 
 /// Ascending, with the pre-releases of the newest minor: the last is not the latest stable.
-pub const VERSIONS: [&str; 6] = ["v1.11.6", "v1.12.6", "v1.12.11", "v1.13.8", "v1.13.9", "v1.14.0-rc.1"];
+pub const VERSIONS: [&str; 7] = ["v1.11.1", "v1.11.6", "v1.12.6", "v1.12.11", "v1.13.8", "v1.13.9", "v1.14.0-rc.1"];
 
 pub const EXTENSIONS: [&str; 7] = [
     "siderolabs/i915",
