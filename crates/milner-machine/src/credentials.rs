@@ -1,16 +1,21 @@
 //! The administrator's talosconfig and kubeconfig, built offline from the secrets.
 
+mod merge;
+
 use std::{fs, slice};
 
+pub use merge::{Client, Merged};
 use milner_core::{Document, Endpoint, Error, Result};
-use time::Duration;
+use time::{Duration, OffsetDateTime};
 
-use crate::pki::Pair;
+use crate::pki::{Block, Pair};
 use crate::yaml::{self, Yaml, map};
 use crate::{Secrets, folder};
 
 pub const TALOSCONFIG_FILE: &str = "talosconfig";
 pub const KUBECONFIG_FILE: &str = "kubeconfig";
+/// Names kubeconfig's server, for when that file is lost while the cluster is down. The name holds the format's version.
+const SERVER_FILE: &str = ".server.v1";
 
 /// A file is renewed once its certificate has less than this to live.
 const RENEW_WITHIN: Duration = Duration::days(90);
@@ -70,33 +75,95 @@ pub fn kubeconfig(doc: &Document, server: &Endpoint, secrets: &Secrets) -> Resul
     })))
 }
 
-/// Whether the secrets folder's talosconfig has the right endpoints and CA, and months to live.
-pub fn talosconfig_is_current(doc: &Document, secrets: &Secrets) -> bool {
-    let check = |file: Yaml| {
+/// What a file in the secrets folder says of this cluster.
+struct Stored {
+    /// A talosconfig's endpoints, or a kubeconfig's server.
+    address: Yaml,
+    authority: String,
+    client: Pair,
+}
+
+impl Stored {
+    fn talosconfig(doc: &Document) -> Option<Self> {
+        let file = stored(doc, TALOSCONFIG_FILE)?;
         let context = file.get("contexts")?.get(&doc.cluster.name)?;
-        Some(
-            context.get("endpoints")?.same(&endpoints(doc).into())
-                && context.text_at("ca")? == secrets.os.certificate.encoded()
-                && lasts(&secrets.os, context.text_at("crt")?, context.text_at("key")?),
-        )
+        Some(Self {
+            address: context.get("endpoints")?.clone(),
+            authority: context.text_at("ca")?.to_owned(),
+            client: Pair::decode(context.text_at("crt")?, context.text_at("key")?)?,
+        })
+    }
+
+    fn kubeconfig(doc: &Document) -> Option<Self> {
+        let file = stored(doc, KUBECONFIG_FILE)?;
+        let cluster = named(&file, "clusters", &doc.cluster.name)?.get("cluster")?;
+        let user = named(&file, "users", &admin(doc))?.get("user")?;
+        Some(Self {
+            address: cluster.get("server")?.clone(),
+            authority: cluster.text_at("certificate-authority-data")?.to_owned(),
+            client: Pair::decode(user.text_at("client-certificate-data")?, user.text_at("client-key-data")?)?,
+        })
+    }
+
+    fn lasts(&self, authority: &Pair) -> bool {
+        self.authority == authority.certificate.encoded() && authority.vouches_for(&self.client, RENEW_WITHIN)
+    }
+}
+
+/// The entry of this name in one of a kubeconfig's lists.
+fn named<'a>(file: &'a Yaml, list: &str, name: &str) -> Option<&'a Yaml> {
+    file.get(list)?.items().iter().find(|item| item.text_at("name") == Some(name))
+}
+
+/// When a certificate ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Expiry {
+    /// Such as "talosconfig" or "the Kubernetes CA".
+    pub name: String,
+    pub is_authority: bool,
+    pub not_after: OffsetDateTime,
+}
+
+/// The ends of the four authorities, and of the talosconfig and kubeconfig where those can be read.
+pub fn expiries(doc: &Document, secrets: &Secrets) -> Vec<Expiry> {
+    let expiry = |name: &str, is_authority, certificate: &Block| {
+        Some(Expiry { name: name.to_owned(), is_authority, not_after: certificate.not_after()? })
     };
-    stored(doc, TALOSCONFIG_FILE).and_then(check).unwrap_or(false)
+    let clients = [(TALOSCONFIG_FILE, Stored::talosconfig(doc)), (KUBECONFIG_FILE, Stored::kubeconfig(doc))];
+    let authorities = [
+        ("the Talos CA", &secrets.os),
+        ("the Kubernetes CA", &secrets.kubernetes),
+        ("the etcd CA", &secrets.etcd),
+        ("the aggregator CA", &secrets.aggregator),
+    ];
+    let clients = clients.into_iter().filter_map(|(name, file)| expiry(name, false, &file?.client.certificate));
+    clients.chain(authorities.into_iter().filter_map(|(name, pair)| expiry(name, true, &pair.certificate))).collect()
+}
+
+/// Whether the secrets folder's talosconfig has the right CA, and months to live.
+pub fn talosconfig_lasts(doc: &Document, secrets: &Secrets) -> bool {
+    Stored::talosconfig(doc).is_some_and(|file| file.lasts(&secrets.os))
+}
+
+/// The same, and the right endpoints.
+pub fn talosconfig_is_current(doc: &Document, secrets: &Secrets) -> bool {
+    Stored::talosconfig(doc).is_some_and(|file| file.address.same(&endpoints(doc).into()) && file.lasts(&secrets.os))
 }
 
 /// Whether the secrets folder's kubeconfig has the right server and CA, and months to live.
 pub fn kubeconfig_is_current(doc: &Document, server: &Endpoint, secrets: &Secrets) -> bool {
-    let check = |file: Yaml| {
-        let named = |list, name: &str| file.get(list)?.items().iter().find(|item| item.text_at("name") == Some(name));
-        let cluster = named("clusters", &doc.cluster.name)?.get("cluster")?;
-        let user = named("users", &admin(doc))?.get("user")?;
-        let (certificate, key) = (user.text_at("client-certificate-data")?, user.text_at("client-key-data")?);
-        Some(
-            cluster.text_at("server")? == server.to_string()
-                && cluster.text_at("certificate-authority-data")? == secrets.kubernetes.certificate.encoded()
-                && lasts(&secrets.kubernetes, certificate, key),
-        )
-    };
-    stored(doc, KUBECONFIG_FILE).and_then(check).unwrap_or(false)
+    Stored::kubeconfig(doc)
+        .is_some_and(|file| file.address.text() == Some(&server.to_string()) && file.lasts(&secrets.kubernetes))
+}
+
+/// The server that this cluster's kubeconfig last had, even if that file has expired or is gone.
+pub fn last_server(doc: &Document, secrets: &Secrets) -> Option<Endpoint> {
+    let kept = Stored::kubeconfig(doc).filter(|file| file.authority == secrets.kubernetes.certificate.encoded());
+    kept.and_then(|file| file.address.text()?.parse().ok()).or_else(|| noted_server(doc))
+}
+
+fn noted_server(doc: &Document) -> Option<Endpoint> {
+    fs::read_to_string(doc.cluster.secrets_dir.join(SERVER_FILE)).ok()?.trim().parse().ok()
 }
 
 /// Writes the secrets folder's talosconfig unless it is current. Says whether it did.
@@ -110,15 +177,14 @@ pub fn write_talosconfig(doc: &Document, secrets: &Secrets) -> Result<bool> {
 
 /// Writes the secrets folder's kubeconfig unless it is current. Says whether it did.
 pub fn write_kubeconfig(doc: &Document, server: &Endpoint, secrets: &Secrets) -> Result<bool> {
+    if noted_server(doc).as_ref() != Some(server) {
+        store(doc, SERVER_FILE, &format!("{server}\n"))?;
+    }
     let stale = !kubeconfig_is_current(doc, server, secrets);
     if stale {
         store(doc, KUBECONFIG_FILE, &kubeconfig(doc, server, secrets)?)?;
     }
     Ok(stale)
-}
-
-fn lasts(authority: &Pair, certificate: &str, key: &str) -> bool {
-    Pair::decode(certificate, key).is_some_and(|client| authority.vouches_for(&client, RENEW_WITHIN))
 }
 
 fn stored(doc: &Document, name: &str) -> Option<Yaml> {

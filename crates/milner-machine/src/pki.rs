@@ -49,6 +49,11 @@ impl Block {
         self.pem.contents()
     }
 
+    /// The end of a certificate.
+    pub fn not_after(&self) -> Option<OffsetDateTime> {
+        Some(parse_x509_certificate(self.der()).ok()?.1.validity().not_after.to_datetime())
+    }
+
     pub fn is_private_key(&self) -> bool {
         KeyPair::try_from(self.der()).is_ok()
     }
@@ -125,15 +130,19 @@ impl Pair {
         Ok(Identity { authority: self.certificate.clone(), client })
     }
 
+    /// Whether this authority signed `certificate`, expired or not.
+    pub fn signed(&self, certificate: &Block) -> bool {
+        match (parse_x509_certificate(self.certificate.der()), parse_x509_certificate(certificate.der())) {
+            (Ok((_, authority)), Ok((_, leaf))) => leaf.verify_signature(Some(authority.public_key())).is_ok(),
+            _ => false,
+        }
+    }
+
     /// Whether this authority signed `client`, which is valid from now until `margin` has passed.
     pub fn vouches_for(&self, client: &Pair, margin: Duration) -> bool {
-        let (Ok((_, authority)), Ok((_, leaf))) =
-            (parse_x509_certificate(self.certificate.der()), parse_x509_certificate(client.certificate.der()))
-        else {
-            return false;
-        };
-        leaf.verify_signature(Some(authority.public_key())).is_ok()
-            && leaf.validity().time_to_expiration().is_some_and(|left| left > margin)
+        let leaf = parse_x509_certificate(client.certificate.der()).ok();
+        self.signed(&client.certificate)
+            && leaf.and_then(|(_, leaf)| leaf.validity().time_to_expiration()).is_some_and(|left| left > margin)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use milner_core::{Result, progress};
+use milner_core::{Error, Result, progress};
 use milner_host::{Explain, optional};
 use virt::domain::{Domain, DomainState};
 use virt::error::ErrorNumber;
@@ -88,6 +88,11 @@ impl Session<'_> {
 
     /// Presses the power button and waits. Only a guest that ignores it has its power cut.
     pub fn shut_down(&self, names: &[&str]) -> Vec<Result<()>> {
+        self.shut_down_or_fail(names, true)
+    }
+
+    /// The same, but without `force` a guest that ignores the button is an error, and stays on.
+    pub fn shut_down_or_fail(&self, names: &[&str], force: bool) -> Vec<Result<()>> {
         each(names, |name| {
             let Some(domain) = self.libvirt.domain(name)? else {
                 return Ok(());
@@ -106,10 +111,12 @@ impl Session<'_> {
             let (began, mut next_press) = (Instant::now(), Duration::ZERO);
             while is_on(&domain).to(&action)? {
                 if began.elapsed() > limit {
-                    progress::warn(format!(
-                        "{name} ignored the power button for {}s, so its power is cut",
-                        limit.as_secs()
-                    ));
+                    let ignored = format!("{name} ignored the power button for {}s", limit.as_secs());
+                    if !force {
+                        let hint = "`just stop` waits for it again, and `just stop --force` cuts its power";
+                        return Err(Error::failed("will-not-stop", ignored, hint));
+                    }
+                    progress::warn(format!("{ignored}, so its power is cut"));
                     return power_off(&domain).to(&action);
                 }
                 if began.elapsed() >= next_press {
