@@ -5,6 +5,7 @@ mod configs;
 pub mod kubernetes;
 mod observe;
 pub mod talos;
+pub mod upgrades;
 
 pub use call::{CallError, CallResult, Failure};
 pub use configs::Renderer;

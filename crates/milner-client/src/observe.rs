@@ -182,8 +182,9 @@ impl Live {
 }
 
 async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
-    let (version, status, services, config, saved) = tokio::try_join!(
+    let (version, schematic, status, services, config, saved) = tokio::try_join!(
         client.version(),
+        client.schematic(),
         client.status(),
         client.services(),
         client.active_config(),
@@ -210,6 +211,8 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
         version: version
             .parse()
             .map_err(|cause| milner_core::Error::failed("talos-failed", cause, "install a release of Talos"))?,
+        schematic,
+        images: config.images(),
         // Early in a boot it has a generated name, until the config's takes over.
         hostname: config.hostname().map(str::to_owned).or(hostname.ok().filter(|_| status.stage == Stage::Running)),
         lacks_cni: config.lacks_cni(),
@@ -271,6 +274,9 @@ fn kube_node(node: NodeSummary) -> KubeNode {
         trouble: node.reason,
         takes_pods: !node.unschedulable && !node.tainted,
         cordoned_by_us: node.cordoned_by_us,
+        cordoned_by_talos: node.cordoned_by_talos,
+        installed: node.installed,
+        upgrading: node.upgrading,
         boot_id: node.boot_id,
         version: node.kubelet_version,
         labels: node.labels,
@@ -285,7 +291,13 @@ fn settings(doc: &Document, live: &Live) -> Result<Option<Settings>> {
         Some(seen.config.settings(facts.version.minor()))
     };
     if quorum::control_planes(doc).any(|name| !quorum::is_blank(doc, &live.cluster, name)) {
-        return quorum::control_planes(doc).find_map(of).transpose();
+        let Some(first) = quorum::control_planes(doc).find_map(of).transpose()? else {
+            return Ok(None);
+        };
+        // In the middle of an upgrade, a new node must not be ahead of any API server.
+        let others = quorum::control_planes(doc).filter_map(|name| Some(of(name)?.ok()?.kubernetes_version));
+        let kubernetes_version = others.fold(first.kubernetes_version.clone(), Ord::min);
+        return Ok(Some(Settings { kubernetes_version, ..first }));
     }
     let is_vip = |ip: &Ipv4Addr| {
         doc.network.cidr.contains(ip) && *ip != doc.network.gateway() && doc.nodes.iter().all(|node| node.ip != *ip)

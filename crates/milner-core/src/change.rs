@@ -183,6 +183,13 @@ pub enum StepKind {
     Wipe,
     /// Wait until nodes are ready, and change nothing else about them.
     Wait,
+    /// Store an archive of the cluster, if it answers.
+    Backup,
+    /// Drain a node, upgrade its Talos, and wait until it is ready.
+    Upgrade,
+    /// Upgrade every component of Kubernetes, on one node at a time.
+    #[serde(rename = "upgrade-kubernetes")]
+    UpgradeKubernetes,
     /// Move unattached volumes, and delete ISOs and pools that are no longer used.
     Tidy,
 }

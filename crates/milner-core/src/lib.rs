@@ -7,6 +7,7 @@ pub mod error;
 mod fault;
 pub mod files;
 pub mod finding;
+pub mod images;
 pub mod labels;
 pub mod lock;
 pub mod names;

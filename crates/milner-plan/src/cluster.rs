@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
+use milner_core::images::{ImageRef, Images};
 use milner_core::labels::Labels;
 use milner_core::{Settings, TalosVersion};
 
@@ -31,6 +32,10 @@ pub enum Talos {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     pub version: TalosVersion,
+    /// `None` unless it runs an Image Factory's build.
+    pub schematic: Option<String>,
+    /// Those in its machine config.
+    pub images: Images,
     /// The name that it goes by now; `None` if there is no telling yet.
     pub hostname: Option<String>,
     /// Its config turns the default network plugin off.
@@ -93,6 +98,12 @@ pub struct KubeNode {
     /// It is neither cordoned nor tainted.
     pub takes_pods: bool,
     pub cordoned_by_us: bool,
+    /// Talos cordons its Node when it shuts down, and lifts that a moment after the boot.
+    pub cordoned_by_talos: bool,
+    /// The installer that an upgrade has run since the node booted.
+    pub installed: Option<ImageRef>,
+    /// It carries the mark of an upgrade of Kubernetes that has begun and not ended.
+    pub upgrading: bool,
     pub boot_id: Option<String>,
     pub version: Option<String>,
     pub labels: Labels,

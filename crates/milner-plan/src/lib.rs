@@ -4,6 +4,7 @@
 //! tools call the same functions, so a plan cannot disagree with a run.
 
 pub mod adopt;
+mod backups;
 pub mod cluster;
 pub mod domains;
 pub mod files;
@@ -23,6 +24,7 @@ pub mod settings;
 mod situation;
 mod steps;
 pub mod teardown;
+pub mod upgrades;
 mod wipes;
 
 pub use cluster::Cluster;

@@ -44,7 +44,7 @@ pub(crate) fn downtime(situation: &Situation, node: &Node) -> Option<String> {
 }
 
 pub(crate) fn about(situation: &Situation) -> Vec<String> {
-    let Situation { doc, cluster, host, settings, wipes, .. } = situation;
+    let Situation { doc, host, settings, wipes, .. } = situation;
     let mut notes = Vec::new();
     if pools::hides_files(doc, host) {
         notes.push("a pool is not running; the plan is made again once its files can be seen".into());
@@ -63,13 +63,6 @@ pub(crate) fn about(situation: &Situation) -> Vec<String> {
         ));
     }
     for node in doc.selected() {
-        let running = cluster.facts(&node.name).map(|facts| &facts.version).filter(|_| !situation.is_new(&node.name));
-        if let Some(version) = running.filter(|version| **version != doc.cluster.talos_version) {
-            let (name, wanted) = (&node.name, &doc.cluster.talos_version);
-            notes.push(format!(
-                "{name} keeps Talos {version} until `talosctl upgrade` or `just rebuild`; new nodes get {wanted}"
-            ));
-        }
         let (memory, _, disk) = minimum(node.role);
         if node.memory < memory || node.disk < disk {
             notes.push(format!("{} is below the {memory} of memory and {disk} of disk that Talos asks for", node.name));

@@ -54,6 +54,8 @@ pub enum Op {
     Configure,
     /// Bring a worker that outlives its cluster into the new one.
     Rejoin,
+    UpgradeTalos,
+    UpgradeKubernetes,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -10,6 +10,7 @@ use crate::nodes::ConfigState;
 use crate::op::{Op, Planned};
 use crate::record::File;
 use crate::situation::Situation;
+use crate::upgrades::{self, Goal, Upgrades};
 use crate::wipes::{self, Wipes};
 use crate::{domains, files, hostnames, machines, network, nodes, notes, quorum, rebuild, settings, steps, teardown};
 
@@ -34,6 +35,8 @@ pub trait Configs {
     fn compare(&self, node: &Node, settings: &Settings) -> Result<Option<ConfigState>>;
     /// Fails if a node installed now could not run with these settings.
     fn check_installable(&self, settings: &Settings) -> Result<()>;
+    /// What the installed nodes are to be upgraded to.
+    fn goal(&self, doc: &Document, settings: &Settings) -> Result<Goal>;
     /// The files in the secrets folder that would be written.
     fn stale_credentials(&self, settings: &Settings) -> Vec<Resource>;
 }
@@ -76,16 +79,21 @@ pub fn converge(
     let settings = settings::resolve(doc, live, configs.default_kubernetes())?;
     let situation = Situation { doc, host: after, cluster, request, wipes, settings };
 
+    // First, because its refusals name the way out, and those of a new node's config would not.
+    let goal = configs.goal(doc, &situation.settings)?;
+    let running = &situation.settings.kubernetes_version;
+    let upgrades = upgrades::find(doc, cluster, &goal, running, |name| situation.is_new(name))?;
     planned.extend(on_host(&situation)?);
     planned.extend(on_nodes(&situation, configs)?);
     announce_restarts(&situation, &mut planned);
+    planned.extend(announce_upgrades(&situation, &upgrades));
     if request == Request::Whole {
         planned.extend(tidy(&situation, &planned)?);
     }
     files::check_space(doc, &situation.host, &planned)?;
-    let steps = steps::order(&situation, &planned);
+    let steps = steps::order(&situation, &planned, &upgrades);
     check_workers_can_join(&situation, &steps)?;
-    notes.extend(notes::about(&situation));
+    notes.extend(upgrades.notes.into_iter().chain(notes::about(&situation)));
     Ok(Plan { planned, steps, notes })
 }
 
@@ -126,8 +134,16 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
             .host
             .own_domain(name)
             .is_some_and(|it| it.state == VmState::Running && !domains::is_cut_off(doc, it));
+        // A node that has joined boots from its disk, and may be silent only because it is being upgraded.
+        let has_joined =
+            cluster.kube_node(name).is_some() || cluster.members().into_iter().flatten().any(|it| it.name == *name);
+        let may_need_iso = match cluster.nodes.get(name) {
+            Some(Talos::Maintenance(_)) => true,
+            Some(Talos::Ours(_)) => false,
+            _ => !has_joined,
+        };
         if is_linked
-            && cluster.facts(name).is_none()
+            && may_need_iso
             && live.is_some_and(|live| live.iso.as_ref().is_some_and(|iso| !iso.ends_with(&wanted_iso)))
         {
             planned.push(
@@ -196,12 +212,31 @@ fn announce_restarts(situation: &Situation, planned: &mut Vec<Planned>) {
     }
 }
 
+fn announce_upgrades(situation: &Situation, upgrades: &Upgrades) -> Vec<Planned> {
+    let doc = situation.doc;
+    let talos = upgrades.talos.iter().map(|it| {
+        let note =
+            doc.node(&it.node).filter(|node| situation.is_up(node)).and_then(|node| notes::downtime(situation, node));
+        Op::UpgradeTalos.on(&it.node, Change { note, ..it.change() })
+    });
+    let kubernetes = upgrades.kubernetes.iter().map(|it| {
+        let downtime = match doc.control_planes().count() {
+            1 => "; downtime: the Kubernetes API is down while its server restarts",
+            _ => "",
+        };
+        let note = format!("pods keep running, and the bootstrap manifests are applied again{downtime}");
+        Op::UpgradeKubernetes.makes(it.change(doc).note(note))
+    });
+    talos.chain(kubernetes).collect()
+}
+
 fn tidy(situation: &Situation, planned: &[Planned]) -> Result<Vec<Planned>> {
     let host = &situation.host;
     let let_go = |file: &File| {
         host.domains.iter().filter(|domain| domain.uses(&file.path())).all(|domain| {
-            let restarts = planned.iter().any(|it| it.op == Op::Restart && it.is_for(&domain.name));
-            host.owns(&domain.owner) && (restarts || domain.live.as_ref().is_none_or(|live| !live.uses(&file.path())))
+            let swaps = |it: &Planned| file.resource() == Resource::Iso && it.change.field.as_deref() == Some("iso");
+            let lets_go = planned.iter().any(|it| it.is_for(&domain.name) && (it.op == Op::Restart || swaps(it)));
+            host.owns(&domain.owner) && (lets_go || domain.live.as_ref().is_none_or(|live| !live.uses(&file.path())))
         })
     };
     files::tidy(situation.doc, host, let_go)

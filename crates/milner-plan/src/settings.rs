@@ -10,17 +10,9 @@ pub fn resolve(doc: &Document, live: Option<&Settings>, default_kubernetes: Kube
     let kept_vip = live.and_then(|live| live.vip).filter(|vip| doc.network.vip_is_default && is_free(vip));
     let vip = kept_vip.or(doc.network.vip);
 
-    let kubernetes_version = match (live, &doc.cluster.kubernetes_version) {
-        (Some(live), Some(wanted)) if live.kubernetes_version != *wanted => {
-            return Err(Error::input(
-                "kubernetes-version",
-                format!("cluster.kubernetes_version is {wanted}, but the cluster runs {}", live.kubernetes_version),
-                format!("upgrade it with `talosctl upgrade-k8s --to {}`, or leave the key out", wanted.0),
-            ));
-        }
-        (Some(live), _) => live.kubernetes_version.clone(),
-        (None, wanted) => wanted.clone().unwrap_or(default_kubernetes),
-    };
+    // Only an upgrade moves a running cluster to the version in the config.
+    let running = live.map(|live| &live.kubernetes_version);
+    let kubernetes_version = running.or(doc.cluster.kubernetes_version.as_ref()).cloned().unwrap_or(default_kubernetes);
     Ok(Settings {
         endpoint: endpoint(doc, live, vip)?,
         kubernetes_version,

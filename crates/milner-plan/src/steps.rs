@@ -5,7 +5,8 @@ use milner_core::{Node, Role, Step, StepKind, names};
 use crate::op::{Op, Planned};
 use crate::plan::Request;
 use crate::situation::Situation;
-use crate::{domains, nodes, pools, quorum};
+use crate::upgrades::Upgrades;
+use crate::{backups, domains, nodes, pools, quorum};
 
 #[derive(Default)]
 struct Steps(Vec<Step>);
@@ -26,6 +27,16 @@ impl Steps {
         }
     }
 
+    fn upgrade(&mut self, situation: &Situation, upgrades: &Upgrades) {
+        let before_talos = self.0.len();
+        upgrades.talos.iter().for_each(|it| self.push(StepKind::Upgrade, [it.node.as_str()]));
+        if upgrades.kubernetes.is_some() {
+            let select = situation.doc.nodes.iter().map(|node| node.name.clone()).collect();
+            let place = if upgrades.talos_must_wait.is_some() { before_talos } else { self.0.len() };
+            self.0.insert(place, Step { kind: StepKind::UpgradeKubernetes, select });
+        }
+    }
+
     /// One node at a time, each ready before the next.
     fn roll<'a>(&mut self, kind: StepKind, nodes: impl IntoIterator<Item = &'a str>) {
         for node in nodes {
@@ -39,7 +50,7 @@ fn names<'a>(nodes: impl IntoIterator<Item = &'a &'a Node>) -> Vec<&'a str> {
     nodes.into_iter().map(|node| node.name.as_str()).collect()
 }
 
-pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Vec<Step> {
+pub(crate) fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgrades) -> Vec<Step> {
     let Situation { doc, host, cluster, wipes, .. } = situation;
     let mut steps = Steps::default();
     if pools::hides_files(doc, host) {
@@ -89,7 +100,8 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Vec<Step> {
 
     steps.push_any(StepKind::Wipe, &wiped);
     steps.push_any(stop, &names(&down));
-    if !early.is_empty() || planned.iter().any(|it| (it.node.is_none() && !is_tidying(it)) || it.op == Op::Reconnect) {
+    let is_shared = |it: &Planned| it.node.is_none() && !is_tidying(it) && it.op != Op::UpgradeKubernetes;
+    if !early.is_empty() || planned.iter().any(|it| is_shared(it) || it.op == Op::Reconnect) {
         steps.push(StepKind::Apply, names(&early));
     }
     // A new endpoint must be served before anything else is asked to use it.
@@ -114,6 +126,7 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Vec<Step> {
     steps.roll(stop, names(&growing));
     let rejoining = planned.iter().filter(|it| it.op == Op::Rejoin).filter_map(|it| it.node.as_deref());
     steps.push_any(StepKind::Wait, &rejoining.filter(|name| !doc.is_selected(name)).collect::<Vec<_>>());
+    steps.upgrade(situation, upgrades);
     if planned.iter().any(is_tidying) {
         steps.push(StepKind::Tidy, []);
     }
@@ -125,7 +138,7 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned]) -> Vec<Step> {
     {
         steps.0.insert(0, Step { kind: StepKind::Prepare, select: Vec::new() });
     }
-    steps.0
+    backups::insert(situation, planned, steps.0)
 }
 
 fn is_readdressed(situation: &Situation, node: &Node) -> bool {

@@ -6,6 +6,7 @@ use milner_host::Libvirt;
 use milner_machine::Secrets;
 use milner_plan::nodes::ConfigState;
 use milner_plan::plan::{self, Configs, Plan, Request};
+use milner_plan::upgrades::{self, Goal};
 use milner_plan::{Host, settings, teardown};
 
 /// What to plan, other than converging on the config.
@@ -72,6 +73,10 @@ fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
     let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
     let live = look(doc, &observer, true)?;
     doc.cluster.live.clone_from(&live.cluster.settings);
+    // The name of the wanted ISO hangs on the version.
+    let follows = upgrades::follow_cluster(doc, &live.cluster, Some(host));
+    let again = follows.then(|| Libvirt::connect(doc)?.observe(doc)).transpose()?;
+    let host = again.as_ref().unwrap_or(host);
 
     // A bad patch is found before anything is made, with secrets that are then thrown away.
     let trial = observer.secrets.is_none().then(Secrets::throwaway).transpose()?;
@@ -94,7 +99,12 @@ impl Configs for Rendered<'_> {
 
     fn compare(&self, node: &Node, settings: &Settings) -> Result<Option<ConfigState>> {
         let wanted = self.renderer.as_ref().map(|renderer| renderer.render(node, settings)).transpose()?;
+        let wanted = wanted.map(|wanted| self.live.at_its_versions(self.doc, node, settings, &wanted));
         Ok(wanted.and_then(|wanted| self.live.compare(node, &wanted)))
+    }
+
+    fn goal(&self, doc: &Document, settings: &Settings) -> Result<Goal> {
+        self.live.goal(doc, self.renderer.as_ref(), settings)
     }
 
     fn check_installable(&self, settings: &Settings) -> Result<()> {

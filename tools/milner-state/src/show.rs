@@ -44,7 +44,10 @@ pub fn plan(doc: &Document) -> String {
         ));
     }
     let stays_up = |name: &String| {
-        let is_stopped = |step: &Step| step.kind != StepKind::Apply && step.select.contains(name);
+        let is_stopped = |step: &Step| {
+            ![StepKind::Apply, StepKind::Upgrade, StepKind::UpgradeKubernetes].contains(&step.kind)
+                && step.select.contains(name)
+        };
         vm_of(doc, name).is_some_and(|vm| vm.state == Some(VmState::Running)) && !doc.steps.iter().any(is_stopped)
     };
     let steps = doc.steps.iter().map(|step| {
@@ -59,6 +62,9 @@ pub fn plan(doc: &Document) -> String {
             StepKind::Remove => "take out",
             StepKind::Wipe => "wipe",
             StepKind::Wait => "wait for",
+            StepKind::Backup => "back up",
+            StepKind::Upgrade => "upgrade",
+            StepKind::UpgradeKubernetes => return "upgrade Kubernetes".to_owned(),
             StepKind::Tidy => "tidy the storage",
         };
         format!("{verb} {}", step.select.join(", ")).trim_end().to_owned()

@@ -1,7 +1,9 @@
 //! The few Kubernetes calls that running a cluster's nodes needs.
 
 mod drain;
+mod manifests;
 mod nodes;
+mod static_pods;
 mod volumes;
 
 use std::error::Error as _;
@@ -13,6 +15,7 @@ use milner_machine::Secrets;
 
 use crate::call::{CallError, CallResult, Failure};
 pub use drain::RemainingPod;
+pub use manifests::{Manifests, Rollout};
 pub use nodes::NodeSummary;
 pub use volumes::LocalVolume;
 
@@ -65,6 +68,12 @@ impl Api {
         })
     }
 
+    /// What tells this cluster from any that is bootstrapped later. A restore keeps it.
+    pub async fn cluster_uid(&self) -> CallResult<String> {
+        let api = kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(self.client.clone());
+        Ok(self.call("read the namespace kube-system", api.get("kube-system")).await?.metadata.uid.unwrap_or_default())
+    }
+
     async fn call<T>(&self, action: &str, request: impl Future<Output = kube::Result<T>>) -> CallResult<T> {
         let (failure, detail) = match tokio::time::timeout(self.limit, request).await {
             Ok(Ok(reply)) => return Ok(reply),
@@ -84,8 +93,11 @@ impl fmt::Debug for Api {
 fn classify(error: &kube::Error) -> (Failure, String) {
     let kube::Error::Api(status) = error else {
         let cause = std::iter::successors(error.source(), |error| (*error).source()).last();
-        let transport = matches!(error, kube::Error::HyperError(_) | kube::Error::Service(_));
-        let failure = if transport { Failure::Unreachable } else { Failure::Other };
+        let failure = match error {
+            kube::Error::HyperError(_) | kube::Error::Service(_) => Failure::Unreachable,
+            kube::Error::Discovery(_) => Failure::NotFound,
+            _ => Failure::Other,
+        };
         return (failure, cause.map_or_else(|| error.to_string(), ToString::to_string));
     };
     let failure = match status.code {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use milner_core::images::ImageRef;
 use serde_json::{Value, json};
 
 use super::Api;
@@ -13,6 +14,9 @@ use crate::call::{CallResult, Failure};
 /// The keys of the labels that milner set, joined by commas.
 const LABELS: &str = "milner/labels";
 const CORDONED: &str = "milner/cordoned";
+/// A boot id, a space, and the installer that was run during that boot.
+const INSTALLED: &str = "milner/installed";
+const UPGRADING: &str = "milner/upgrading-kubernetes";
 const CONFLICT_RETRIES: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +29,11 @@ pub struct NodeSummary {
     /// It has a taint that keeps ordinary pods off, other than those that mirror its conditions.
     pub tainted: bool,
     pub cordoned_by_us: bool,
+    pub cordoned_by_talos: bool,
+    /// What [`Api::mark_installed`] was given, unless the node has booted since.
+    pub installed: Option<ImageRef>,
+    /// What [`Api::mark_upgrading`] was given.
+    pub upgrading: bool,
     pub boot_id: Option<String>,
     pub internal_ip: Option<IpAddr>,
     pub kubelet_version: Option<String>,
@@ -43,7 +52,10 @@ impl From<Node> for NodeSummary {
         let info = status.node_info.unwrap_or_default();
         let addresses = status.addresses.into_iter().flatten();
         let our_labels = annotations.get(LABELS).into_iter().flat_map(|keys| keys.split_terminator(','));
+        let installed = annotations.get(INSTALLED).and_then(|mark| mark.split_once(' '));
         Self {
+            installed: installed.filter(|(boot, _)| *boot == info.boot_id).map(|(_, image)| ImageRef(image.into())),
+            upgrading: annotations.contains_key(UPGRADING),
             name: node.metadata.name.unwrap_or_default(),
             ready,
             reason: (!ready).then(|| reason.unwrap_or_else(|| "the kubelet has not reported yet".into())),
@@ -54,6 +66,7 @@ impl From<Node> for NodeSummary {
                 .flatten()
                 .any(|taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/")),
             cordoned_by_us: annotations.contains_key(CORDONED),
+            cordoned_by_talos: spec.unschedulable == Some(true) && annotations.contains_key("talos.dev/cordoned"),
             boot_id: Some(info.boot_id).filter(|id| !id.is_empty()),
             internal_ip: addresses.filter(|a| a.type_ == "InternalIP").find_map(|a| a.address.parse().ok()),
             kubelet_version: Some(info.kubelet_version).filter(|version| !version.is_empty()),
@@ -112,6 +125,22 @@ impl Api {
             )
         })
         .await
+    }
+
+    /// Notes that this installer has run, which Talos does not tell until it has booted the result. `None` drops the note.
+    pub async fn mark_installed(&self, name: &str, image: Option<&ImageRef>) -> CallResult<()> {
+        self.annotate(name, INSTALLED, |node| Some(format!("{} {}", node.boot_id.as_ref()?, image?))).await
+    }
+
+    /// Notes that an upgrade of Kubernetes has begun, or that it has ended.
+    pub async fn mark_upgrading(&self, name: &str, upgrading: bool) -> CallResult<()> {
+        self.annotate(name, UPGRADING, |_| upgrading.then(|| "true".into())).await
+    }
+
+    async fn annotate(&self, name: &str, key: &str, value: impl Fn(&NodeSummary) -> Option<String>) -> CallResult<()> {
+        self.edit(name, "annotate", |node| Some(json!({ "metadata": { "annotations": { key: value(node) } } })))
+            .await
+            .map(drop)
     }
 
     /// Says whether the node was there.

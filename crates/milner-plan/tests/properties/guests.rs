@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use milner_core::images::Component;
 use milner_core::labels::Labels;
-use milner_core::{ConfigDifference, Document, KubernetesVersion, Node, Resource, Result, Role, Settings, names};
+use milner_core::{
+    ConfigDifference, Document, KubernetesVersion, Node, Resource, Result, Role, Settings, TalosVersion, names,
+};
 use milner_plan::cluster::{Cluster, Etcd, Facts, KubeNode, Kubernetes, Member, RUNNING, Talos};
 use milner_plan::nodes::ConfigState;
 use milner_plan::plan::Configs;
 use milner_plan::quorum;
+use milner_plan::upgrades::Goal;
 
 use crate::world::{Content, World};
 
@@ -32,6 +36,10 @@ pub struct Installed {
     pub has_data: bool,
     pub has_left: bool,
     pub has_joined: bool,
+    pub talos: TalosVersion,
+    /// What an upgrade has installed for the next boot.
+    pub next_talos: Option<TalosVersion>,
+    pub components: BTreeMap<Component, KubernetesVersion>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +50,10 @@ pub struct Guests {
     pub registered: BTreeSet<String>,
     /// Counts bootstraps.
     pub generation: u32,
+    /// An upgrade of Kubernetes has begun and not ended.
+    pub upgrading: bool,
+    /// The plan that is being carried out has taken a backup, or has itself started the cluster.
+    pub backed_up: bool,
 }
 
 impl Guests {
@@ -50,6 +62,9 @@ impl Guests {
         let installed = self.disks.entry(disk).or_default();
         installed.config = installed.staged.take().or(installed.config.take());
         installed.has_left = false;
+        if let Some(next) = installed.next_talos.take() {
+            installed.talos = next;
+        }
     }
 
     pub fn of(&mut self, name: &str) -> Option<&mut Installed> {
@@ -58,7 +73,7 @@ impl Guests {
 }
 
 impl World {
-    fn reachable(&self, name: &str) -> Option<(Content, &Installed)> {
+    pub fn reachable(&self, name: &str) -> Option<(Content, &Installed)> {
         self.host.own_domain(name)?.plugged_into.as_ref()?;
         let disk = *self.guests.running.get(name)?;
         Some((disk, &self.guests.disks[&disk]))
@@ -106,6 +121,8 @@ impl World {
             None => Talos::Silent("off".into()),
             Some((_, Installed { config: None, .. })) => Talos::Maintenance(None),
             Some((_, it)) => Talos::Ours(Facts {
+                version: it.talos.clone(),
+                images: crate::upgrading::images(&it.talos, it.components.clone()),
                 stage: RUNNING.into(),
                 boot_id: Some(String::new()),
                 kubelet_running: true,
@@ -124,6 +141,7 @@ impl World {
             (
                 name.clone(),
                 KubeNode {
+                    upgrading: self.guests.upgrading,
                     name: name.clone(),
                     trouble,
                     takes_pods,
@@ -140,9 +158,11 @@ impl World {
             settings: None,
         };
         let all_blank = quorum::control_planes(doc).all(|name| quorum::is_blank(doc, &cluster, name));
-        let mut sources = doc.known().filter(|(_, role)| all_blank || *role == Role::ControlPlane);
-        cluster.settings =
-            sources.find_map(|(name, _)| Some(self.reachable(name)?.1.config.as_ref()?.settings.clone()));
+        let sources = doc.known().filter(|(_, role)| all_blank || *role == Role::ControlPlane);
+        let sources: Vec<&Installed> = sources.filter_map(|(name, _)| Some(self.reachable(name)?.1)).collect();
+        let oldest = sources.iter().filter_map(|it| it.components.values().next()).min();
+        cluster.settings = (sources.iter().find_map(|it| it.config.as_ref()).zip(oldest))
+            .map(|(config, oldest)| Settings { kubernetes_version: oldest.clone(), ..config.settings.clone() });
         cluster
     }
 }
@@ -174,6 +194,10 @@ impl Configs for World {
 
     fn check_installable(&self, _: &Settings) -> Result<()> {
         Ok(())
+    }
+
+    fn goal(&self, doc: &Document, settings: &Settings) -> Result<Goal> {
+        Ok(crate::upgrading::goal(doc, &settings.kubernetes_version))
     }
 
     fn stale_credentials(&self, _: &Settings) -> Vec<Resource> {

@@ -8,6 +8,8 @@ mod events;
 mod guests;
 mod rules;
 mod steps;
+mod upgrades;
+mod upgrading;
 mod world;
 
 use events::{Event, Wishes};
@@ -28,7 +30,7 @@ fn config() -> ProptestConfig {
 }
 
 /// What a plan may refuse in these histories. Anything else is a failure to converge.
-const REFUSALS: [&str; 2] = ["quorum", "cannot-shrink"];
+const REFUSALS: [&str; 3] = ["quorum", "cannot-shrink", "kubernetes-version"];
 
 /// Plays a history on a new cluster, and hands `check` the world after each event.
 fn play(history: &[Event], mut check: impl FnMut(&mut World, &Wishes)) {
@@ -51,6 +53,7 @@ proptest! {
                     let plan = world.plan(&mut doc.clone(), Request::Whole).unwrap();
                     assert!(plan.planned.is_empty() && plan.steps.is_empty(), "{plan:#?}");
                     world.assert_matches(&doc);
+                    world.assert_upgraded(&doc);
                 }
                 Err(Stop::Refused(error)) => assert!(REFUSALS.contains(&error.code.as_str()), "{error:?}"),
                 Err(stop) => panic!("{stop:?}"),

@@ -29,7 +29,7 @@ impl From<Error> for Stop {
     }
 }
 
-type Done = Result<(), Stop>;
+pub type Done = Result<(), Stop>;
 
 impl World {
     pub fn plan(&self, doc: &mut Document, request: Request) -> Result<Plan, Error> {
@@ -47,6 +47,7 @@ impl World {
                 return Ok(round);
             }
             self.approved.extend(plan.planned.into_iter().map(|planned| planned.change));
+            self.guests.backed_up = false;
             for step in plan.steps {
                 let mut doc = Document { select: step.select, ..doc.clone() };
                 self.observe(&mut doc);
@@ -78,7 +79,7 @@ impl World {
         change.impact == Impact::Safe || self.approved.iter().any(|approved| approved.covers(change))
     }
 
-    fn require(&self, change: &Change) -> Done {
+    pub fn require(&self, change: &Change) -> Done {
         if self.allows(change) { Ok(()) } else { Err(Stop::Unapproved(change.clone().into())) }
     }
 
@@ -95,6 +96,12 @@ impl World {
                 self.wait(doc)
             }
             StepKind::Wait => self.wait(doc),
+            StepKind::Backup => {
+                self.guests.backed_up = true;
+                Ok(())
+            }
+            StepKind::Upgrade => self.upgrade_talos(doc),
+            StepKind::UpgradeKubernetes => self.upgrade_kubernetes(doc),
             StepKind::Restart | StepKind::Replace => {
                 self.configure(doc, false)?;
                 for name in &doc.select {
@@ -110,6 +117,10 @@ impl World {
                 if !self.has_quorum() {
                     return Err(Stop::Stuck(format!("{name} has no cluster to leave")));
                 }
+                assert!(
+                    self.guests.backed_up || !self.guests.members.contains_key(&name),
+                    "{name} leaves without a backup"
+                );
                 self.tick()?;
                 if self.guests.members.remove(&name).is_some()
                     && let Some(guest) = self.guests.of(&name)
@@ -258,7 +269,11 @@ impl World {
                 // As the tool has it in memory: the copies count, though the VM still names their sources.
                 let host =
                     milner_plan::Host { record: world.host.stored_record.clone().unwrap(), ..world.observe(doc) };
-                world.define(&node.name, domains::hardware(doc, &host, node))
+                let hardware = domains::hardware(doc, &host, node);
+                if let Some(live) = world.domain(&node.name).and_then(|domain| domain.live.as_mut()) {
+                    live.iso.clone_from(&hardware.iso);
+                }
+                world.define(&node.name, hardware)
             })?;
         }
         for node in nodes.iter().filter(|node| !self.guests.running.contains_key(&node.name)).collect::<Vec<_>>() {
@@ -281,7 +296,10 @@ impl World {
             let (wanted, state) = (Some(Config::new(node, &settings)), self.compare(node, &settings)?);
             let allowed = state.iter().flat_map(|state| state.changes(&node.name)).all(|change| self.allows(&change));
             match (self.guests.of(&node.name), state) {
-                (Some(guest), None) if install => guest.config = wanted,
+                (Some(guest), None) if install => {
+                    (guest.config, guest.talos) = (wanted, doc.cluster.talos_version.clone());
+                    guest.components = crate::upgrading::components(node, &settings.kubernetes_version);
+                }
                 (Some(guest), Some(state)) if allowed && state.needs_reboot() => guest.staged = wanted,
                 (Some(guest), Some(_)) if allowed => (guest.config, guest.staged) = (wanted, None),
                 _ => {}
@@ -307,6 +325,7 @@ impl World {
         self.guests.members = [(first.clone(), self.guests.running[first])].into();
         self.guests.of(first).unwrap().has_data = true;
         self.guests.registered.clear();
+        (self.guests.upgrading, self.guests.backed_up) = (false, true);
         self.guests.generation += 1;
         Ok(())
     }

@@ -1,0 +1,96 @@
+//! The container images in a machine config, which say what Talos and Kubernetes a node has.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{KubernetesVersion, TalosVersion};
+
+/// The parts of Kubernetes, in the order in which they are upgraded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Component {
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+    Kubelet,
+    Proxy,
+}
+
+impl Component {
+    pub const ALL: [Self; 5] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubelet, Self::Proxy];
+}
+
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
+            Self::Proxy => "kube-proxy",
+        })
+    }
+}
+
+/// Such as `registry.k8s.io/kube-proxy:v1.36.3`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImageRef(pub String);
+
+impl ImageRef {
+    fn repository_and_tag(&self) -> Option<(&str, &str)> {
+        self.0.split('@').next()?.rsplit_once(':')
+    }
+
+    pub fn talos_version(&self) -> Option<TalosVersion> {
+        self.repository_and_tag()?.1.parse().ok()
+    }
+
+    pub fn kubernetes_version(&self) -> Option<KubernetesVersion> {
+        // The kubelet comes in these two flavours.
+        self.repository_and_tag()?.1.trim_end_matches("-fat").trim_end_matches("-slim").parse().ok()
+    }
+
+    /// The schematic of an Image Factory's installer.
+    pub fn schematic(&self) -> Option<&str> {
+        let (_, id) = self.repository_and_tag()?.0.rsplit_once('/')?;
+        (id.len() == 64 && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)
+    }
+}
+
+impl fmt::Display for ImageRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Images {
+    pub installer: Option<ImageRef>,
+    pub components: BTreeMap<Component, ImageRef>,
+}
+
+impl Images {
+    pub fn version_of(&self, component: Component) -> Option<KubernetesVersion> {
+        self.components.get(&component)?.kubernetes_version()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_a_digest_or_a_flavour_is_no_part_of_a_version() {
+        let id = "ab".repeat(32);
+        for (image, version, schematic) in [
+            (format!("127.0.0.1:80/metal-installer/{id}:v1.13.9"), Some("v1.13.9"), Some(id.as_str())),
+            (format!("ghcr.io/siderolabs/installer:v1.11.1@sha256:{id}"), Some("v1.11.1"), None),
+            ("ghcr.io/siderolabs/kubelet:v1.34.1-fat".into(), Some("v1.34.1"), None),
+            (format!("mirror:5000/installer@sha256:{id}"), None, None),
+            ("installer:latest".into(), None, None),
+        ] {
+            let image = ImageRef(image);
+            assert_eq!(image.kubernetes_version().map(|it| it.to_string()).as_deref(), version, "{image}");
+            assert_eq!(image.schematic(), schematic, "{image}");
+        }
+    }
+}
