@@ -45,7 +45,7 @@ status *flags: _build
 # Print the exports for kubectl, talosctl, virsh and the tools: eval "$(just env)"
 [no-cd, no-exit-message]
 env *flags: _build
-    @spec=$(milner-state spec "$@"); jq -r --arg bin {{ quote(bin) }} --from-file {{ recipes }}/env.jq <<<"$spec"
+    @spec=$(milner-state spec "$@" | milner-talos renew); jq -r --arg bin {{ quote(bin) }} --from-file {{ recipes }}/env.jq <<<"$spec"
 
 # Check the host and diagnose the nodes
 [no-cd, no-exit-message]
@@ -77,7 +77,7 @@ support *flags: _build
 backup *flags: _build
     @{{ recipes }}/backup "$@"
 
-# Bring the cluster back from an archive
+# Bring the cluster back from an archive; --identity FILE opens an encrypted one
 [no-cd, no-exit-message]
 restore archive *flags: _build
     @{{ recipes }}/restore "$@"

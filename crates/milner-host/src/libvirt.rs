@@ -116,10 +116,10 @@ impl Libvirt {
         remove().to(format!("remove the network {name}"))
     }
 
-    /// Stores the record in one step. One that lists no pool is removed.
+    /// Stores the record in one step. One that lists nothing is removed.
     pub fn save_record(&self, cluster: &str, record: &Record) -> Result<()> {
         let name = names::record_network(cluster);
-        if record.pools.is_empty() {
+        if record.pools.is_empty() && record.adopted.is_empty() {
             return self.remove_network(&name);
         }
         let xml = xml::record::render(cluster, self.network_uuid(&name)?.as_deref(), record)?;

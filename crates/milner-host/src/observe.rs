@@ -37,18 +37,27 @@ pub fn iso_name(doc: &Document) -> String {
 impl Libvirt {
     /// Observes the host, and writes what it says of each node into the document.
     pub fn observe(&self, doc: &mut Document) -> Result<Host> {
+        self.look(doc, false)
+    }
+
+    /// Also looks into the pools and at the leases that are not this cluster's yet.
+    pub fn observe_all(&self, doc: &mut Document) -> Result<Host> {
+        self.look(doc, true)
+    }
+
+    fn look(&self, doc: &mut Document, all: bool) -> Result<Host> {
         let mut host = Host { cluster: doc.cluster.name.clone(), iso: iso_name(doc), ..Host::default() };
-        self.read_networks(&mut host)?;
+        self.read_networks(&mut host, all)?;
         self.read_domains(&mut host)?;
         let mut folders: BTreeSet<PathBuf> =
-            host.stored_record.iter().flat_map(|it| it.pools.keys().cloned()).collect();
+            host.stored_record.iter().flat_map(|it| it.folders().map(PathBuf::from)).collect();
         if !doc.teardown {
             folders.extend(pools::CLASSES.map(|class| pools::folder(doc, class)));
             let capabilities = self.connection.capabilities().to("read the host's capabilities")?;
             (host.has_kvm, host.has_emulator) = xml::accelerators(&capabilities, doc.host.arch)?;
             host.interfaces = folders::interfaces()?;
         }
-        self.read_pools(&mut host, &mut folders)?;
+        self.read_pools(&mut host, &mut folders, all)?;
         resolve_volumes(&mut host);
         read_folders(doc, &mut host, &folders)?;
         host.record = pools::reconcile(&host);
@@ -56,7 +65,7 @@ impl Libvirt {
         Ok(host)
     }
 
-    fn read_networks(&self, host: &mut Host) -> Result<()> {
+    fn read_networks(&self, host: &mut Host, all: bool) -> Result<()> {
         for network in self.connection.list_all_networks(0).to("list the networks")? {
             let read = || -> Virt<_> {
                 let live = network.is_active()?.then(|| network.xml_desc(0)).transpose()?;
@@ -78,7 +87,7 @@ impl Libvirt {
                         |xml: Option<String>| xml.map(|xml| xml::network::parse(&xml, &host.cluster)).transpose();
                     let (live, defined) = (parse(live)?, parse(defined)?);
                     let owner = defined.iter().chain(&live).find_map(|(owner, _)| owner.clone());
-                    let leases = match host.owns(&owner) {
+                    let leases = match all || host.owns(&owner) {
                         true => ffi::leases(&network).to(format!("read the leases of {name}"))?,
                         false => Vec::new(),
                     };
@@ -130,7 +139,7 @@ impl Libvirt {
 
     /// Looks into the pools at `folders`, and into any other that has both this cluster's marker and a disk of
     /// one of its VMs. A marker alone may be in someone's backup.
-    fn read_pools(&self, host: &mut Host, folders: &mut BTreeSet<PathBuf>) -> Result<()> {
+    fn read_pools(&self, host: &mut Host, folders: &mut BTreeSet<PathBuf>, all: bool) -> Result<()> {
         let markers = pools::CLASSES.map(|class| record::marker(&host.cluster, class));
         for pool in self.connection.list_all_storage_pools(0).to("list the pools")? {
             let read =
@@ -140,12 +149,11 @@ impl Libvirt {
             };
             let folder = xml::storage::pool_folder(&xml)?;
             let disks = || host.own_domains().filter_map(Domain::hardware).flat_map(|it| &it.disks);
-            if disks().any(|disk| disk.path.parent() == Some(&folder))
-                && markers.iter().any(|marker| pool.lookup_storage_vol_by_name(marker).is_ok())
-            {
+            let is_marked = || markers.iter().any(|marker| pool.lookup_storage_vol_by_name(marker).is_ok());
+            if disks().any(|disk| disk.path.parent() == Some(&folder)) && is_marked() {
                 folders.insert(folder.clone());
             }
-            let volumes = match folders.contains(&folder) {
+            let volumes = match all || folders.contains(&folder) {
                 true => optional(volumes(&pool)).to(format!("list the pool {name}"))?.flatten(),
                 false => None,
             };
@@ -174,7 +182,13 @@ fn volumes(pool: &StoragePool) -> Virt<Option<BTreeMap<String, Volume>>> {
 /// Turns each disk that is given as `pool/volume` into its path.
 fn resolve_volumes(host: &mut Host) {
     for hardware in host.domains.iter_mut().flat_map(|domain| domain.live.iter_mut().chain(&mut domain.defined)) {
-        for path in hardware.disks.iter_mut().map(|disk| &mut disk.path).chain(&mut hardware.iso) {
+        for path in hardware
+            .disks
+            .iter_mut()
+            .map(|disk| &mut disk.path)
+            .chain(&mut hardware.iso)
+            .chain(&mut hardware.other_isos)
+        {
             if let Some(real) =
                 host.pools.iter().find_map(|pool| Some(pool.folder.join(path.strip_prefix(&pool.name).ok()?)))
             {
@@ -187,6 +201,7 @@ fn resolve_volumes(host: &mut Host) {
 fn read_folders(doc: &Document, host: &mut Host, folders: &BTreeSet<PathBuf>) -> Result<(), Error> {
     let record = host.stored_record.clone().unwrap_or_default();
     let wanted = doc.nodes.iter().flat_map(|node| files::of_node(doc, node)).map(|disk| disk.file.name);
+    let wanted = wanted.chain(record.adopted_files().map(|(file, _)| file.name));
     let markers = pools::CLASSES.map(|class| record::marker(&host.cluster, class));
     let names =
         record.files().map(|(file, _)| file.name).chain(wanted).chain(markers).chain([host.iso.clone()]).collect();

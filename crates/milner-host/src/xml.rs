@@ -1,5 +1,6 @@
 //! libvirt's XML. It is always rendered from the spec: a dump cannot be defined again.
 
+pub mod adopted;
 pub mod domain;
 pub mod network;
 pub mod record;
@@ -15,7 +16,7 @@ use milner_plan::record::FORMAT;
 use roxmltree::{Document, Node};
 
 /// Marks what milner owns. It is a stored format, and never changes.
-const NAMESPACE: &str = "urn:milner:libvirt";
+pub const NAMESPACE: &str = "urn:milner:libvirt";
 
 fn escape(text: impl Display) -> String {
     quick_xml::escape::escape(text.to_string()).into_owned()

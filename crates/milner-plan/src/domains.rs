@@ -14,7 +14,7 @@ pub fn hardware(doc: &Document, host: &Host, node: &Node) -> Hardware {
         path: host.find(wanted.file.class, &wanted.file.name).unwrap_or(wanted.file).path(),
         serial: wanted.serial,
     };
-    Hardware {
+    let standard = Hardware {
         arch: Some(doc.host.arch),
         kvm: doc.host.accel == Accel::Kvm || (doc.host.accel == Accel::Auto && host.has_kvm),
         memory: node.memory,
@@ -25,7 +25,15 @@ pub fn hardware(doc: &Document, host: &Host, node: &Node) -> Hardware {
         disks: files::of_node(doc, node).into_iter().map(disk).collect(),
         iso: Some(files::iso(doc, host).path()),
         ..Hardware::default()
-    }
+    };
+    let now = host.own_domain(&node.name).and_then(|domain| domain.defined.as_ref().or(domain.live.as_ref()));
+    let Some(now) = now.filter(|now| now.adopted) else {
+        return standard;
+    };
+    let Hardware { memory, vcpus, address, mac, network, mut disks, .. } = standard;
+    let is_its_own = |disk: &&Disk| !disk.is_volume();
+    disks.splice(1..1, now.disks.iter().skip(1).filter(is_its_own).cloned());
+    Hardware { memory, vcpus, address, mac, network, disks, boots_iso_first: false, ..now.clone() }
 }
 
 /// The one change whose approval lets the tools drain, stop and start a node.
@@ -40,17 +48,19 @@ pub fn replace(node: &str) -> Change {
 
 /// Whether a restart gives memory or CPUs back to the host.
 pub fn shrinks(host: &Host, node: &Node) -> bool {
-    let live = host.own_domain(&node.name).and_then(|domain| domain.live.as_ref());
+    let live = host.running(&node.name);
     live.is_some_and(|live| (node.memory, node.vcpus) < (live.memory, live.vcpus))
 }
 
 /// Refuses a VM that writes to another file in place of one of its disks, as after an external snapshot.
 /// Going back to the recorded file would drop every write since. `counts` picks the serials that matter.
 fn check_no_overlay(doc: &Document, host: &Host, node: &str, counts: fn(&str) -> bool) -> Result<()> {
-    let is_recorded = |disk: &&Disk| host.record.files().any(|(file, _)| file.path() == disk.path);
+    let is_recorded = |disk: &&Disk| {
+        host.record.adopted.contains_key(&disk.path) || host.record.files().any(|(file, _)| file.path() == disk.path)
+    };
     let stands_in = |disk: &&Disk| {
         let is_of_node = |file: &File| match disk.serial.as_str() {
-            names::SYSTEM_SERIAL => file.node() == Some(node),
+            names::SYSTEM_SERIAL => host.record.system_disks(node).contains(file),
             serial => {
                 file.class == Class::Persistent
                     && names::short(node, file.label()).is_some_and(|it| names::volume_serial(it) == serial)
@@ -59,7 +69,7 @@ fn check_no_overlay(doc: &Document, host: &Host, node: &str, counts: fn(&str) ->
         counts(&disk.serial)
             && !is_recorded(disk)
             && !host.dangling.contains(&disk.path)
-            && host.record.ready_files().any(|file| is_of_node(&file))
+            && host.record.ready_files().chain(host.record.adopted_disks().map(|it| it.0)).any(|file| is_of_node(&file))
     };
     let hardware = host.own_domain(node).into_iter().flat_map(|domain| domain.live.iter().chain(&domain.defined));
     match hardware.flat_map(|it| &it.disks).find(stands_in) {
@@ -72,7 +82,7 @@ fn check_no_overlay(doc: &Document, host: &Host, node: &str, counts: fn(&str) ->
             ),
             format!(
                 "merge a snapshot with {} while the VM runs; otherwise point it at its own disk again",
-                doc.virsh(format!("blockcommit {node} {} --active --pivot", disk.path.display()))
+                doc.virsh(format!("blockcommit {node} {} --active --pivot", names::shell_word(disk.path.display())))
             ),
         )),
     }
@@ -118,9 +128,23 @@ fn cold_differences(from: &Hardware, to: &Hardware) -> Vec<Difference> {
     fields.into_iter().filter(|(_, from, to)| from != to).chain(edited).collect()
 }
 
-fn all_differences(from: &Hardware, to: &Hardware) -> Vec<Difference> {
+fn iso_difference(from: &Hardware, to: &Hardware) -> Difference {
     let iso = |it: &Hardware| shown(it.iso.as_ref().map(|path| path.display()));
-    let warm = [("network", shown(from.network.as_ref()), shown(to.network.as_ref())), ("iso", iso(from), iso(to))];
+    ("iso", iso(from), iso(to))
+}
+
+/// Whether a running VM's CD-ROM is to get another ISO, so that the old one can leave the pool.
+pub fn swaps_iso(live: &Hardware, wanted: &Hardware) -> bool {
+    !live.adopted && !live.edited.contains("cdrom") && live.iso != wanted.iso
+}
+
+fn all_differences(from: &Hardware, to: &Hardware) -> Vec<Difference> {
+    let boots = |it: &Hardware| if it.adopted && it.boots_iso_first { "the ISO" } else { "its disk" }.to_owned();
+    let warm = [
+        ("network", shown(from.network.as_ref()), shown(to.network.as_ref())),
+        iso_difference(from, to),
+        ("boots", boots(from), boots(to)),
+    ];
     cold_differences(from, to).into_iter().chain(warm.into_iter().filter(|(_, from, to)| from != to)).collect()
 }
 
@@ -147,6 +171,10 @@ pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
             planned.extend(all_differences(defined, &wanted).into_iter().map(|it| Op::Define.on(name, update(it))))
         }
         None => planned.push(Op::Define.on(name, change(Action::Update).field("persistent", false, true))),
+    }
+    let is_defined = domain.defined.as_ref().is_some_and(|defined| defined.iso == wanted.iso);
+    if let Some(live) = domain.live.as_ref().filter(|live| is_defined && swaps_iso(live, &wanted)) {
+        planned.push(Op::Define.on(name, update(iso_difference(live, &wanted))));
     }
     if !domain.autostart {
         planned.push(Op::Define.on(name, change(Action::Update).field("autostart", false, true)));

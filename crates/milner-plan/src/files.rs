@@ -2,10 +2,10 @@
 
 use milner_core::{Action, Change, Document, Error, Impact, Node, Resource, Result, Size, names};
 
-use crate::host::{Host, not_ours};
+use crate::host::{Host, Volume, not_ours};
 use crate::op::{Op, Planned};
 use crate::pools::{self, CLASSES};
-use crate::record::{Class, File};
+use crate::record::{Adopted, Class, File};
 
 /// One disk of a node.
 pub struct Wanted {
@@ -111,7 +111,7 @@ fn relocate(host: &Host, from: &File, to: File) -> Result<(Op, Change)> {
 }
 
 pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
-    let running = host.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+    let running = host.running(&node.name).is_some();
     let mut planned = Vec::new();
     for Wanted { file, size, .. } in of_node(doc, node) {
         let change = |action| Change::new(action, file.resource(), file.label());
@@ -129,7 +129,7 @@ pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
             planned.push(Op::CreateFile(file, size).on(&node.name, change));
             continue;
         };
-        match host.volume(&found).map(|volume| volume.capacity) {
+        match host.volume(&found).map(Volume::size) {
             Some(capacity) if capacity > size => return Err(cannot_shrink(node, &found, capacity, size)),
             Some(capacity) if capacity < size => {
                 // Talos grows a partition only when it boots.
@@ -139,7 +139,7 @@ pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
             }
             _ => {}
         }
-        if found != file {
+        if found != file && !host.record.is_adopted(&found) {
             let (op, change) = relocate(host, &found, file)?;
             planned.push(op.on(&node.name, change));
         }
@@ -179,6 +179,15 @@ pub fn tidy(doc: &Document, host: &Host, let_go: impl Fn(&File) -> bool) -> Resu
             }
             _ if unwanted || !let_go(&file) => kept.push(file.folder),
             _ => {}
+        }
+    }
+    let has_adopted_vms = host.own_domains().any(|domain| domain.hardware().is_some_and(|it| it.adopted));
+    for (file, kind) in host.record.adopted_files() {
+        match kind {
+            Adopted::Iso if !has_adopted_vms && host.user_of(&file).is_none() => {
+                planned.push(discard(file, "no adopted VM is left"));
+            }
+            _ => kept.push(file.folder),
         }
     }
     for (path, pool) in &host.record.pools {

@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use milner_core::document::Extra;
 use milner_core::{Arch, Document, Error, Mac, Retired, Size, Vm, VmState, names};
 
-use crate::record::{Class, File, FileState, Record};
+use crate::record::{Adopted, Class, File, FileState, Record};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Host {
@@ -126,12 +126,32 @@ pub struct Hardware {
     pub backing: Vec<PathBuf>,
     /// The parts that are not as milner lays out every VM.
     pub edited: BTreeSet<&'static str>,
+    /// milner did not make it, so it keeps its own firmware, CD-ROMs and other devices.
+    pub adopted: bool,
+    /// What is in its CD-ROMs after the first.
+    pub other_isos: Vec<PathBuf>,
+    /// A cold start would boot a CD-ROM before its disk.
+    pub boots_iso_first: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disk {
     pub path: PathBuf,
     pub serial: String,
+}
+
+impl Volume {
+    /// In whole MiB, as a config gives it. An adopted disk may be a little larger.
+    pub fn size(self) -> Size {
+        Size(self.capacity.0 - self.capacity.0 % Size::mib(1).0)
+    }
+}
+
+impl Disk {
+    /// Whether it has a serial that [`names::volume_serial`] gives.
+    pub fn is_volume(&self) -> bool {
+        self.serial.starts_with("vol-") || self.serial.starts_with("vol_")
+    }
 }
 
 impl Network {
@@ -159,7 +179,13 @@ impl Domain {
 impl Hardware {
     pub fn uses(&self, path: &Path) -> bool {
         self.iso.as_deref() == Some(path)
-            || self.disks.iter().map(|disk| &disk.path).chain(&self.backing).any(|it| it == path)
+            || self
+                .disks
+                .iter()
+                .map(|disk| &disk.path)
+                .chain(&self.backing)
+                .chain(&self.other_isos)
+                .any(|it| it == path)
     }
 }
 
@@ -178,6 +204,11 @@ impl Host {
 
     pub fn own_domain(&self, name: &str) -> Option<&Domain> {
         self.own_domains().find(|domain| domain.name == name)
+    }
+
+    /// A node's VM as it runs now; `None` if it is off or absent.
+    pub fn running(&self, node: &str) -> Option<&Hardware> {
+        self.own_domain(node)?.live.as_ref()
     }
 
     pub fn pool_at(&self, folder: &Path) -> Option<&Pool> {
@@ -205,7 +236,7 @@ impl Host {
     pub fn find(&self, class: Class, name: &str) -> Option<File> {
         let file = self.record.ready(class, name)?;
         let out_of_reach = crate::pools::check_drive(self, &file.folder).is_err();
-        (out_of_reach || self.holds(&file.folder, name) != Some(false)).then_some(file)
+        (out_of_reach || self.holds(&file.folder, &file.name) != Some(false)).then_some(file)
     }
 
     pub fn user_of(&self, file: &File) -> Option<&Domain> {
@@ -222,7 +253,8 @@ impl Host {
         let domains = self.own_domains().map(|domain| domain.name.clone());
         let disks = self.record.files().filter_map(|(file, _)| file.node().map(str::to_owned));
         let reserved = self.own_networks().flat_map(Network::reservations).filter_map(|entry| self.node_of(entry));
-        domains.chain(disks).chain(reserved.map(str::to_owned)).collect()
+        let adopted = self.record.adopted_disks().map(|(_, node)| node);
+        domains.chain(disks).chain(reserved.chain(adopted).map(str::to_owned)).collect()
     }
 
     /// The address that a node has now, which need not be the wanted one.
@@ -247,7 +279,7 @@ impl Host {
             ..self.vm(name)
         };
         for node in &mut doc.nodes {
-            let running = self.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+            let running = self.running(&node.name).is_some();
             let address = self.address_of(&node.name).filter(|address| running && *address != node.ip);
             node.vm = Some(Vm { address, ..refresh(&node.name, node.vm.as_ref()) });
         }
@@ -271,8 +303,7 @@ impl Host {
     pub fn erase(&mut self, node: &str) {
         let cluster = Some(self.cluster.clone());
         self.domains.retain(|domain| domain.name != node || domain.owner != cluster);
-        let disks: Vec<_> = self.record.files().filter(|(file, _)| file.node() == Some(node)).collect();
-        for (file, _) in disks {
+        for file in self.record.system_disks(node) {
             self.erase_file(&file);
         }
         for network in self.networks.iter_mut().filter(|network| network.owner == cluster) {
@@ -302,7 +333,9 @@ impl Host {
             FileState::Ready => false,
             FileState::Moved => self.record.ready(file.class, &file.name).is_none_or(|copy| is_seen(&copy)),
         };
-        self.record.files().filter(move |(file, entry)| is_leftover(file, entry.state)).map(|(file, _)| file)
+        let made = self.record.files().filter(move |(file, entry)| is_leftover(file, entry.state));
+        let adopted = self.record.adopted_files().filter(|(_, kind)| **kind == Adopted::Pending);
+        made.map(|(file, _)| file).chain(adopted.map(|(file, _)| file))
     }
 }
 

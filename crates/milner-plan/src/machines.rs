@@ -18,11 +18,10 @@ pub fn diff(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
         }
         let mut own = files::diff(doc, host, node)?;
         own.extend(domains::diff(doc, host, node)?);
-        let running = host.own_domain(&node.name).filter(|domain| domain.live.is_some());
         let needs_it_off = |planned: &Planned| {
             matches!(planned.op, Op::Restart | Op::GrowFile(..) | Op::MoveFile { .. } | Op::CreateFile(..))
         };
-        if running.is_some() && own.iter().any(needs_it_off) {
+        if host.running(&node.name).is_some() && own.iter().any(needs_it_off) {
             own.push(Op::Restart.on(&node.name, domains::restart(&node.name)));
         }
         planned.extend(own);

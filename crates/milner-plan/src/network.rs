@@ -94,7 +94,7 @@ fn reservation_change(host: &Host, current: Option<&Network>, node: &Node) -> Op
         None => Change::new(Action::Create, Resource::Reservation, &node.name).note(describe(&wanted)),
     };
     // A running guest loses the address that it has at its next renewal.
-    let live = host.own_domain(&node.name).and_then(|domain| domain.live.as_ref());
+    let live = host.running(&node.name);
     let moves = live.is_some_and(|live| live.mac != Some(node.mac) || host.address_of(&node.name) != Some(node.ip));
     Some(change.impact(if moves { Impact::Restart } else { Impact::Safe }))
 }
@@ -108,6 +108,11 @@ fn differences(from: &Wiring, to: &Wiring) -> impl Iterator<Item = (&'static str
     ]
     .into_iter()
     .filter(|(_, from, to)| from != to)
+}
+
+/// Whether two networks differ in nothing but their reservations.
+pub fn is_wired_alike(one: &Wiring, other: &Wiring) -> bool {
+    differences(one, other).next().is_none()
 }
 
 /// The changes that libvirt cannot make to a network in place.

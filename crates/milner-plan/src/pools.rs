@@ -86,7 +86,7 @@ pub fn check_drive(host: &Host, folder: &Path) -> Result<()> {
         return Err(Error::failed(
             "drive-missing",
             format!("{} is not mounted, and {} belongs on it", mount.display(), folder.display()),
-            format!("mount it with `sudo mount {}`{for_good}", mount.display()),
+            format!("mount it with `sudo mount {}`{for_good}", names::shell_word(mount.display())),
         ));
     }
     match recorded {
@@ -140,7 +140,7 @@ pub fn diff(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
             (class, folder(doc, class), if class == Class::Disposable { &doc.host.pool } else { &doc.host.volume_pool })
         })
         .collect();
-    for path in host.record.pools.keys().chain(wanted.iter().map(|(_, path, _)| path)) {
+    for path in host.record.folders().chain(wanted.iter().map(|(_, path, _)| path.as_path())) {
         check_drive(host, path)?;
     }
 
@@ -234,8 +234,11 @@ fn check_free(host: &Host, path: &Path, name: &str) -> Result<()> {
 /// Says which files that are not milner's keep a pool's folder from being removed.
 pub fn kept_folder(host: &Host, folder: &Path) -> Option<String> {
     let pool = host.record.pools.get(folder)?;
-    let is_ours =
-        |name: &&String| pool.files.contains_key(*name) || **name == record::marker(&host.cluster, pool.class);
+    let is_ours = |name: &&String| {
+        pool.files.contains_key(*name)
+            || host.record.adopted.contains_key(&folder.join(name))
+            || **name == record::marker(&host.cluster, pool.class)
+    };
     let others: Vec<&str> = host.listing(folder)?.keys().filter(|name| !is_ours(name)).map(String::as_str).collect();
     (!others.is_empty()).then(|| format!("keeps {} for what is not milner's: {}", folder.display(), others.join(", ")))
 }

@@ -19,6 +19,22 @@ pub struct Record {
     pub secrets_dir: Option<PathBuf>,
     /// By folder.
     pub pools: BTreeMap<PathBuf, RecordedPool>,
+    /// Files that came with an adopted cluster, by path. They stay where they are, in any pool or none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub adopted: BTreeMap<PathBuf, Adopted>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Adopted {
+    Iso,
+    /// `sole` is false where the VM had other disks. It might then be a data disk, so it is never deleted.
+    Disk {
+        node: String,
+        sole: bool,
+    },
+    /// It has been given up, and holds nothing of value.
+    Pending,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +102,11 @@ pub struct File {
 }
 
 impl File {
+    pub fn disposable(path: &Path) -> Option<Self> {
+        let (folder, name) = (path.parent()?.to_owned(), path.file_name()?.to_str()?.to_owned());
+        Some(Self { class: Class::Disposable, folder, name })
+    }
+
     pub fn path(&self) -> PathBuf {
         self.folder.join(&self.name)
     }
@@ -151,9 +172,54 @@ impl Record {
         self.files().filter(|(_, entry)| entry.state == FileState::Ready).map(|(file, _)| file)
     }
 
-    /// Where the good copy of a file is.
+    /// The folders of the pools and of the adopted files.
+    pub fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.pools.keys().map(PathBuf::as_path).chain(self.adopted.keys().filter_map(|path| path.parent()))
+    }
+
+    pub fn adopted_files(&self) -> impl Iterator<Item = (File, &Adopted)> {
+        self.adopted.iter().filter_map(|(path, kind)| Some((File::disposable(path)?, kind)))
+    }
+
+    pub fn is_adopted(&self, file: &File) -> bool {
+        self.adopted.contains_key(&file.path())
+    }
+
+    /// Each adopted system disk, with its node.
+    pub fn adopted_disks(&self) -> impl Iterator<Item = (File, &str)> {
+        self.adopted_files().filter_map(|(file, kind)| match kind {
+            Adopted::Disk { node, .. } => Some((file, node.as_str())),
+            _ => None,
+        })
+    }
+
+    /// Every copy of a node's system disk, in any state.
+    pub fn system_disks(&self, node: &str) -> Vec<File> {
+        let made = self.files().map(|(file, _)| file).filter(|file| file.node() == Some(node));
+        made.chain(self.adopted_disks().filter(|(_, its)| *its == node).map(|(file, _)| file)).collect()
+    }
+
+    /// Whether a node's removal leaves this disk behind.
+    pub fn spares(&self, file: &File) -> bool {
+        matches!(self.adopted.get(&file.path()), Some(Adopted::Disk { sole: false, .. }))
+    }
+
+    /// Marks a system disk as holding nothing of value.
+    pub fn give_up(&mut self, file: &File) {
+        if self.spares(file) {
+            self.remove(file);
+        } else if let Some(kind) = self.adopted.get_mut(&file.path()) {
+            *kind = Adopted::Pending;
+        } else {
+            self.set_state(file, FileState::Pending);
+        }
+    }
+
+    /// Where the good copy of a file is. An adopted system disk answers to the name that milner would give it.
     pub fn ready(&self, class: Class, name: &str) -> Option<File> {
-        self.ready_files().find(|file| file.class == class && file.name == name)
+        let stands_in = |(_, node): &(File, &str)| class == Class::Disposable && names::system_disk(node) == name;
+        let made = self.ready_files().find(|file| file.class == class && file.name == name);
+        made.or_else(|| self.adopted_disks().find(stands_in).map(|(file, _)| file))
     }
 
     pub fn entry(&self, file: &File) -> Option<RecordedFile> {
@@ -171,6 +237,7 @@ impl Record {
     }
 
     pub fn remove(&mut self, file: &File) {
+        self.adopted.remove(&file.path());
         if let Some(pool) = self.pools.get_mut(&file.folder) {
             pool.files.remove(&file.name);
         }

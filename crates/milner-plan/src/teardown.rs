@@ -4,14 +4,16 @@ use milner_core::{Action, Change, Document, Error, Impact, Resource, Result};
 
 use crate::host::Host;
 use crate::op::{Op, Planned};
-use crate::record::{Class, File};
+use crate::record::{Adopted, Class, File};
 use crate::{files, network, pools, rebuild};
 
 /// These nodes' VMs and system disks.
 pub fn nodes<'a>(doc: &Document, host: &Host, names: impl IntoIterator<Item = &'a String>) -> Vec<Planned> {
     let remove = |name: &String| {
-        let disks = host.record.files().filter(|(file, _)| file.node() == Some(name));
-        let disks = disks.map(|(file, _)| file.path().display().to_string());
+        let disks = host.record.system_disks(name).into_iter().map(|file| match host.record.spares(&file) {
+            true => format!("its hold on {}, which stays", file.path().display()),
+            false => file.path().display().to_string(),
+        });
         let parts: Vec<String> = host.own_domain(name).map(|_| "its VM".to_owned()).into_iter().chain(disks).collect();
         (!parts.is_empty()).then(|| Op::Remove.on(name, rebuild::removal(doc, name).note(parts.join(" and "))))
     };
@@ -22,7 +24,8 @@ pub fn nodes<'a>(doc: &Document, host: &Host, names: impl IntoIterator<Item = &'
 pub fn storage(host: &Host) -> Vec<Planned> {
     let is_kept = |file: &File| file.class == Class::Persistent && host.leftovers().all(|leftover| leftover != *file);
     let (volumes, doomed): (Vec<File>, Vec<File>) = host.record.files().map(|(file, _)| file).partition(is_kept);
-    let doomed = doomed.into_iter().filter(|file| file.node().is_none());
+    let adopted = host.record.adopted_files().filter(|(_, kind)| !matches!(kind, Adopted::Disk { .. }));
+    let doomed = doomed.into_iter().filter(|file| file.node().is_none()).chain(adopted.map(|(file, _)| file));
     let discard = |file: File| {
         let change = Change::new(Action::Delete, file.resource(), file.path().display());
         Op::Discard(file).makes(change)

@@ -16,6 +16,7 @@
 mod cluster;
 mod desk;
 mod factory;
+mod handmade;
 mod host;
 mod lab;
 mod nodes;
@@ -28,6 +29,7 @@ mod workloads;
 
 pub use desk::Desk;
 pub use factory::Factory;
+pub use handmade::HandmadeVm;
 pub use host::Snapshot;
 pub use lab::{Lab, booted_lab, lab};
 pub use process::{Output, Running, eventually};

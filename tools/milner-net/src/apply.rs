@@ -14,7 +14,7 @@ pub fn apply(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<()>
     input.require(doc, op::changes(&planned))?;
     for node in doc.selected() {
         // Running nodes that are selected together can trade addresses: each takes its new one when it restarts.
-        let is_running = host.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+        let is_running = host.running(&node.name).is_some();
         if let Some(holder) = network::holder_of_address(&host, node).filter(|it| !(is_running && doc.is_selected(it)))
         {
             let message = format!("{holder} is still running with the address that {} is to have", node.name);
@@ -30,11 +30,22 @@ pub fn apply(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<()>
     if anew {
         host.own_networks().try_for_each(|old| libvirt.remove_network(&old.name))?;
     }
-    // Defining a running network changes only its next start, so its reservations are also set live.
-    let xml = xml::network::render(doc, libvirt.network_uuid(&name)?.as_deref(), &wiring.reservations);
-    let network = libvirt.connection.define_network_xml(&xml).to(format!("define the network {name}"))?;
+    let current = host.own_networks().find(|it| !anew && it.name == name);
+    // An adopted network may have DNS entries and more, which only its own definition holds.
+    let kept = current.and_then(|it| it.defined.as_ref()).filter(|it| network::is_wired_alike(it, &wiring));
+    let network = match kept.zip(libvirt.network(&name)?) {
+        Some((defined, network)) => {
+            let flags = sys::VIR_NETWORK_UPDATE_AFFECT_CONFIG;
+            set_reservations(&network, &defined.reservations, &wiring.reservations, flags).map(|()| network)?
+        }
+        None => {
+            let xml = xml::network::render(doc, libvirt.network_uuid(&name)?.as_deref(), &wiring.reservations);
+            libvirt.connection.define_network_xml(&xml).to(format!("define the network {name}"))?
+        }
+    };
     network.set_autostart(true).to(format!("make the network {name} autostart"))?;
-    match host.own_networks().find(|it| !anew && it.name == name).and_then(|it| it.live.as_ref()) {
+    // The definition counts only from the next start.
+    match current.and_then(|it| it.live.as_ref()) {
         Some(live) => {
             set_reservations(&network, &live.reservations, &wiring.reservations, sys::VIR_NETWORK_UPDATE_AFFECT_LIVE)?
         }

@@ -1,5 +1,6 @@
 //! Manages the cluster's libvirt network and its DHCP reservations.
 
+mod adopt;
 mod apply;
 mod remove;
 
@@ -25,6 +26,8 @@ struct Cli {
 enum Verb {
     /// Create and start the network, and reserve the selected nodes' addresses
     Apply,
+    /// Mark the network that `milner-state adopt` lists as this cluster's
+    Adopt,
     /// Delete the selected nodes' reservations
     Release,
     /// Remove the network
@@ -36,6 +39,7 @@ enum Verb {
 fn main() -> ExitCode {
     pipe::main("milner-net", |Cli { verb, input }| match verb {
         Verb::Apply => locked(input.read()?, &input, apply::apply),
+        Verb::Adopt => locked(input.read()?, &input, adopt::adopt),
         Verb::Release => locked(input.read_for_removal()?, &input, remove::release),
         Verb::Destroy => locked(input.read_for_removal()?, &input, remove::destroy),
         Verb::Render => {

@@ -15,7 +15,7 @@ pub fn release(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<(
     let is_reserved =
         |node: &&String| host.own_networks().flat_map(|it| it.reservations()).any(|entry| is_for(entry, node));
     let change = |node: &String| {
-        let running = host.own_domain(node).is_some_and(|domain| domain.live.is_some());
+        let running = host.running(node).is_some();
         Change::new(Action::Delete, Resource::Reservation, node).impact(if running {
             Impact::Restart
         } else {

@@ -1,11 +1,89 @@
-//! `milner-talos adopt`.
+//! `milner-talos adopt`: reads the nodes that `milner-state adopt` found, and writes what matches them.
 
+mod local;
+mod patches;
+mod survey;
+
+use std::path::{Path, PathBuf};
+
+use milner_client::Observer;
+use milner_client::talos::Apply;
 use milner_core::pipe::{Input, Output};
-use milner_core::{Error, Result};
+use milner_core::{Action, Change, Document, Error, Resource, Result, lock};
+use milner_machine::{SECRETS_FILE, Secrets, adopt};
+use milner_plan::adopt::{claim, require};
+
+use local::Local;
+use patches::Derived;
+use survey::Survey;
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// The cluster's secrets: a secrets.yaml, a controlplane.yaml or a Terraform state
+    file: PathBuf,
+    /// Only add to the document's changes what would be written and marked
+    #[arg(long)]
+    plan: bool,
+}
 
-pub fn run(_input: &Input, _options: &Options) -> Result<Output> {
-    Err(Error::input("usage", "this verb is not built yet", "see --help"))
+pub fn run(input: &Input, options: &Options) -> Result<Output> {
+    let mut doc = input.read()?;
+    let secrets = Secrets::import(&options.file)?;
+    let listed = if options.plan { &doc.changes } else { &doc.approved };
+    if !listed.iter().any(|change| (change.action, change.resource) == (Action::Adopt, Resource::Domain)) {
+        return Output::json(&doc);
+    }
+    let _lock = lock::take(&doc)?;
+    let observer = Observer::new(Some(secrets.clone()))?;
+    milner_client::block_on(async {
+        let survey = Survey::take(&mut doc, &observer, &options.file).await?;
+        let mut local = Local::matching(&doc, &survey)?;
+        let derived = Derived::find(&local.load()?, &survey, &secrets, &folder(&doc))?;
+        local.add_patches(&derived.files, &folder(&doc))?;
+        let changes = changes(&doc, &secrets, &local, &derived)?;
+        if options.plan {
+            doc.changes.extend(changes);
+            return Ok(());
+        }
+        require(&doc, input.yes, changes.clone())?;
+        write(&mut doc, &secrets, &local, &derived)?;
+        for (node, config) in &derived.marked {
+            survey.client(node)?.apply(config, Apply::Live).await?;
+        }
+        changes.into_iter().for_each(|change| doc.did(change));
+        Ok(())
+    })?;
+    Output::json(&doc)
+}
+
+/// A config can hold passwords, so the patches live beside the secrets.
+fn folder(doc: &Document) -> PathBuf {
+    doc.cluster.secrets_dir.join("adopted")
+}
+
+fn changes(doc: &Document, secrets: &Secrets, local: &Local, derived: &Derived) -> Result<Vec<Change>> {
+    let import = claim(Resource::Secrets, doc.cluster.secrets_dir.join(SECRETS_FILE).display());
+    let import = match Secrets::load(&doc.cluster.secrets_dir)? {
+        None => Some(import),
+        Some(old) => {
+            (!old.same_as(secrets)).then(|| import.note("those that are there fit no node, and are set aside"))
+        }
+    };
+    let written = derived.files.iter().map(|patch| patch.path.as_path()).chain([local.path.as_path()]);
+    let mark = |(node, _): &(String, _)| {
+        claim(Resource::MachineConfig, node).note("live: pin its hostname, and note its config format and installer")
+    };
+    let write = |path: &Path| Change::new(Action::Write, Resource::Config, path.display());
+    Ok(import.into_iter().chain(written.map(write)).chain(derived.marked.iter().map(mark)).collect())
+}
+
+fn write(doc: &mut Document, secrets: &Secrets, local: &Local, derived: &Derived) -> Result<()> {
+    let former = folder(doc).join("former");
+    if let Some(aside) = secrets.install(&doc.cluster.secrets_dir)? {
+        doc.did(Change::new(Action::Move, Resource::Secrets, aside.display()).note("the earlier ones"));
+    }
+    for patch in &derived.files {
+        adopt::rewrite(&patch.path, &patch.text, &former).map_err(|cause| Error::io("write", &patch.path, cause))?;
+    }
+    local.write(&former)
 }

@@ -10,6 +10,8 @@ mod logs;
 mod merge_config;
 mod offline;
 mod patience;
+mod private;
+mod renew;
 mod restore;
 mod run;
 mod secrets;
@@ -57,6 +59,8 @@ enum Verb {
     Adopt(adopt::Options),
     /// Print a node's kernel log, or a service's
     Logs(logs::Options),
+    /// Reissue talosconfig and kubeconfig if they are missing or near their end
+    Renew,
     /// Add the cluster to ~/.kube/config and ~/.talos/config
     MergeConfig(merge_config::Options),
     /// Make the cluster's secrets, unless it has them; or import them
@@ -84,6 +88,7 @@ fn main() -> ExitCode {
         Verb::Logs(options) => logs::run(&input, &options),
         Verb::MergeConfig(options) => merge_config::run(&input, &options),
         Verb::Secrets(options) => secrets::run(&input, &options),
+        Verb::Renew => renew::run(input.read()?),
         Verb::Render => offline::render(input.read()?),
         Verb::Kubeconfig => offline::kubeconfig(&input.read()?),
         Verb::Talosconfig => offline::talosconfig(&input.read()?),

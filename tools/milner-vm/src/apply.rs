@@ -59,8 +59,10 @@ impl Session<'_> {
 
         let cut_off: Vec<&Planned> = planned.iter().filter(|it| it.op == Op::Reconnect).collect();
         self.reconnect(&cut_off.iter().map(|it| it.change.name.as_str()).collect::<Vec<_>>())?;
-        for planned in cut_off {
+        if !cut_off.is_empty() {
             self.observe()?;
+        }
+        for planned in cut_off {
             let name = &planned.change.name;
             if self.host.own_domain(name).is_some_and(|domain| domains::is_cut_off(&self.doc, domain)) {
                 let message = format!("libvirt did not put {name} back on the bridge {}", self.doc.network.bridge);
@@ -78,7 +80,7 @@ impl Session<'_> {
         let mut errors = Vec::new();
         for node in self.doc.selected().cloned().collect::<Vec<_>>() {
             let own: Vec<&Planned> = planned.iter().filter(|it| it.is_for(&node.name)).collect();
-            if self.host.own_domain(&node.name).is_none_or(|domain| domain.live.is_none()) {
+            if self.host.running(&node.name).is_none() {
                 errors.extend(self.change_while_off(&node, &own, false).err());
                 continue;
             }
@@ -142,6 +144,7 @@ impl Session<'_> {
         }
         if own.iter().any(|it| it.op == Op::Define) {
             self.define(node)?;
+            self.swap_iso(node)?;
         }
         own.iter().filter(|it| it.op == Op::Define).for_each(|it| self.did(it));
         Ok(())

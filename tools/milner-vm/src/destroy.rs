@@ -1,7 +1,7 @@
 //! The verbs that remove things: `wipe`, `destroy`, `delete-volume` and `forget-drive`.
 
 use milner_core::{Error, Result};
-use milner_plan::record::{File, FileState};
+use milner_plan::record::File;
 use milner_plan::{Op, Planned, domains, teardown};
 
 use crate::session::Session;
@@ -14,15 +14,11 @@ impl Session<'_> {
         }
     }
 
-    fn system_disks(&self, node: &str) -> Vec<File> {
-        self.host.record.files().map(|(file, _)| file).filter(|file| file.node() == Some(node)).collect()
-    }
-
     /// Unlike a teardown, this touches nothing unless it can delete everything.
     pub fn wipe(&mut self) -> Result<()> {
         let doomed = self.doomed_nodes();
         self.require(&doomed)?;
-        let mut disks = doomed.iter().flat_map(|it| self.system_disks(&it.change.name));
+        let mut disks = doomed.iter().flat_map(|it| self.host.record.system_disks(&it.change.name));
         disks.try_for_each(|file| teardown::check_file(&self.host, &file))?;
         Error::gather(self.open_recorded_pools())?;
         Error::gather(self.remove_nodes()?)
@@ -53,24 +49,25 @@ impl Session<'_> {
         });
         let names: Vec<&str> = doomed.iter().map(|it| it.change.name.as_str()).collect();
         // Only a persistent volume has writes that are worth waiting for.
-        let has_volumes = |name: &&str| {
-            self.host.own_domain(name).and_then(|it| it.live.as_ref()).is_some_and(|live| live.disks.len() > 1)
-        };
+        let has_volumes = |name: &&str| self.host.running(name).is_some_and(|live| live.disks.len() > 1);
         let with_volumes: Vec<&str> = names.iter().copied().filter(has_volumes).collect();
         errors.extend(self.shut_down(&with_volumes).into_iter().filter_map(Result::err));
 
         // One write gives up every disk, so an interrupted run never leaves half of an etcd cluster.
-        let mut disks: Vec<File> = names.iter().flat_map(|name| self.system_disks(name)).collect();
+        let mut disks: Vec<File> = names.iter().flat_map(|name| self.host.record.system_disks(name)).collect();
+        let doomed_disks = |name: &&str| {
+            self.host.record.system_disks(name).into_iter().filter(|it| !self.host.record.spares(it)).collect()
+        };
+        let to_delete: Vec<Vec<File>> = names.iter().map(doomed_disks).collect();
         disks.retain(|file| teardown::check_file(&self.host, file).is_ok());
-        disks.iter().for_each(|file| self.host.record.set_state(file, FileState::Pending));
+        disks.iter().for_each(|file| self.host.record.give_up(file));
         if !disks.is_empty() {
             self.save_record()?;
         }
-        for planned in &doomed {
+        for (planned, disks) in doomed.iter().zip(to_delete) {
             let name = &planned.change.name;
-            let removed = self
-                .remove_domain(name)
-                .and_then(|()| self.system_disks(name).iter().try_for_each(|file| self.delete_file(file)));
+            let removed =
+                self.remove_domain(name).and_then(|()| disks.iter().try_for_each(|file| self.delete_file(file)));
             errors.extend(removed.map(|()| self.did(planned)).err());
         }
         Ok(errors)

@@ -2,6 +2,7 @@
 
 use milner_core::{Error, Node, Result, Size, names};
 use milner_host::Explain;
+use milner_host::xml::adopted;
 use milner_host::xml::domain::{self as xml, Link};
 use milner_plan::domains;
 use milner_plan::host::Hardware;
@@ -28,8 +29,36 @@ impl Session<'_> {
 
     /// Defines the VM on its disks where they are now. A running one changes at its next start.
     pub fn define(&self, node: &Node) -> Result<()> {
-        let domain = self.define_as(&node.name, &domains::hardware(&self.doc, &self.host, node))?;
-        domain.set_autostart(true).to(format!("make {} autostart", node.name))
+        let (name, wanted) = (&node.name, domains::hardware(&self.doc, &self.host, node));
+        let domain = match self.adopted(name) {
+            Some(now) => self.edit(name, now, &wanted)?,
+            None => self.define_as(name, &wanted)?,
+        };
+        domain.set_autostart(true).to(format!("make {name} autostart"))
+    }
+
+    /// The definition of a VM that milner did not make.
+    fn adopted(&self, name: &str) -> Option<&Hardware> {
+        let domain = self.host.own_domain(name)?;
+        domain.defined.as_ref().or(domain.live.as_ref()).filter(|it| it.adopted)
+    }
+
+    fn edit(&self, name: &str, from: &Hardware, to: &Hardware) -> Result<Domain> {
+        let (connection, action) = (&self.libvirt.connection, format!("define the VM {name}"));
+        let flags = sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE;
+        let own = connection.lookup_domain_by_name(name).and_then(|domain| domain.xml_desc(flags)).to(&action)?;
+        connection.define_domain_xml(&adopted::domain(&self.host.cluster, name, &own, from, to)?).to(&action)
+    }
+
+    /// Puts the wanted ISO in a running VM's CD-ROM. An installed node never reads it.
+    pub fn swap_iso(&self, node: &Node) -> Result<()> {
+        let wanted = domains::hardware(&self.doc, &self.host, node);
+        let swaps = self.host.running(&node.name).is_some_and(|live| domains::swaps_iso(live, &wanted));
+        let Some((domain, iso)) = self.libvirt.domain(&node.name)?.zip(wanted.iso.filter(|_| swaps)) else {
+            return Ok(());
+        };
+        let flags = sys::VIR_DOMAIN_DEVICE_MODIFY_LIVE | sys::VIR_DOMAIN_DEVICE_MODIFY_FORCE;
+        domain.update_device_flags(&xml::cdrom(&iso), flags).to(format!("change the ISO of {}", node.name))
     }
 
     /// Puts running guests' taps back on the bridge.
@@ -42,17 +71,18 @@ impl Session<'_> {
             return Ok(());
         };
         let reconnect = |name: &&str| {
-            let Some(mac) = self.host.own_domain(name).and_then(|domain| domain.live.as_ref()?.mac) else {
-                return Ok(());
-            };
-            if !detour.is_active()? {
-                detour.create()?;
+            let action = format!("reconnect {name} to {wanted}");
+            if !detour.is_active().to(&action)? {
+                detour.create().to(&action)?;
             }
-            let domain = self.libvirt.connection.lookup_domain_by_name(name)?;
-            let plug = |link| domain.update_device_flags(&xml::interface(mac, link), sys::VIR_DOMAIN_AFFECT_LIVE);
-            plug(Link::Bridge(&detour.bridge_name()?)).and_then(|()| plug(Link::Network(wanted)))
+            let domain = self.libvirt.connection.lookup_domain_by_name(name).to(&action)?;
+            let live = domain.xml_desc(0).to(&action)?;
+            let plug = |link| {
+                domain.update_device_flags(&xml::replugged(&live, link)?, sys::VIR_DOMAIN_AFFECT_LIVE).to(&action)
+            };
+            plug(Link::Bridge(&detour.bridge_name().to(&action)?)).and_then(|()| plug(Link::Network(wanted)))
         };
-        let outcome = names.iter().try_for_each(|name| reconnect(name).to(format!("reconnect {name} to {wanted}")));
+        let outcome = names.iter().try_for_each(reconnect);
         // An interrupted run may have left it running, too.
         let stopped = detour.is_active().and_then(|active| if active { detour.destroy() } else { Ok(()) });
         outcome.and(stopped.to("stop the record's network"))
@@ -60,6 +90,10 @@ impl Session<'_> {
 
     /// Undefines a VM that is off, and keeps the NVRAM, which holds Talos's boot choice.
     pub fn undefine_keeping_nvram(&self, name: &str) -> Result<()> {
+        // Only its definition knows how an adopted VM boots.
+        if self.adopted(name).is_some() {
+            return Ok(());
+        }
         let undefine = |domain: Domain| domain.undefine_flags(UNDEFINE | sys::VIR_DOMAIN_UNDEFINE_KEEP_NVRAM);
         self.libvirt.domain(name)?.map(undefine).transpose().map(drop).to(format!("undefine {name}"))
     }

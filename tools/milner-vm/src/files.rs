@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use milner_core::{Error, Node, Resource, Result, Size};
+use milner_core::{Error, Node, Resource, Result, Size, progress};
 use milner_host::{Explain, Libvirt, optional, xml};
 use milner_plan::host::Volume;
 use milner_plan::record::{File, FileState, Installed, RecordedFile};
@@ -14,7 +14,11 @@ use crate::transfer;
 
 impl Session<'_> {
     fn volume(&self, file: &File) -> Result<StorageVol> {
-        self.pool_at(&file.folder)?.lookup_storage_vol_by_name(&file.name).to(format!("find {}", file.path().display()))
+        let found = match self.host.record.is_adopted(file) {
+            true => self.libvirt.connection.lookup_storage_vol_by_path(&file.path().to_string_lossy()),
+            false => self.pool_at(&file.folder)?.lookup_storage_vol_by_name(&file.name),
+        };
+        found.to(format!("find {}", file.path().display()))
     }
 
     pub fn delete_volume_file(&self, folder: &Path, name: &str) -> Result<()> {
@@ -25,7 +29,13 @@ impl Session<'_> {
 
     pub fn delete_file(&mut self, file: &File) -> Result<()> {
         teardown::check_file(&self.host, file)?;
-        self.delete_volume_file(&file.folder, &file.name)?;
+        if !self.host.record.is_adopted(file) {
+            self.delete_volume_file(&file.folder, &file.name)?;
+        } else if self.host.volume(file).is_some() {
+            self.volume(file)?.delete(0).to(format!("delete {}", file.path().display()))?;
+        } else if self.host.holds(&file.folder, &file.name) != Some(false) {
+            progress::warn(format!("{} is in no running pool, so it is yours to delete", file.path().display()));
+        }
         self.host.erase_file(file);
         self.save_record()
     }

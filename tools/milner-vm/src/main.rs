@@ -1,5 +1,6 @@
 //! Manages the cluster's pools, disks and virtual machines.
 
+mod adopt;
 mod apply;
 mod console;
 mod destroy;
@@ -60,6 +61,8 @@ enum Verb {
     },
     /// Give up the pools whose drive is missing; touches no file
     ForgetDrive,
+    /// Mark the VMs, the pool and the files that `milner-state adopt` lists as this cluster's
+    Adopt,
     /// Follow consoles and leases, and fail as soon as a guest is stuck
     Watch,
     /// Print what one node writes to its serial console
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Verb::Prepare => Session::run(input.read()?, &input, Session::prepare),
         Verb::Restart => Session::run(input.read()?, &input, |session| session.restart(false)),
         Verb::Replace => Session::run(input.read()?, &input, |session| session.restart(true)),
+        Verb::Adopt => Session::run(input.read()?, &input, Session::adopt),
         Verb::Tidy => Session::run(input.read()?, &input, Session::tidy),
         Verb::Wipe => Session::run(input.read_for_removal()?, &input, Session::wipe),
         Verb::Destroy => Session::run(input.read_for_removal()?, &input, Session::destroy),

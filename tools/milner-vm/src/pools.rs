@@ -48,7 +48,7 @@ impl Session<'_> {
         Ok(!planned.is_empty())
     }
 
-    fn open_pool(&mut self, class: Class, folder: &Path, name: &str) -> Result<()> {
+    pub fn open_pool(&mut self, class: Class, folder: &Path, name: &str) -> Result<()> {
         let is_new = !self.host.record.pools.contains_key(folder);
         let mount = self.host.folders.get(folder).and_then(|folder| folder.mount.clone());
         let fresh = RecordedPool { class, name: String::new(), mount, state: PoolState::Opening, files: [].into() };
@@ -88,7 +88,7 @@ impl Session<'_> {
         self.save_record()
     }
 
-    fn mark_pool(&mut self, class: Class, folder: &Path) -> Result<()> {
+    pub fn mark_pool(&mut self, class: Class, folder: &Path) -> Result<()> {
         let marker = record::marker(&self.host.cluster, class);
         if self.host.holds(folder, &marker) != Some(true) {
             self.set_pool_state(folder, PoolState::Unmarked)?;
@@ -133,7 +133,9 @@ impl Session<'_> {
     /// Removes a pool once the record lists no file in it, and says whether it did.
     pub fn remove_pool(&mut self, folder: &Path) -> Result<bool> {
         pools::check_drive(&self.host, folder)?;
-        let Some(pool) = self.host.record.pools.get(folder).filter(|pool| pool.files.is_empty()).cloned() else {
+        let holds_adopted = self.host.record.adopted_files().any(|(file, _)| file.folder == folder);
+        let pool = self.host.record.pools.get(folder).filter(|pool| pool.files.is_empty() && !holds_adopted);
+        let Some(pool) = pool.cloned() else {
             return Ok(false);
         };
         pools::kept_folder(&self.host, folder).into_iter().for_each(progress::say);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use milner_core::{Arch, Mac, Result, Size};
+use milner_core::{Arch, Mac, Result, Size, names};
 use milner_plan::host::{Disk, Hardware};
 use roxmltree::Node;
 
@@ -23,16 +23,26 @@ pub enum Link<'a> {
     Bridge(&'a str),
 }
 
-/// The card has no boot ROM: nothing boots from the network, and not every host has the file.
-pub fn interface(mac: Mac, link: Link) -> String {
+/// The first network card in a running VM's XML, plugged in elsewhere. libvirt refuses any other change to it.
+pub fn replugged(live: &str, link: Link) -> Result<String> {
     let (kind, name) = match link {
         Link::Network(name) => ("network", escape(name)),
         Link::Bridge(name) => ("bridge", escape(name)),
     };
+    let xml = read(live)?;
+    let parts = at(xml.root_element(), "devices/interface").into_iter().flat_map(|card| card.children());
+    let kept = parts.filter(|part| ["mac", "model", "driver", "rom", "boot", "mtu"].contains(&part.tag_name().name()));
+    let kept: String = kept.map(|part| &live[part.range()]).collect();
+    Ok(format!("<interface type='{kind}'><source {kind}='{name}'/>{kept}</interface>"))
+}
+
+/// The card has no boot ROM: nothing boots from the network, and not every host has the file.
+fn interface(mac: Mac, network: &str) -> String {
+    let network = escape(network);
     format!(
-        "<interface type='{kind}'>
+        "<interface type='network'>
       <mac address='{mac}'/>
-      <source {kind}='{name}'/>
+      <source network='{network}'/>
       <model type='virtio'/>
       <rom enabled='no'/>
     </interface>"
@@ -40,7 +50,7 @@ pub fn interface(mac: Mac, link: Link) -> String {
 }
 
 /// The system disk boots first: blank, it falls through to the ISO; installed, the ISO would halt.
-fn disk(index: usize, letter: char, disk: &Disk) -> String {
+pub(super) fn disk(index: usize, letter: char, disk: &Disk) -> String {
     let (path, serial) = (escape(disk.path.display()), escape(&disk.serial));
     let boot = if index == 0 { "\n      <boot order='1'/>" } else { "" };
     format!(
@@ -55,7 +65,7 @@ fn disk(index: usize, letter: char, disk: &Disk) -> String {
 }
 
 /// SCSI, because arm64 firmware finds no other kind of CD-ROM.
-fn cdrom(iso: &Path) -> String {
+pub fn cdrom(iso: &Path) -> String {
     format!(
         "
     <disk type='file' device='cdrom'>
@@ -93,8 +103,7 @@ pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware
     // Given no ports, libvirt adds a spare one, and Apple silicon is short of PCI address space.
     let ports =
         "\n    <controller type='pci' model='pcie-root-port'/>".repeat(OTHER_PCI_DEVICES + hardware.disks.len());
-    let card =
-        hardware.mac.zip(hardware.network.as_deref()).map(|(mac, network)| interface(mac, Link::Network(network)));
+    let card = hardware.mac.zip(hardware.network.as_deref()).map(|(mac, network)| interface(mac, network));
     format!(
         "<domain type='{kind}'>
   <name>{node}</name>{uuid}
@@ -171,6 +180,12 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
     };
     let arch = attribute(root, "os/type", "arch").and_then(Arch::from_kernel_name);
     let kibibytes = |path| text(root, path)?.parse::<u64>().ok();
+    let adopted = marked("adopted").is_some();
+    let mut disks: Vec<Disk> = drives("disk").map(disk).collect();
+    if let Some(system) = disks.first_mut().filter(|_| adopted) {
+        system.serial = names::SYSTEM_SERIAL.into();
+    }
+    let mut isos = drives("cdrom").filter_map(source);
     let hardware = Hardware {
         arch,
         kvm: root.attribute("type") == Some("kvm"),
@@ -182,10 +197,13 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
         address: marked("address").and_then(|address| address.parse().ok()),
         mac: of_card("mac", "address").and_then(|mac| mac.parse().ok()),
         network: of_card("source", "network").map(str::to_owned),
-        disks: drives("disk").map(disk).collect(),
-        iso: drives("cdrom").find_map(source),
+        disks,
+        iso: isos.next(),
+        other_isos: isos.collect(),
+        boots_iso_first: boots_iso_first(root, devices),
+        adopted,
         backing: devices.descendants().filter(|it| it.has_tag_name("backingStore")).filter_map(source).collect(),
-        edited: edited(root, devices, arch),
+        edited: if adopted { BTreeSet::new() } else { edited(root, devices, arch) },
     };
     Ok(Parsed {
         owner: marked("cluster").map(str::to_owned),
@@ -193,6 +211,13 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
         hardware,
         tap: of_card("target", "dev").map(str::to_owned),
     })
+}
+
+/// By the order of the devices, or else by that of their kinds.
+fn boots_iso_first(root: Node, devices: Node) -> bool {
+    let order = |drive: &Node| attribute(*drive, "boot", "order")?.parse::<u32>().ok();
+    let first = children(devices, "disk").filter(|drive| order(drive).is_some()).min_by_key(order);
+    first.and_then(|drive| drive.attribute("device")).or(attribute(root, "os/boot", "dev")) == Some("cdrom")
 }
 
 fn text<'a>(node: Node<'a, '_>, path: &'a str) -> Option<&'a str> {

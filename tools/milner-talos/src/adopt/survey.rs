@@ -1,0 +1,82 @@
+//! What the nodes to adopt are running.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use milner_client::talos::Client;
+use milner_client::{Live, Observer};
+use milner_core::{Document, Node, Result, Settings};
+use milner_machine::MachineConfig;
+use milner_plan::adopt::refusal;
+use milner_plan::cluster::{Facts, Talos};
+
+pub struct Survey {
+    live: Live,
+    pub configs: BTreeMap<String, MachineConfig>,
+    pub settings: Settings,
+    /// The first control plane's; `None` if it was not installed from a Factory.
+    pub schematic: Option<String>,
+}
+
+impl Survey {
+    /// Also writes into the document what only the nodes can tell.
+    pub async fn take(doc: &mut Document, observer: &Observer, file: &Path) -> Result<Self> {
+        let asked: Vec<_> = doc.nodes.iter().map(|node| (node.name.as_str(), node.role)).collect();
+        let live = observer.ask_talos(doc, &asked).await;
+        let mut configs = BTreeMap::new();
+        let mut first = None;
+        for node in &mut doc.nodes {
+            let (facts, client) = answer(&live, node, file)?;
+            let config = MachineConfig::parse(&client.active_config().await?)?;
+            check_form(node, &config)?;
+            let hostname = config.hostname().or(facts.hostname.as_deref());
+            node.hostname = hostname.filter(|hostname| *hostname != node.name).map(str::to_owned);
+            node.labels = config.chosen_labels();
+            if first.is_none() {
+                first = Some((config.settings(config.likely_contract(facts.version.minor()))?, facts.clone()));
+            }
+            configs.insert(node.name.clone(), config);
+        }
+        let (settings, facts) = first.ok_or_else(|| refusal("there is no node to adopt", "run `just adopt FILE`"))?;
+        doc.cluster.talos_version = facts.version;
+        doc.network.vip = settings.vip;
+        // It was fetched for the version that the config named.
+        doc.image.resolved = None;
+        doc.validate().map_err(|error| refusal(error.message, "change that with talosctl, then adopt again"))?;
+        Ok(Self { live, configs, settings, schematic: None /*SCHEMATIC*/ })
+    }
+
+    pub fn client(&self, node: &str) -> Result<&Client> {
+        self.live.client(node).ok_or_else(|| refusal(format!("{node} does not answer"), "adopt again once it does"))
+    }
+}
+
+fn answer<'a>(live: &'a Live, node: &Node, file: &Path) -> Result<(&'a Facts, &'a Client)> {
+    let Node { name, ip, .. } = node;
+    let (why, hint) = match (live.cluster.nodes.get(name), live.client(name)) {
+        (Some(Talos::Ours(facts)), Some(client)) => return Ok((facts, client)),
+        (Some(Talos::Foreign), _) => (
+            format!("has other secrets than those in {}", file.display()),
+            "give the file that the cluster was made with",
+        ),
+        (Some(Talos::Silent(reason)), _) => (format!("does not answer: {reason}"), "adopt again once it has booted"),
+        _ => {
+            ("has no config".into(), "finish or remove that VM; `just adopt` with no file claims a half-built cluster")
+        }
+    };
+    Err(refusal(format!("{name}, at {ip}, {why}"), hint))
+}
+
+fn check_form(node: &Node, config: &MachineConfig) -> Result<()> {
+    let name = &node.name;
+    if !config.has_role(node.role) {
+        let hint = "control planes, and only they, must be named NAME-cp-N: shut it down and rename it with virsh";
+        return Err(refusal(format!("{name} is named as a {}, and its config says otherwise", node.role), hint));
+    }
+    config.newer_form().map_or(Ok(()), |kind| {
+        Err(refusal(
+            format!("{name} has a {kind}, so its config is in the form of Talos 1.14"),
+            "milner adopts configs in the forms up to 1.13; `milner-talos secrets import` can still take its secrets",
+        ))
+    })
+}
