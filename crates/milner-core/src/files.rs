@@ -78,6 +78,16 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
+/// What a line that does not parse has that an editor would hide, or that came along when it was pasted.
+pub fn oddity(text: &str, line: usize) -> Option<String> {
+    let line = text.lines().nth(line.checked_sub(1)?)?;
+    Some(match line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
+        _ if line.starts_with("```") => "remove that line: it is Markdown".into(),
+        _ if line.contains('\r') => "save the file with LF or CRLF line ends".into(),
+        odd => format!("retype that line: it has the character U+{:04X}", u32::from(odd?)),
+    })
+}
+
 /// A file itself, or the YAML and JSON files in a folder, in name order and without the hidden ones.
 pub fn yaml_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     yaml_files(path, None)

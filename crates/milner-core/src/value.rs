@@ -60,13 +60,21 @@ macro_rules! display_as_serialized {
     )+};
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
-    #[serde(alias = "x86_64", alias = "x86-64", alias = "X86_64", alias = "AMD64")]
     Amd64,
-    #[serde(alias = "aarch64", alias = "AArch64", alias = "AARCH64", alias = "ARM64")]
     Arm64,
+}
+
+impl<'de> Deserialize<'de> for Arch {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match String::deserialize(from)?.trim().to_lowercase().as_str() {
+            "amd64" | "x86_64" | "x86-64" => Ok(Self::Amd64),
+            "arm64" | "aarch64" => Ok(Self::Arm64),
+            other => Err(serde::de::Error::unknown_variant(other, &["amd64", "arm64"])),
+        }
+    }
 }
 
 impl Arch {

@@ -138,6 +138,8 @@ fn an_error_names_the_file_and_the_line_but_quotes_no_patch() {
 fn a_pasted_character_is_named() {
     assert!(spec("workers.count =\u{a0}2").unwrap_err().hint.contains("U+00A0"));
     assert!(spec("\ncluster.name = \u{201c}a\u{201d}\n").unwrap_err().hint.contains("U+201C"));
+    assert!(spec("```toml\n[cluster]\n```").unwrap_err().hint.contains("Markdown"));
+    assert!(spec("[cluster]\rname = 'a'\r").unwrap_err().hint.contains("line ends"));
 }
 
 #[test]
@@ -256,6 +258,7 @@ fn an_error_points_at_the_line_that_caused_it() {
         ("[cluster]\ndrain_timeout = 'soon' #!", "drain_timeout"),
         ("[cluster]\npatches = [\n'a: b',\n'gone.yaml', #!\n]", "gone.yaml"),
         ("[cluster]\nmanifests = [\n'gone', #!\n]", "gone: No such file"),
+        ("[host]\narch = 'arm' #!", "expected `amd64` or `arm64`"),
         ("[host]\ndata_root = '~bob/x' #!", "starts with ~bob"),
         ("[image]\nextensions = [\n'a',\n' ', #!\n]", "image.extensions holds"),
         ("[image]\nca = 'gone.pem' #!", "gone.pem"),

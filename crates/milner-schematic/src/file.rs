@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use milner_core::names;
+use milner_core::{files, names};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::granit_parser::{Event, Parser};
-use serde_saphyr::{Error, Spanned};
+use serde_saphyr::{Error, ExternalMessageSource, Spanned};
 
 use crate::yaml::Content;
 use crate::{OFFICIAL, Recipe};
@@ -57,8 +57,16 @@ struct Extensions {
 impl Recipe {
     /// The text is kept as written, line for line, but for what the Factory would misread.
     pub fn parse(text: String) -> Result<Self, Flaw> {
-        let named = extensions(&text)?;
-        let yaml = without_empty_start(with_full_names(text, &named));
+        Self::repaired(&text).map_err(|flaw| {
+            match flaw.line.and_then(|line| files::oddity(&text, line.try_into().ok()?)) {
+                Some(oddity) => Flaw::new(flaw.line, format!("{}; {oddity}", flaw.problem)),
+                None => flaw,
+            }
+        })
+    }
+
+    fn repaired(text: &str) -> Result<Self, Flaw> {
+        let yaml = without_empty_start(with_full_names(text.to_owned(), &extensions(text)?));
         let (canonical, unknown) = match documents::<Content>(&yaml) {
             Ok(contents) => (contents.first().map(Content::canonical), None),
             Err(cause) if may_be_new(&cause) => (None, Some(explain(&cause))),
@@ -132,8 +140,15 @@ fn explain(cause: &Error) -> Flaw {
             None => format!("unknown key `{field}`"),
         },
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
-        // The scanner reads ahead through brackets, and so meets a limit of its own first.
-        Error::ExternalMessage { .. } if cause.to_string().contains("recursion limit") => too_deep(),
+        Error::ExternalMessage { source, .. } => match &**source {
+            // The scanner reads ahead through brackets, and so meets a limit of its own first.
+            ExternalMessageSource::Parser(scan) if scan.info().contains("recursion limit") => too_deep(),
+            ExternalMessageSource::Parser(scan) => format!("not YAML: {}", scan.info()),
+            _ => "not YAML".into(),
+        },
+        Error::InvalidScalar { ty: "boolean", .. } => "expected true or false".into(),
+        Error::InvalidScalar { ty: "u8", .. } => "expected a number from 0 to 255, without quotes".into(),
+        Error::InvalidScalar { .. } => "expected a number, without quotes".into(),
         Error::Budget { breach: BudgetBreach::Aliases { .. }, .. } => {
             format!("it has more aliases than the limit of {MOST_ALIASES}")
         }
@@ -142,7 +157,7 @@ fn explain(cause: &Error) -> Flaw {
         }
         Error::DuplicateMappingKey { .. } => "a key is there twice".into(),
         Error::Unexpected { expected, .. } => format!("expected a {}", expected.trim_end_matches(" start")),
-        _ => "this is not YAML, or does not fit a schematic".into(),
+        _ => "this does not fit a schematic".into(),
     };
     Flaw::new(cause.location().map(|at| at.line()), problem)
 }
@@ -192,14 +207,17 @@ mod tests {
             ("# nothing\n---\n", "s: it is empty"),
             ("hunter2", "s:1: expected a mapping"),
             ("customization:\n  meta: hunter2", "s:2: expected a sequence"),
-            ("customization:\n  meta:\n  - key: hunter2", "s:3: "),
-            ("\na: [hunter2", "s:2: this is not YAML"),
+            ("customization:\n  meta:\n  - key: hunter2", "s:3: expected a number"),
+            ("customization:\n  secureboot: {includeWellKnownCertificates: hunter2}", "s:2: expected true or false"),
+            ("customization:\n\tmeta: []", "s:2: not YAML: tab"),
+            ("\na: [hunter2", "s:2: not YAML"),
             ("customization:\n  metta: []", "s:2: unknown key `metta`; did you mean `meta`?"),
             ("customization: {}\n---\ncustomization: {}", "s:3: a second document"),
             ("customization: {}\ncustomization: {}", "s:2: a key is there twice"),
         ] {
             assert!(flaw(text).starts_with(says) && !flaw(text).contains("hunter2"), "{}", flaw(text));
         }
+        assert!(flaw("customization:\n  meta:\u{a0}[]\n  bootloader: grub").contains("U+00A0"));
     }
 
     #[test]

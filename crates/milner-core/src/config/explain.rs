@@ -3,18 +3,13 @@
 use serde_path_to_error::Segment;
 
 use super::keys;
-use crate::{Error, names};
+use crate::{Error, files, names};
 
 const EVERY_KEY: &str = "docs/config.md lists every key, and so does `milner-state schema`";
 
 pub(super) fn syntax(place: &str, text: &str, cause: &toml::de::Error) -> Error {
-    // Text pasted from a web page has curly quotes and spaces that only look like the real ones.
-    let (before, after) = cause.span().and_then(|span| text.split_at_checked(span.start)).unwrap_or_default();
-    let line = [before.rsplit('\n').next(), after.split('\n').next()].into_iter().flatten();
-    let hint = match line.flat_map(str::chars).find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
-        Some(odd) => format!("retype that line: it has the character U+{:04X}", u32::from(odd)),
-        None => "correct that line; text values need quotes".into(),
-    };
+    let hint = cause.span().and_then(|span| files::oddity(text, files::line_at(text, span.start)));
+    let hint = hint.unwrap_or_else(|| "correct that line: TOML is `key = value`, and text values need quotes".into());
     Error::input("bad-config", format!("{place}: not TOML: {}", cause.message()), hint)
 }
 
