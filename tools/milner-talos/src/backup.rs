@@ -1,11 +1,133 @@
 //! `milner-talos backup`.
 
+pub mod archive;
+pub mod bundle;
+mod shelf;
+mod snapshot;
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use archive::{Contents, Manifest, Recipients};
+use milner_client::talos::Client;
+use milner_client::{Live, Observer};
 use milner_core::pipe::{Input, Output};
-use milner_core::{Error, Result};
+use milner_core::{Action, Change, Document, Error, Resource, Result, Size, lock, progress};
+use milner_machine::Secrets;
+use milner_plan::cluster::{Cluster, Talos};
+use milner_plan::{nodes, quorum};
+use shelf::Name;
+use snapshot::Spool;
+
+use crate::offline::no_secrets;
+use crate::private;
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// Where etcd does not answer, say so instead of failing
+    #[arg(long)]
+    if_answering: bool,
+    /// Save what there is before a restore: also without quorum, deleting no archive, and only warning of a failure
+    #[arg(long, conflicts_with = "if_answering")]
+    salvage: bool,
+}
 
-pub fn run(_input: &Input, _options: &Options) -> Result<Output> {
-    Err(Error::input("usage", "this verb is not built yet", "see --help"))
+pub fn run(input: &Input, options: &Options) -> Result<Output> {
+    let mut doc = input.read()?;
+    let _lock = lock::take(&doc)?;
+    match milner_client::block_on(back_up(&mut doc, options)) {
+        Ok(Ok(())) => {}
+        Ok(Err(silence)) if options.if_answering || options.salvage => {
+            progress::say(format!("no backup is taken: {silence}"));
+        }
+        Err(error) if options.salvage => progress::warn(format!("the present state could not be saved: {error}")),
+        Ok(Err(error)) | Err(error) => return Err(error),
+    }
+    Output::json(&doc)
+}
+
+/// The inner error says why no cluster answers.
+async fn back_up(doc: &mut Document, options: &Options) -> Result<Result<()>> {
+    let recipients = Recipients::parse(&doc.backup.recipients)?;
+    let Some(secrets) = Secrets::load(&doc.cluster.secrets_dir)? else {
+        return Ok(Err(no_secrets(doc)));
+    };
+    let live = Observer::new(Some(secrets.clone()))?.look(doc, |_| false).await?;
+    let cluster = &live.cluster;
+    let has_snapshot = |name: &&str| {
+        let has_data = cluster.etcd(name).is_some_and(|etcd| etcd.has_data == Some(true) && !etcd.ended);
+        cluster.is_healthy_member(name) || (options.salvage && has_data)
+    };
+    let mut sources: Vec<&str> = quorum::control_planes(doc).filter(has_snapshot).collect();
+    sources.sort_by_key(|name| !cluster.is_healthy_member(name));
+    let talos_version = sources.iter().filter_map(|name| Some(cluster.facts(name)?.version.clone())).min();
+    let (Some(settings), Some(talos_version)) = (cluster.settings.clone(), talos_version) else {
+        return Ok(Err(silence(doc, cluster)));
+    };
+
+    let folder = doc.backup_dir();
+    private::make_folder(&folder)?;
+    shelf::clear_unfinished(&folder, &doc.cluster.name);
+    let (taken, cluster_uid) = (SystemTime::now(), cluster_uid(&live).await);
+    let name = Name::new(&doc.cluster.name, taken, cluster_uid.as_deref(), is_sound(cluster), !recipients.is_empty());
+    let config = bundle::pack(doc, &name.stamp, &talos_version, &settings)?;
+    let spool = first_whole_snapshot(sources.iter().filter_map(|name| live.client(name)), &folder).await?;
+    let manifest = Manifest {
+        format: archive::FORMAT,
+        cluster: doc.cluster.name.clone(),
+        taken: humantime::format_rfc3339_seconds(taken).to_string(),
+        cluster_uid,
+        talos_version,
+        settings,
+        nodes: doc.nodes.iter().map(|node| (node.name.clone(), node.ip)).collect(),
+        snapshot: spool.summary.clone(),
+        sha256: Default::default(),
+    };
+    let contents = Contents { manifest, secrets, config };
+    let (path, bytes) =
+        shelf::put(&folder, &name, |file| archive::write(file, &recipients, &contents, doc, spool.into_reader()?))?;
+
+    let secrecy = if name.encrypted { "encrypted" } else { "not encrypted, and holds the cluster's keys" };
+    let note = format!("{}; {secrecy}; the contents of volumes are not included", Size(bytes).rounded());
+    doc.did(Change::new(Action::Create, Resource::Backup, path.display()).note(note));
+    if !options.salvage {
+        for path in shelf::prune(&folder, &name, doc.backup.keep) {
+            doc.did(Change::new(Action::Delete, Resource::Backup, path.display()).note("beyond backup.keep"));
+        }
+    }
+    Ok(Ok(()))
+}
+
+fn silence(doc: &Document, cluster: &Cluster) -> Error {
+    let why = |name| match cluster.nodes.get(name) {
+        Some(Talos::Silent(reason)) => format!("{name}: {reason}"),
+        Some(Talos::Ours(_)) => format!("{name}: {}", nodes::with_causes("etcd has no leader", cluster, name)),
+        Some(Talos::Maintenance(_)) => format!("{name}: it has no config"),
+        Some(Talos::Foreign) | None => format!("{name}: it has other secrets"),
+    };
+    let reasons: Vec<String> = quorum::control_planes(doc).map(why).collect();
+    let hint = "`just start` starts a stopped cluster, and `just doctor` says what ails a running one";
+    Error::failed("no-etcd", format!("etcd does not answer ({})", reasons.join("; ")), hint)
+}
+
+async fn cluster_uid(live: &Live) -> Option<String> {
+    live.api.as_ref()?.cluster_uid().await.ok()
+}
+
+/// Whether this is a state that one would want to go back to, as far as the control planes can tell.
+fn is_sound(cluster: &Cluster) -> bool {
+    cluster.kubernetes.as_ref().is_ok_and(|it| it.nodes.values().all(|node| node.trouble.is_none()))
+        && cluster.members().is_some_and(|members| members.len() == cluster.member_lists().count())
+}
+
+async fn first_whole_snapshot(clients: impl Iterator<Item = &Client>, folder: &Path) -> Result<Spool> {
+    let mut errors = Vec::new();
+    for client in clients {
+        match Spool::fill(client, folder).await {
+            Ok(spool) => return Ok(spool),
+            Err(error) => errors.push(error),
+        }
+    }
+    Error::gather(errors)?;
+    Err(Error::failed("no-etcd", "no control plane gave a snapshot", "run `just backup` again"))
 }

@@ -1,0 +1,140 @@
+//! The folder of archives: their names, and which of them go.
+//!
+//! Pruning goes by names alone, since it has no key to an encrypted archive.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use milner_core::{Error, Result, names, progress};
+
+const UNFINISHED: &str = ".unfinished";
+const UNHEALTHY: &str = "-unhealthy";
+const ENDING: &str = ".tar.gz";
+const ENCRYPTED: &str = ".age";
+/// Every 0 stands for a digit.
+const STAMP: &str = "00000000T000000.000Z";
+
+/// `CLUSTER-STAMP-SERIES[-unhealthy].tar.gz[.age]`
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    cluster: String,
+    pub stamp: String,
+    /// Differs for each cluster that was bootstrapped under this name.
+    series: String,
+    healthy: bool,
+    pub encrypted: bool,
+}
+
+impl Name {
+    pub fn new(cluster: &str, time: SystemTime, uid: Option<&str>, healthy: bool, encrypted: bool) -> Self {
+        Self {
+            cluster: cluster.to_owned(),
+            stamp: humantime::format_rfc3339_millis(time).to_string().replace(['-', ':'], ""),
+            series: uid.map_or_else(|| "0".repeat(8), names::digest),
+            healthy: healthy && uid.is_some(),
+            encrypted,
+        }
+    }
+
+    fn parse(file: &str) -> Option<Self> {
+        let plain = file.strip_suffix(ENCRYPTED);
+        let stem = plain.unwrap_or(file).strip_suffix(ENDING)?;
+        let unhealthy = stem.strip_suffix(UNHEALTHY);
+        let (rest, series) = unhealthy.unwrap_or(stem).rsplit_once('-')?;
+        let (cluster, stamp) = rest.rsplit_once('-')?;
+        (stamp.replace(|c: char| c.is_ascii_digit(), "0") == STAMP).then(|| Self {
+            cluster: cluster.to_owned(),
+            stamp: stamp.to_owned(),
+            series: series.to_owned(),
+            healthy: unhealthy.is_none(),
+            encrypted: plain.is_some(),
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (health, age) = (if self.healthy { "" } else { UNHEALTHY }, if self.encrypted { ENCRYPTED } else { "" });
+        write!(f, "{}-{}-{}{health}{ENDING}{age}", self.cluster, self.stamp, self.series)
+    }
+}
+
+fn listing(folder: &Path) -> impl Iterator<Item = String> {
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+/// Writes an archive, which gets its name only once it is whole and on the disk. Returns its path and size.
+pub fn put(folder: &Path, name: &Name, write: impl FnOnce(&File) -> io::Result<()>) -> Result<(PathBuf, u64)> {
+    let path = folder.join(name.to_string());
+    let put = || -> io::Result<u64> {
+        let file =
+            tempfile::Builder::new().prefix(&format!(".{}.", name.cluster)).suffix(UNFINISHED).tempfile_in(folder)?;
+        write(file.as_file())?;
+        file.as_file().sync_all()?;
+        let size = file.persist(&path)?.metadata()?.len();
+        File::open(folder)?.sync_all().map(|()| size)
+    };
+    put().map(|size| (path.clone(), size)).map_err(|cause| Error::io("write", &path, cause))
+}
+
+/// Deletes what a killed backup of this cluster left behind.
+pub fn clear_unfinished(folder: &Path, cluster: &str) {
+    for file in listing(folder).filter(|file| file.starts_with(&format!(".{cluster}.")) && file.ends_with(UNFINISHED)) {
+        let _ = fs::remove_file(folder.join(file));
+    }
+}
+
+/// Deletes the archives that `newest` makes surplus, and returns them.
+pub fn prune(folder: &Path, newest: &Name, keep: u32) -> Vec<PathBuf> {
+    let all = listing(folder).filter_map(|file| Name::parse(&file)).collect();
+    let deleted = |path: &PathBuf| {
+        fs::remove_file(path).map_err(|cause| progress::warn(Error::io("delete", path, cause))).is_ok()
+    };
+    surplus(all, newest, keep).iter().map(|name| folder.join(name.to_string())).filter(deleted).collect()
+}
+
+/// A cluster that was emptied is another series, and a broken one never displaces its last healthy archive.
+fn surplus(mut all: Vec<Name>, newest: &Name, keep: u32) -> Vec<Name> {
+    all.retain(|name| (&name.cluster, &name.series) == (&newest.cluster, &newest.series));
+    // The one just written comes first even if the clock has gone back.
+    all.sort_by(|a, b| (b == newest, b).cmp(&(a == newest, a)));
+    let last_healthy = all.iter().find(|name| name.healthy).cloned();
+    all.into_iter().skip(keep.max(1) as usize).filter(|name| Some(name) != last_healthy.as_ref()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    fn name(cluster: &str, second: u64, uid: Option<&str>, healthy: bool) -> Name {
+        Name::new(cluster, UNIX_EPOCH + Duration::from_secs(second), uid, healthy, second.is_multiple_of(2))
+    }
+
+    #[test]
+    fn names_are_stable_and_only_ours_are_read() {
+        let ours = name("my-lab", 2, Some("abc"), false);
+        assert_eq!(ours.to_string(), "my-lab-19700101T000002.000Z-ba7816bf-unhealthy.tar.gz.age");
+        assert_eq!(Name::parse(&ours.to_string()), Some(ours));
+        for other in ["lab-before-upgrade.tar.gz", "lab-19700101T000002.000Z-ba7816bf.tar.gz.keep", "lab.tar.gz"] {
+            assert_eq!(Name::parse(other), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn pruning_spares_other_clusters_earlier_lives_and_the_last_healthy_archive() {
+        let ours = |second, healthy| name("lab", second, Some("a"), healthy);
+        let others = [name("lab-2", 0, Some("a"), true), name("lab", 0, Some("earlier"), true)];
+        let gone = |all: &[Name], keep| surplus([&others, all].concat(), all.last().unwrap(), keep);
+        assert_eq!(gone(&[ours(1, true), ours(2, true), ours(3, true)], 2), [ours(1, true)]);
+        let broken = [ours(1, true), ours(2, true), ours(3, false), ours(4, false), ours(5, false)];
+        assert_eq!(gone(&broken, 2), [ours(3, false), ours(1, true)]);
+        assert_eq!(gone(&[ours(1, true), name("lab", 2, Some("emptied"), true)], 1), []);
+        assert_eq!(gone(&[ours(1, true), name("lab", 2, None, true)], 1), []);
+        assert_eq!(gone(&[ours(9, true), ours(1, true)], 1), [ours(9, true)]);
+    }
+}

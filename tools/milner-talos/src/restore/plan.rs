@@ -1,0 +1,92 @@
+//! What a restore destroys. Every control plane goes; a worker stays if it can belong to the restored cluster.
+
+use milner_client::{Observer, Renderer};
+use milner_core::{Action, Change, Document, Error, Impact, Resource, Result, Role, VmState};
+use milner_machine::{SECRETS_FILE, Secrets};
+use milner_plan::cluster::{Cluster, Talos};
+use milner_plan::rebuild::{self, vm_of};
+
+use super::journal::{Journal, Phase};
+use super::{Restore, config, not_a_restore};
+
+pub fn plan(doc: &mut Document) -> Result<()> {
+    let restore = Restore::required(doc)?;
+    let contents = restore.contents()?;
+    check_vms_are_known(doc)?;
+    // A config that cannot be installed is found while the old disks are still there.
+    let settings = Renderer::settings(doc, Some(&restore.settings))?;
+    Renderer::check_installable(doc, &settings)?;
+    if restore.unpacks.is_none() {
+        let renderer = Renderer::new(doc, &contents.secrets)?;
+        doc.nodes.iter().try_for_each(|node| renderer.render(node, &settings).map(drop))?;
+    }
+
+    let observer = Observer::new(Some(contents.secrets.clone()))?;
+    let cluster = milner_client::block_on(observer.look(doc, |_| true))?.cluster;
+    let resumes = Journal::of(doc, &restore).ok().flatten().is_some_and(|journal| match journal.phase {
+        Phase::Wiping => false,
+        Phase::Wiped => true,
+        Phase::Recovered => cluster.members().is_some(),
+    });
+    let has_secrets = Secrets::load(&doc.cluster.secrets_dir).map(|it| it.map(|it| it.same_as(&contents.secrets)));
+    let has_other_secrets = !matches!(has_secrets, Ok(None | Some(true)));
+
+    let doomed: Vec<(String, &str)> = (doc.known())
+        .filter_map(|(name, role)| match role {
+            Role::ControlPlane => (!resumes).then(|| (name.to_owned(), "its system disk, with its etcd data")),
+            Role::Worker => Some((name.to_owned(), why_worker_goes(doc, &cluster, name, has_other_secrets)?)),
+        })
+        .collect();
+    let exists =
+        |name: &str| vm_of(doc, name).is_some_and(|vm| vm.state != Some(VmState::Absent) || vm.has_disk == Some(true));
+    let wipes = doomed.iter().filter(|(name, _)| exists(name)).map(|(name, why)| rebuild::removal(doc, name).note(why));
+
+    let mut changes: Vec<Change> = restore.unpacks.as_deref().map(config::unpacking).into_iter().chain(wipes).collect();
+    let destroys = changes.iter().any(|change| change.impact == Impact::Destroy);
+    if has_secrets != Ok(Some(true)) {
+        let change =
+            Change::new(Action::Restore, Resource::Secrets, doc.cluster.secrets_dir.join(SECRETS_FILE).display());
+        changes.push(if has_other_secrets { change.note("the different ones there are set aside") } else { change });
+    }
+    let taken = &contents.manifest.taken;
+    let change = Change::new(Action::Restore, Resource::Cluster, &doc.cluster.name);
+    changes.push(match (resumes, destroys) {
+        (true, _) => change.note(format!("as of {taken}, going on from where the last run ended")),
+        (false, true) => change.impact(Impact::Destroy).note(format!("as of {taken}; all later changes are lost")),
+        (false, false) => change.note(format!("as of {taken}")),
+    });
+    let volumes = "the contents of volumes are not in the archive: those on this host are attached again as they are";
+    let disks = "what pods keep on a wiped system disk is lost";
+    for note in [volumes].into_iter().chain(destroys.then_some(disks)) {
+        if doc.notes.iter().all(|said| said != note) {
+            doc.notes.push(note.into());
+        }
+    }
+    doc.changes = changes;
+    doc.select = doomed.into_iter().map(|(name, _)| name).collect();
+    Ok(())
+}
+
+fn check_vms_are_known(doc: &Document) -> Result<()> {
+    doc.known().try_for_each(|(name, _)| match vm_of(doc, name) {
+        None => Err(not_a_restore(&"it lacks the live state, which `milner-state -` adds")),
+        Some(vm) if vm.state.is_none() => Err(Error::failed(
+            "no-libvirt",
+            vm.reason.as_deref().unwrap_or("libvirt does not answer"),
+            "`just doctor` says what this host lacks",
+        )),
+        Some(_) => Ok(()),
+    })
+}
+
+/// A worker that the config no longer names is left to `just up`, unless that could not talk to it.
+fn why_worker_goes(doc: &Document, cluster: &Cluster, name: &str, has_other_secrets: bool) -> Option<&'static str> {
+    let vm = vm_of(doc, name)?;
+    match cluster.nodes.get(name) {
+        Some(Talos::Foreign) => Some("it belongs to a cluster with other secrets"),
+        Some(Talos::Silent(_)) if has_other_secrets => Some("it may have been set up with the other secrets"),
+        _ if vm.has_disk == Some(false) => Some("its system disk is gone"),
+        _ if vm.address.is_some() => Some("its address has changed"),
+        _ => None,
+    }
+}
