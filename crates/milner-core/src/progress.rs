@@ -1,13 +1,14 @@
 //! What people see on stderr: bars on a terminal, plain lines elsewhere.
 //!
-//! A stage starts work only once the one before it has ended, so their drawing never overlaps.
+//! A stage starts work only once the one before it has ended, so their drawing never overlaps. What runs beside
+//! a stage, as `milner-vm watch` does, prints only whole lines.
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::Size;
+use crate::{Finding, Size};
 
 /// Prints a line in one write. A closed stderr is no reason to stop working.
 pub fn say(line: impl Display) {
@@ -16,6 +17,12 @@ pub fn say(line: impl Display) {
 
 pub fn warn(line: impl Display) {
     say(format_args!("warning: {line}"));
+}
+
+/// Tells of something that does not end the run, with its evidence and its fix.
+pub fn finding(finding: &Finding) {
+    let evidence: String = finding.evidence.iter().map(|line| format!("\n    {line}")).collect();
+    warn(format_args!("{} [{}]{evidence}\n    fix: {}", finding.message, finding.code, finding.fix));
 }
 
 /// Progress through a number of bytes. It clears itself when dropped.

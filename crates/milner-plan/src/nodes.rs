@@ -102,8 +102,49 @@ pub fn is_evicted(cluster: &Cluster, node: &Node) -> bool {
     is_outside_etcd(cluster, node) && cluster.etcd(&node.name).is_some_and(|etcd| etcd.has_data == Some(true))
 }
 
-/// The lowest layer at which a node is not ready yet.
+/// Why a node is not well although no wait would mend it: the config asks for it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caveat<'a> {
+    /// With what the Node says.
+    NoCni { trouble: &'a str },
+    /// It waits for its own configuration, and keeps the boot from ending.
+    Extension { service: &'a str, message: &'a str },
+}
+
+/// Whether a Node's reason for not being Ready is the want of a network plugin, and nothing else.
+pub fn is_about_cni(trouble: &str) -> bool {
+    // The kubelet lists several reasons in brackets.
+    trouble.contains("NetworkPluginNotReady") && !trouble.starts_with('[')
+}
+
+/// What `up` leaves to the user.
+pub fn caveats<'a>(cluster: &'a Cluster, node: &Node) -> Vec<Caveat<'a>> {
+    let Some(facts) = cluster.facts(&node.name) else {
+        return Vec::new();
+    };
+    // Only a control plane's config says what the cluster installs. A Ready Node shows that the user has brought one.
+    let mut control_planes = cluster.nodes.keys().filter_map(|name| cluster.facts(name)).filter(|it| it.etcd.is_some());
+    let none_comes = control_planes.next().is_some_and(|it| it.lacks_cni && !it.has_manifests)
+        && cluster.kubernetes.iter().flat_map(|it| it.nodes.values()).all(|it| it.trouble.is_some());
+    let trouble = cluster.kube_node(&node.name).and_then(|it| it.trouble.as_deref());
+    let cni = trouble.filter(|trouble| none_comes && is_about_cni(trouble)).map(|trouble| Caveat::NoCni { trouble });
+    let extensions = (facts.waiting.iter())
+        .filter(|(service, message)| service.starts_with("ext-") && message.contains("extension service config"))
+        .map(|(service, message)| Caveat::Extension { service, message });
+    cni.into_iter().chain(extensions).collect()
+}
+
+/// The lowest layer at which a node is not ready yet, [`caveats`] aside: what `up` waits for.
 pub fn obstacle(cluster: &Cluster, node: &Node) -> Option<String> {
+    lowest_layer(cluster, node, &caveats(cluster, node))
+}
+
+/// The lowest layer at which a node is not healthy, for whatever reason.
+pub fn ailment(cluster: &Cluster, node: &Node) -> Option<String> {
+    lowest_layer(cluster, node, &[])
+}
+
+fn lowest_layer(cluster: &Cluster, node: &Node, excuses: &[Caveat]) -> Option<String> {
     let facts = match cluster.nodes.get(&node.name) {
         Some(Talos::Ours(facts)) => facts,
         Some(Talos::Silent(reason)) => return Some(format!("Talos does not answer: {reason}")),
@@ -131,7 +172,10 @@ pub fn obstacle(cluster: &Cluster, node: &Node) -> Option<String> {
     if facts.boot_id.is_none() || live.boot_id != facts.boot_id {
         return Some(with_causes("its kubelet has not reported since the boot", cluster, &node.name));
     }
-    if let Some(trouble) = &live.trouble {
+    if live.cordoned_by_talos {
+        return Some("Talos has not uncordoned it yet".into());
+    }
+    if let Some(trouble) = live.trouble.as_deref().filter(|trouble| !excuses.contains(&Caveat::NoCni { trouble })) {
         return Some(format!("the Node is not Ready: {trouble}"));
     }
     let mut labels =
@@ -140,7 +184,9 @@ pub fn obstacle(cluster: &Cluster, node: &Node) -> Option<String> {
         return Some(format!("its kubelet has not set the label {key}"));
     }
     // A boot that does not end makes Talos reboot after 70 minutes, however well Kubernetes is.
-    (facts.stage != RUNNING).then(|| with_causes("Talos has not finished booting", cluster, &node.name))
+    let cannot_end = excuses.iter().any(|excuse| matches!(excuse, Caveat::Extension { .. }))
+        && facts.waiting.keys().all(|service| service.starts_with("ext-"));
+    (facts.stage != RUNNING && !cannot_end).then(|| with_causes("Talos has not finished booting", cluster, &node.name))
 }
 
 /// A symptom, with what the node's Talos says it is waiting for.

@@ -2,12 +2,16 @@
 
 use milner_client::{Failure, Live};
 use milner_core::{Error, Result};
+use milner_ladder::Rung;
 use milner_plan::{nodes, quorum};
 
 use crate::run::{Run, silence, unconfigured};
 
 impl Run<'_> {
     pub async fn bootstrap(&self) -> Result<()> {
+        if self.restore_instead().await? {
+            return Ok(());
+        }
         let doc = &self.doc;
         let Some(first) =
             doc.control_planes().next().filter(|_| doc.control_planes().any(|node| doc.is_selected(&node.name)))
@@ -23,6 +27,7 @@ impl Run<'_> {
             if data.iter().any(|(_, has_data)| *has_data == Some(true)) {
                 return Ok(());
             }
+            self.show(&live, Rung::Configured);
             let must_be_configured = |name: &&String| doc.is_selected(name) || *name == first;
             Error::gather(live.maintenance.keys().filter(must_be_configured).map(|name| unconfigured(name)))?;
             let unsure: Vec<&str> =

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use milner_client::{Live, Observer};
 use milner_core::pipe::{Input, Output};
 use milner_core::{Change, Document, Error, Result, VmState, lock, progress};
+use milner_ladder::{Board, Rung, talos};
 use milner_machine::Secrets;
 use milner_plan::cluster::Talos;
 use milner_plan::{nodes, quorum, rebuild};
@@ -18,6 +19,7 @@ pub struct Run<'a> {
     pub observer: Observer,
     /// Nodes are worked on side by side, on one thread.
     done: RefCell<Vec<Change>>,
+    board: RefCell<Board>,
 }
 
 impl<'a> Run<'a> {
@@ -25,7 +27,8 @@ impl<'a> Run<'a> {
         let doc = input.read()?;
         let _lock = lock::take(&doc)?;
         let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
-        let mut run = Self { input, doc, observer, done: RefCell::default() };
+        let board = Board::new(doc.nodes.iter().map(|node| node.name.as_str())).into();
+        let mut run = Self { input, doc, observer, done: RefCell::default(), board };
         milner_client::block_on(verb(&mut run))?;
         run.doc.changes.extend(run.done.into_inner());
         Output::json(&run.doc)
@@ -41,7 +44,15 @@ impl<'a> Run<'a> {
     }
 
     pub fn patience(&self) -> Patience {
-        Patience::new(self.input.timeout)
+        Patience::new(self.input.timeout).with_stalls_of(&self.doc)
+    }
+
+    /// Shows each selected node that has moved to a rung no higher than `top`.
+    pub fn show(&self, live: &Live, top: Rung) {
+        for node in self.doc.selected() {
+            let rung = talos::rung(&live.cluster, node).filter(|rung| *rung <= top);
+            rung.and_then(|rung| self.board.borrow_mut().news(&node.name, rung)).into_iter().for_each(progress::say);
+        }
     }
 
     /// Looks at the control planes and the selected nodes.
@@ -60,6 +71,8 @@ impl<'a> Run<'a> {
         if !strangers.is_empty() {
             return Err(nodes::untrusted(&self.doc, live.cluster.has_secrets, &strangers));
         }
+        // The higher rungs need a whole look, which this may not be.
+        self.show(&live, Rung::Installing);
         quorum::check_one_cluster(&live.cluster).map(|()| live)
     }
 
@@ -88,12 +101,5 @@ pub fn silence(live: &Live, name: &str) -> String {
 
 /// A node that was given its config and is in maintenance mode has failed to install.
 pub fn unconfigured(name: &str) -> Error {
-    Error::failed(
-        "install-failed",
-        format!("{name} is in maintenance mode: it was given no config, or its install failed"),
-        format!(
-            "an install needs the Image Factory, so check that the node can reach the internet; \
-             /var/log/libvirt/qemu/{name}-console.log has its log, and `just up` tries again"
-        ),
-    )
+    talos::unconfigured(name).into()
 }

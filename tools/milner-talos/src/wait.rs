@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use milner_client::kubernetes::Api;
 use milner_client::{CallResult, Live, Renderer};
 use milner_core::{Error, Node, Result, Role, labels, progress};
+use milner_ladder::{Rung, talos};
 use milner_plan::{nodes, settings};
 
-use crate::run::{Run, unconfigured};
+use crate::run::Run;
 
 impl Run<'_> {
     pub async fn wait(&self) -> Result<()> {
@@ -21,9 +22,10 @@ impl Run<'_> {
         let mut will_register = BTreeSet::new();
         loop {
             let live = self.look().await?;
+            self.show(&live, Rung::NodeReady);
+            Error::gather(self.doc.selected().filter_map(|node| talos::fault(&live.cluster, node)).map(Error::from))?;
             let mut obstacles = Vec::new();
             for node in self.doc.selected() {
-                self.check_hope(&live, node)?;
                 if live
                     .cluster
                     .facts(&node.name)
@@ -42,40 +44,14 @@ impl Run<'_> {
                 };
                 obstacles.extend(obstacle.map(|obstacle| (node.name.as_str(), obstacle)));
             }
-            if obstacles.is_empty() {
-                obstacles.extend(self.server_trouble(&live).await?.map(|trouble| ("the endpoint", trouble)));
-            }
-            if obstacles.is_empty() {
-                self.doc.selected().for_each(|node| progress::say(format!("{} is ready", node.name)));
+            if !obstacles.is_empty() {
+                patience.pause_on(&live, self.secrets()?, obstacles).await?;
+            } else if let Some(trouble) = self.server_trouble(&live).await? {
+                patience.pause([("the endpoint", trouble)]).await?;
+            } else {
+                self.doc.selected().for_each(|node| announce(&live, node));
                 return Ok(());
             }
-            patience.pause(obstacles).await?;
-        }
-    }
-
-    /// Fails at once where no amount of waiting would help.
-    fn check_hope(&self, live: &Live, node: &Node) -> Result<()> {
-        let name = &node.name;
-        if live.maintenance.contains_key(name) {
-            return Err(unconfigured(name));
-        }
-        if nodes::is_evicted(&live.cluster, node) || nodes::has_left_etcd(&live.cluster, node) {
-            return Err(Error::failed(
-                "not-a-member",
-                format!("{name} is no longer a member of etcd"),
-                "`just up` plans its return",
-            ));
-        }
-        let mut waiting = live.cluster.facts(name).into_iter().flat_map(|facts| &facts.waiting);
-        match waiting
-            .find(|(service, message)| service.starts_with("ext-") && message.contains("extension service config"))
-        {
-            Some((service, message)) if live.cluster.is_alive(name) => Err(Error::failed(
-                "extension-waiting",
-                format!("{name} cannot finish booting, and would reboot every 70 minutes: {service}: {message}"),
-                "add the extension's ExtensionServiceConfig to `patches`, then run `just up`",
-            )),
-            _ => Ok(()),
         }
     }
 
@@ -93,11 +69,12 @@ impl Run<'_> {
         let Some(api) = &live.api else {
             return Ok(());
         };
+        let name = live.cluster.kube_name(&node.name);
         let relabelled = nodes::label_changes(&live.cluster, node);
-        if !relabelled.is_empty() && api.set_labels(&node.name, &labels::restricted(&node.labels)).await? {
+        if !relabelled.is_empty() && api.set_labels(name, &labels::restricted(&node.labels)).await? {
             relabelled.into_iter().for_each(|change| self.did(change));
         }
-        if live.cluster.kube_node(&node.name).is_some_and(|it| it.cordoned_by_us) && api.uncordon(&node.name).await? {
+        if live.cluster.kube_node(&node.name).is_some_and(|it| it.cordoned_by_us) && api.uncordon(name).await? {
             self.did(nodes::uncordon(node));
         }
         Ok(())
@@ -118,6 +95,13 @@ impl Run<'_> {
         }
         let outcome = Api::new(&server.to_string(), self.secrets()?)?.ready().await;
         Ok(outcome.err().map(|error| format!("the VIP does not answer: {error}")))
+    }
+}
+
+fn announce(live: &Live, node: &Node) {
+    match talos::caveats(&live.cluster, node).as_slice() {
+        [] => progress::say(format!("{} is ready", node.name)),
+        caveats => caveats.iter().for_each(progress::finding),
     }
 }
 

@@ -1,17 +1,23 @@
 //! A node's serial console.
 
-use std::io;
+use std::io::{self, Read, Write};
 
 use milner_core::pipe::{Input, Output};
-use milner_core::{Error, Result};
+use milner_core::{Error, Result, progress};
 use milner_host::{Explain, Libvirt};
+use milner_ladder::code;
+use milner_ladder::vm::Power;
 use virt::stream::Stream;
 use virt::sys;
 
 use crate::transfer::Download;
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// Print what it has written since power-on, instead of following it
+    #[arg(long)]
+    log: bool,
+}
 
 /// libvirt allows one reader, and keeps no history for it. `force` takes over from another.
 pub fn open(libvirt: &Libvirt, node: &str, force: bool) -> Result<Download> {
@@ -23,15 +29,26 @@ pub fn open(libvirt: &Libvirt, node: &str, force: bool) -> Result<Download> {
     open().to(format!("open the console of {node}"))
 }
 
-/// Copies the console to stdout until the guest stops. Talos has no shell, so nothing is sent.
-pub fn run(input: &Input, _options: &Options) -> Result<Output> {
-    let mut doc = input.read()?;
-    let name = doc.only_selected()?.name.clone();
-    let libvirt = Libvirt::connect(&doc)?;
-    if libvirt.observe(&mut doc)?.own_domain(&name).is_none_or(|domain| domain.live.is_none()) {
-        return Err(Error::failed("vm-stopped", format!("{name} is not running"), "start it with `just up`"));
+/// Hands over each chunk as it comes. The stream ends, or breaks, when the guest stops or another reader takes over.
+pub fn follow(mut console: Download, mut take: impl FnMut(&[u8]) -> bool) {
+    let mut chunk = [0; 4096];
+    while console.read(&mut chunk).is_ok_and(|count| count > 0 && take(&chunk[..count])) {}
+}
+
+/// Talos has no shell, so nothing is sent.
+pub fn run(input: &Input, options: &Options) -> Result<Output> {
+    let doc = input.read()?;
+    let (node, libvirt) = (doc.only_selected()?, Libvirt::connect(&doc)?);
+    if options.log {
+        return libvirt.console_log(&doc, node).map(Output::text);
     }
-    // The stream ends, or breaks, when the guest stops or the reader has seen enough.
-    let _ = io::copy(&mut open(&libvirt, &name, true)?, &mut io::stdout());
+    let (name, vm) = (&node.name, libvirt.look_at_vm(&doc, node)?);
+    if vm.power == Power::Absent || vm.id.is_none() {
+        let hint = format!("start it with `just up`; `just console {name} --log` shows what it last wrote");
+        return Err(Error::failed(code::VM_STOPPED, format!("{name} is not running"), hint));
+    }
+    let (console, mut stdout) = (open(&libvirt, name, true)?, io::stdout());
+    progress::say(format!("following the console of {name} until Ctrl-C; --log shows what came before"));
+    follow(console, |chunk| stdout.write_all(chunk).and_then(|()| stdout.flush()).is_ok());
     Ok(Output::text(""))
 }

@@ -64,7 +64,7 @@ enum Verb {
     /// Mark the VMs, the pool and the files that `milner-state adopt` lists as this cluster's
     Adopt,
     /// Follow consoles and leases, and fail as soon as a guest is stuck
-    Watch,
+    Watch(watch::Options),
     /// Print what one node writes to its serial console
     Console(console::Options),
     /// Print the XML of the selected nodes' VMs
@@ -85,7 +85,7 @@ fn main() -> ExitCode {
             Session::run(input.read_for_removal()?, &input, |session| session.delete_volume(&name))
         }
         Verb::ForgetDrive => Session::run(input.read_for_removal()?, &input, Session::forget_drive),
-        Verb::Watch => watch::watch(input.read()?, input.timeout),
+        Verb::Watch(options) => watch::run(&input, &options),
         Verb::Console(options) => console::run(&input, &options),
         Verb::Stop(options) => stop::run(&input, &options),
         Verb::Start(options) => start::run(&input, &options),

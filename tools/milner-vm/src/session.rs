@@ -16,6 +16,7 @@ impl<'a> Session<'a> {
     pub fn run(mut doc: Document, input: &'a Input, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<Output> {
         let _lock = lock::take(&doc)?;
         let libvirt = Libvirt::connect(&doc)?;
+        libvirt.close_console_pool();
         let host = libvirt.observe(&mut doc)?;
         let mut session = Self { libvirt, input, doc, host };
         let before = session.doc.changes.len();
