@@ -1,18 +1,19 @@
 //! Asks the nodes, etcd and Kubernetes how they are. Whatever does not answer is recorded with the reason.
 
+mod names;
+
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::future::join_all;
 use milner_core::{Document, Endpoint, Result, Role, Settings, VmState};
 use milner_machine::{Identity, MachineConfig, Secrets};
-use milner_plan::cluster::{Cluster, Etcd, Facts, KubeNode, Kubernetes, LocalVolume, Member, Talos};
-use milner_plan::{hostnames, quorum, rebuild};
+use milner_plan::cluster::{Cluster, Etcd, Facts, LocalVolume, Member, Talos};
+use milner_plan::{quorum, rebuild};
 
-use crate::CallResult;
-use crate::kubernetes::{Api, NodeSummary};
-use crate::talos::{self, Client, EtcdMember, MaintenanceClient, Probe, Service, ServiceState, Stage};
+use crate::kubernetes::Api;
+use crate::talos::{self, Client, MaintenanceClient, Probe, Service, ServiceState, Stage};
 
 /// The nodes are on a bridge of this host, so one that takes longer is not there.
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
@@ -84,7 +85,8 @@ impl Observer {
             }
         }
         if let Some(api) = &live.api {
-            live.cluster.kubernetes = kubernetes(doc, &live.cluster, api).await.map_err(|error| error.to_string());
+            live.cluster.kubernetes =
+                names::kubernetes(doc, &live.cluster, api).await.map_err(|error| error.to_string());
         }
         live.cluster.settings = settings(doc, &live)?;
         Ok(live)
@@ -153,7 +155,7 @@ impl Observer {
         let impatient = api.clone().with_timeout(CALL_LIMIT);
         let (members, ready) = tokio::join!(client.etcd_members(), impatient.ready());
         let api = ready.map(|()| api).map_err(|error| error.detail);
-        let ours = |it| member(doc, &live.cluster, it);
+        let ours = |it| names::member(doc, &live.cluster, it);
         Ok(members.ok().map(|members| (members.into_iter().map(ours).collect(), api)))
     }
 }
@@ -239,49 +241,6 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
         api_trouble: None,
     };
     Ok((Seen { client, config, staged, etcd_running }, facts))
-}
-
-fn member(doc: &Document, cluster: &Cluster, member: EtcdMember) -> Member {
-    let peer = |url: &String| url.split_once("://")?.1.parse::<SocketAddrV4>().ok();
-    let ip = member.peer_urls.iter().find_map(peer).map(|address| *address.ip());
-    let by_address = || hostnames::by_address(doc, cluster, &member.name, ip.filter(|_| !member.name.is_empty())?);
-    let name = hostnames::by_name(doc, &member.name).or_else(by_address).unwrap_or(&member.name).to_owned();
-    Member { id: member.id, name, ip, learner: member.learner }
-}
-
-async fn kubernetes(doc: &Document, cluster: &Cluster, api: &Api) -> CallResult<Kubernetes> {
-    let mut summaries = api.clone().with_timeout(CALL_LIMIT).nodes().await?;
-    // Of two Nodes that may stand for one node, the one with its hostname counts, and then the one that is Ready.
-    summaries.sort_by_key(|it| {
-        let has_hostname = doc.nodes.iter().any(|node| node.hostname() == it.name);
-        (!has_hostname, hostnames::by_name(doc, &it.name).is_none(), !it.ready)
-    });
-    let mut nodes = BTreeMap::new();
-    for node in summaries {
-        let ours = hostnames::by_name(doc, &node.name).or_else(|| match node.internal_ip? {
-            IpAddr::V4(ip) => hostnames::by_address(doc, cluster, &node.name, ip),
-            IpAddr::V6(_) => None,
-        });
-        let key = ours.filter(|ours| !nodes.contains_key(*ours)).unwrap_or(&node.name).to_owned();
-        nodes.entry(key).or_insert_with(|| kube_node(node));
-    }
-    Ok(Kubernetes { nodes, volumes: None })
-}
-
-fn kube_node(node: NodeSummary) -> KubeNode {
-    KubeNode {
-        name: node.name,
-        trouble: node.reason,
-        takes_pods: !node.unschedulable && !node.tainted,
-        cordoned_by_us: node.cordoned_by_us,
-        cordoned_by_talos: node.cordoned_by_talos,
-        installed: node.installed,
-        upgrading: node.upgrading,
-        boot_id: node.boot_id,
-        version: node.kubelet_version,
-        labels: node.labels,
-        our_labels: node.our_labels,
-    }
 }
 
 /// A control plane's settings. A worker's count only where no control plane is left that could have any.

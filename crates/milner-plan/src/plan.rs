@@ -128,7 +128,7 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
     for node in doc.selected() {
         let name = &node.name;
         let config = configs.compare(node, settings)?;
-        let live = situation.host.own_domain(name).and_then(|domain| domain.live.as_ref());
+        let live = situation.host.running(name);
         let wanted_iso = files::iso(doc, &situation.host).name;
         let is_linked = situation
             .host
@@ -144,7 +144,8 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
         };
         if is_linked
             && may_need_iso
-            && live.is_some_and(|live| live.iso.as_ref().is_some_and(|iso| !iso.ends_with(&wanted_iso)))
+            && live
+                .is_some_and(|live| !live.adopted && live.iso.as_ref().is_some_and(|iso| !iso.ends_with(&wanted_iso)))
         {
             planned.push(
                 Op::Restart.on(
@@ -236,7 +237,11 @@ fn tidy(situation: &Situation, planned: &[Planned]) -> Result<Vec<Planned>> {
         host.domains.iter().filter(|domain| domain.uses(&file.path())).all(|domain| {
             let swaps = |it: &Planned| file.resource() == Resource::Iso && it.change.field.as_deref() == Some("iso");
             let lets_go = planned.iter().any(|it| it.is_for(&domain.name) && (it.op == Op::Restart || swaps(it)));
-            host.owns(&domain.owner) && (lets_go || domain.live.as_ref().is_none_or(|live| !live.uses(&file.path())))
+            // An adopted VM keeps its own CD-ROMs.
+            let keeps_its_iso = file.resource() == Resource::Iso && domain.hardware().is_some_and(|it| it.adopted);
+            !keeps_its_iso
+                && host.owns(&domain.owner)
+                && (lets_go || domain.live.as_ref().is_none_or(|live| !live.uses(&file.path())))
         })
     };
     files::tidy(situation.doc, host, let_go)

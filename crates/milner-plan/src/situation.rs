@@ -40,7 +40,7 @@ impl Situation<'_> {
     /// Whether this node wants another running node's address, or has one that such a node wants. They restart together.
     pub fn trades_addresses(&self, node: &Node) -> bool {
         let holder = |node: &Node| {
-            let is_running = self.host.own_domain(&node.name).is_some_and(|domain| domain.live.is_some());
+            let is_running = self.host.running(&node.name).is_some();
             network::holder_of_address(&self.host, node).filter(|_| is_running)
         };
         holder(node).is_some() || self.doc.selected().any(|other| holder(other) == Some(&node.name))

@@ -142,7 +142,7 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgra
 }
 
 fn is_readdressed(situation: &Situation, node: &Node) -> bool {
-    let live = situation.host.own_domain(&node.name).and_then(|domain| domain.live.as_ref());
+    let live = situation.host.running(&node.name);
     live.is_some_and(|live| live.mac != Some(node.mac) || live.address.is_some_and(|address| address.addr() != node.ip))
 }
 
