@@ -21,7 +21,7 @@ crate::display_as_serialized!(Severity);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    /// Stable, and the same as the code of the error that it ends a run with.
+    /// Stable. docs/findings.md lists them all.
     pub code: String,
     pub severity: Severity,
     pub node: Option<String>,

@@ -64,16 +64,14 @@ enum Verb {
         /// Exit 4 if there is any change
         #[arg(long)]
         check: bool,
+        /// Check the host too: warn on stderr, and fail if the plan is certain to
+        #[arg(long)]
+        preflight: bool,
         #[command(flatten)]
         aim: plan::Aim,
     },
-    /// Check the host and diagnose the nodes
-    Doctor {
-        #[command(flatten)]
-        source: Source,
-        #[command(flatten)]
-        options: doctor::Options,
-    },
+    /// Check the host and diagnose the nodes; exit 4 on an error or a warning
+    Doctor(Source),
     /// Exit 0 if the cluster is healthy and 4 if not, with the reasons
     Health {
         #[command(flatten)]
@@ -130,6 +128,10 @@ fn run(Cli { verb, source: first, table, watch, input }: Cli) -> Result<Output> 
         true => input.read_stdin(),
         false => input.read_config(),
     };
+    let read_leniently = |source: &Source| match read(source) {
+        Err(error) if error.code == "bad-config" => doctor::read_despite(error, &input),
+        doc => doc,
+    };
     let print = |doc: &Document, show: fn(&Document) -> String| {
         if table { Ok(Output::text(show(doc))) } else { Output::json(doc) }
     };
@@ -152,13 +154,13 @@ fn run(Cli { verb, source: first, table, watch, input }: Cli) -> Result<Output> 
             print(&config::load_teardown(name.as_deref(), input.config.as_deref(), &input.set)?, show::spec)
         }
         Some(Verb::Spec { source, .. }) => print(&read(&source)?, show::spec),
-        Some(Verb::Plan { source, check, aim }) => {
-            let doc = plan::plan(read(&source)?, &aim)?;
+        Some(Verb::Plan { source, check, preflight, aim }) => {
+            let doc = if preflight { doctor::plan(read(&source)?, &aim)? } else { plan::plan(read(&source)?, &aim)? };
             Ok(print(&doc, show::plan)?.check(check && !doc.changes.is_empty()))
         }
-        Some(Verb::Doctor { source, options }) => doctor::run(read(&source)?, &input, &options, table),
+        Some(Verb::Doctor(source)) => doctor::run(read_leniently(&source)?, table),
         Some(Verb::Health { source, options }) => health::run(read(&source)?, &input, &options, table),
-        Some(Verb::Support { source, options }) => support::run(read(&source)?, &input, &options, table),
+        Some(Verb::Support { source, options }) => support::run(read_leniently(&source), &input, &options, table),
         Some(Verb::Adopt { source, options }) => adopt::run(read(&source)?, &input, &options, table),
         Some(Verb::Approve { destroying }) => {
             Output::json(&approve::approve(input.read_stdin()?, destroying, input.yes)?)

@@ -1,0 +1,97 @@
+//! What kind of machine this is, which decides the wording of a fix.
+
+use std::fs;
+use std::path::Path;
+
+use milner_core::{Arch, names};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    Fedora,
+    Debian,
+    Ubuntu,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct System {
+    /// As the distribution calls itself.
+    pub name: String,
+    pub(crate) family: Family,
+    pub(crate) arch: Option<Arch>,
+    /// libvirt runs as a daemon for each driver, rather than as libvirtd.
+    pub(crate) modular: bool,
+}
+
+/// The text of a file that may be missing or closed.
+pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
+    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The last value of `key` in a file of shell-like assignments.
+pub(crate) fn setting(text: &str, key: &str) -> Option<String> {
+    let mut assignments = text.lines().rev().filter_map(|line| line.split_once('='));
+    shlex::split(assignments.find(|(name, _)| name.trim() == key)?.1)?.into_iter().next()
+}
+
+/// A path as one word of a command.
+pub(crate) fn quoted(path: &Path) -> String {
+    names::shell_word(path.display())
+}
+
+impl System {
+    pub fn read() -> Self {
+        let release = read("/etc/os-release").or_else(|| read("/usr/lib/os-release")).unwrap_or_default();
+        let system = Self::of(&release, Arch::native());
+        let listens = |socket: &str| Path::new("/run/libvirt").join(socket).exists();
+        Self { modular: listens("virtqemud-sock") || (system.modular && !listens("libvirt-sock")), ..system }
+    }
+
+    pub(crate) fn of(os_release: &str, arch: Option<Arch>) -> Self {
+        let ids = ["ID", "ID_LIKE"].map(|key| setting(os_release, key).unwrap_or_default()).join(" ");
+        let known = |id| match id {
+            "fedora" | "fedora-asahi-remix" => Some(Family::Fedora),
+            "debian" => Some(Family::Debian),
+            "ubuntu" => Some(Family::Ubuntu),
+            _ => None,
+        };
+        let family = ids.split_whitespace().find_map(known).unwrap_or(Family::Other);
+        let name = setting(os_release, "PRETTY_NAME").unwrap_or_else(|| "Linux".into());
+        Self { name, family, arch, modular: family == Family::Fedora }
+    }
+
+    /// The instruction to install `what`, given its packages on Fedora and on Debian and Ubuntu.
+    pub(crate) fn install(&self, what: &str, fedora: &str, debian: &str) -> String {
+        match self.family {
+            Family::Fedora => format!("install {what} with `sudo dnf install {fedora}`"),
+            Family::Debian | Family::Ubuntu => format!("install {what} with `sudo apt install {debian}`"),
+            Family::Other => format!("install {what} from your distribution's packages"),
+        }
+    }
+
+    /// The daemons that start the pools and the VMs at boot.
+    pub(crate) fn daemons(&self) -> &'static [&'static str] {
+        if self.modular { &["virtqemud", "virtstoraged"] } else { &["libvirtd"] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_distribution_is_known_by_its_id_and_then_by_what_it_is_like() {
+        for (release, family) in [
+            ("NAME=\"Fedora Linux Asahi Remix\"\nID=fedora-asahi-remix\nID_LIKE=fedora\n", Family::Fedora),
+            ("ID=fedora\nVERSION_ID=42\n", Family::Fedora),
+            ("ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n", Family::Fedora),
+            ("VERSION_ID=\"12\"\nID=debian\n", Family::Debian),
+            ("ID=ubuntu\nID_LIKE=debian\n", Family::Ubuntu),
+            ("ID=linuxmint\nID_LIKE='ubuntu debian'\n", Family::Ubuntu),
+            ("#ID=debian\nID=arch\n", Family::Other),
+            ("", Family::Other),
+        ] {
+            assert_eq!(System::of(release, None).family, family, "{release}");
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! What the checks' tests share.
+
+use std::path::Path;
+
+use milner_core::{Arch, Document, Finding, Severity, config};
+
+use crate::System;
+
+pub fn doc(text: &str) -> Document {
+    config::from_text(text, Path::new("/")).unwrap()
+}
+
+pub fn asahi() -> System {
+    System::of("ID=fedora-asahi-remix\nID_LIKE=fedora", Some(Arch::Arm64))
+}
+
+pub fn on(id: &str) -> System {
+    System::of(&format!("ID={id}"), Some(Arch::Amd64))
+}
+
+/// There is exactly one finding, of this kind, and its message, evidence or fix holds each text.
+#[track_caller]
+pub fn assert_found(findings: impl IntoIterator<Item = Finding>, severity: Severity, code: &str, texts: &[&str]) {
+    let findings: Vec<_> = findings.into_iter().collect();
+    assert_eq!(findings.iter().map(|it| (it.severity, it.code.as_str())).collect::<Vec<_>>(), [(severity, code)]);
+    let shown = crate::describe(&findings[0]);
+    for text in texts {
+        assert!(shown.contains(text), "expected {text:?} in\n{shown}");
+    }
+}
