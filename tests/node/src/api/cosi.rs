@@ -1,133 +1,11 @@
-//! `cosi.resource.State`: the resources that the stand-in has, and who may read them.
+//! `cosi.resource.State`: who may read which resource.
 
+use futures::{StreamExt, stream};
 use milner_wire::cosi::*;
-use prost::Message;
-use prost_types::value::Kind;
-use serde_json::Value;
 use tonic::{Request, Response, Status};
 
-use super::status::machine_status;
-use super::{Api, Reply, Role, Stream, streamed};
-use crate::config::kubernetes::StaticPod;
-use crate::kube::manifests;
-use crate::node::Node;
-
-pub const MACHINE_STATUS: (&str, &str) = ("runtime", "MachineStatuses.runtime.talos.dev");
-
-struct Item {
-    id: String,
-    version: String,
-    spec: Vec<u8>,
-}
-
-type Reader = fn(&Node) -> Vec<Item>;
-
-/// Each type with its namespace and the role that it takes.
-const TYPES: &[(&str, &str, Role, Reader)] = &[
-    (MACHINE_STATUS.1, MACHINE_STATUS.0, Role::Reader, |node| vec![item("machine", &machine_status(node))]),
-    ("MachineConfigs.config.talos.dev", "config", Role::Admin, machine_configs),
-    ("ExtensionStatuses.runtime.talos.dev", "runtime", Role::Reader, extensions),
-    ("HostnameStatuses.net.talos.dev", "network", Role::Reader, hostname),
-    ("TimeStatuses.v1alpha1.talos.dev", "runtime", Role::Reader, time),
-    ("Nodenames.kubernetes.talos.dev", "k8s", Role::Reader, nodename),
-    ("KubeletSpecs.kubernetes.talos.dev", "k8s", Role::Admin, kubelet),
-    ("Manifests.kubernetes.talos.dev", "controlplane", Role::Reader, bootstrap_manifests),
-    ("APIServerConfigs.kubernetes.talos.dev", "controlplane", Role::Admin, |node| settings(node, StaticPod::ApiServer)),
-    ("SchedulerConfigs.kubernetes.talos.dev", "controlplane", Role::Reader, |node| {
-        settings(node, StaticPod::Scheduler)
-    }),
-    ("ControllerManagerConfigs.kubernetes.talos.dev", "controlplane", Role::Reader, |node| {
-        settings(node, StaticPod::ControllerManager)
-    }),
-];
-
-fn item(id: &str, spec: &impl Message) -> Item {
-    Item { id: id.to_owned(), version: "1".to_owned(), spec: spec.encode_to_vec() }
-}
-
-fn machine_configs(node: &Node) -> Vec<Item> {
-    let state = node.state();
-    let texts = [("persistent", state.saved_config.as_ref()), ("v1alpha1", state.config.as_ref().map(|it| &it.text))];
-    let config =
-        |(id, text): (_, Option<&String>)| Some(item(id, &MachineConfigSpec { yaml_marshalled: text?.clone().into() }));
-    texts.into_iter().filter_map(config).collect()
-}
-
-/// Those of the running system, whatever an upgrade has put on the disk since.
-fn extensions(node: &Node) -> Vec<Item> {
-    let Some(installer) = node.system.as_ref().map(|system| &system.installer) else { return Vec::new() };
-    let named = installer.extensions.iter().map(|name| (name.as_str(), "v1.0.0", "Sidero Labs"));
-    let schematic = installer.schematic.iter().map(|id| ("schematic", id.as_str(), "Image Factory"));
-    let status = |(number, (name, version, author)): (usize, (&str, &str, &str))| {
-        let metadata = Some(ExtensionMetadata { name: name.into(), version: version.into(), author: author.into() });
-        item(&number.to_string(), &ExtensionStatusSpec { image: format!("{number}.sqsh"), metadata })
-    };
-    named.chain(schematic).enumerate().map(status).collect()
-}
-
-fn hostname(node: &Node) -> Vec<Item> {
-    let status = |full: String| {
-        let (hostname, domainname) = full.split_once('.').unwrap_or((&full, ""));
-        item("hostname", &HostnameStatusSpec { hostname: hostname.into(), domainname: domainname.into() })
-    };
-    Vec::from_iter(node.full_hostname(&node.state()).map(status))
-}
-
-fn time(node: &Node) -> Vec<Item> {
-    vec![item(
-        "node",
-        &TimeStatusSpec { synced: node.time_is_in_sync(), epoch: 0, sync_disabled: node.time_sync_is_off() },
-    )]
-}
-
-fn nodename(node: &Node) -> Vec<Item> {
-    let host = node.config().and_then(|_| node.host(&node.state()));
-    Vec::from_iter(host.map(|host| item("nodename", &NodenameSpec { nodename: host.name })))
-}
-
-fn kubelet(node: &Node) -> Vec<Item> {
-    let image = node.config().map(|config| config.kubelet_image(&node.release));
-    Vec::from_iter(image.map(|image| item("kubelet", &KubeletSpecSpec { image })))
-}
-
-fn settings(node: &Node, pod: StaticPod) -> Vec<Item> {
-    let Some(config) = node.config().filter(|config| config.is_control_plane()) else { return Vec::new() };
-    let image = config.image_of(pod, &node.release);
-    let item = match pod {
-        StaticPod::ApiServer => item(pod.name(), &ApiServerConfigSpec { image }),
-        _ => item(pod.name(), &ComponentConfigSpec { enabled: true, image }),
-    };
-    vec![Item { version: node.state().config_version(pod), ..item }]
-}
-
-fn to_struct(object: Value) -> prost_types::Struct {
-    let Value::Object(fields) = object else { return prost_types::Struct::default() };
-    prost_types::Struct { fields: fields.into_iter().map(|(key, value)| (key, to_value(value))).collect() }
-}
-
-fn to_value(value: Value) -> prost_types::Value {
-    let kind = match value {
-        Value::Null => Kind::NullValue(0),
-        Value::Bool(flag) => Kind::BoolValue(flag),
-        Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
-        Value::String(text) => Kind::StringValue(text),
-        Value::Array(items) => {
-            Kind::ListValue(prost_types::ListValue { values: items.into_iter().map(to_value).collect() })
-        }
-        object @ Value::Object(_) => Kind::StructValue(to_struct(object)),
-    };
-    prost_types::Value { kind: Some(kind) }
-}
-
-fn bootstrap_manifests(node: &Node) -> Vec<Item> {
-    let Some(config) = node.config().filter(|config| config.is_control_plane()) else { return Vec::new() };
-    let single = |object| SingleManifest { object: Some(to_struct(object)) };
-    (manifests::all(&config, &node.release).into_iter())
-        .filter_map(|(id, objects)| {
-            Some(item(&id, &ManifestSpec { items: objects.ok()?.into_iter().map(single).collect() }))
-        })
-        .collect()
-}
+use super::resources::{Item, TYPES};
+use super::{Api, Reply, Stream, streamed};
 
 impl Api {
     fn resources(&self, namespace: &str, kind: &str) -> Result<Vec<Resource>, Status> {
@@ -147,14 +25,18 @@ impl Api {
         };
         Ok(if *home == namespace { read(self.node).into_iter().map(resource).collect() } else { Vec::new() })
     }
+
+    fn resource(&self, namespace: &str, kind: &str, id: &str) -> Result<Option<Resource>, Status> {
+        let wanted = |resource: &Resource| resource.metadata.as_ref().is_some_and(|metadata| metadata.id == id);
+        Ok(self.resources(namespace, kind)?.into_iter().find(wanted))
+    }
 }
 
 #[tonic::async_trait]
 impl state_server::State for Api {
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
         let GetRequest { namespace, r#type, id } = request.into_inner();
-        let wanted = |resource: &Resource| resource.metadata.as_ref().is_some_and(|metadata| metadata.id == id);
-        match self.resources(&namespace, &r#type)?.into_iter().find(wanted) {
+        match self.resource(&namespace, &r#type, &id)? {
             None => Err(Status::not_found(format!("resource {type}({namespace}/{id}@undefined) doesn't exist"))),
             resource => Ok(Response::new(GetResponse { resource })),
         }
@@ -165,5 +47,24 @@ impl state_server::State for Api {
         streamed(
             self.resources(&namespace, &r#type)?.into_iter().map(|it| ListResponse { resource: Some(it) }).collect(),
         )
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Stream<WatchResponse>> {
+        let (api, WatchRequest { namespace, r#type, id }) = (*self, request.into_inner());
+        let id = id.ok_or_else(|| Status::unimplemented("the stand-in watches single resources only"))?;
+        self.resource(&namespace, &r#type, &id)?;
+        let read = move || api.resource(&namespace, &r#type, &id).ok().flatten();
+        let events = stream::unfold((read, None), move |(read, last)| async move {
+            let now = api.node.until(|_| Some(read()).filter(|now| *now != last)).await;
+            let kind = match (&last, &now) {
+                (None, _) => EventType::Created,
+                (_, None) => EventType::Destroyed,
+                _ => EventType::Updated,
+            };
+            let event = Event { resource: now.clone().or(last), event_type: kind.into() };
+            Some((Ok(WatchResponse { event: vec![event] }), (read, now)))
+        });
+        // An empty message says that the watch is in place.
+        Ok(Response::new(stream::iter([Ok(WatchResponse::default())]).chain(events).boxed()))
     }
 }

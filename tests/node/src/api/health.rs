@@ -16,7 +16,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
-use super::cosi::MACHINE_STATUS;
+use super::resources::MACHINE_STATUS;
 use super::router::dial;
 use super::{Api, Role};
 use crate::kube::client::{Client, NODES, NodeObject};

@@ -9,6 +9,7 @@ mod lifecycle;
 mod logs;
 mod machine;
 mod power;
+mod resources;
 mod router;
 mod snapshot;
 mod status;

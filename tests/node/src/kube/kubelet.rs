@@ -16,6 +16,8 @@ use crate::node::{Host, Node, Registration, State, discovery, images};
 use crate::pki::{self, Authority, Identity, Subject};
 use crate::sys;
 
+/// Long enough for a client to see the service go.
+const RESTART_MILLIS: u64 = 200;
 const NO_CNI: &str = "container runtime network not ready: NetworkReady=false reason:NetworkPluginNotReady \
                       message:Network plugin returns error: cni plugin not initialized";
 
@@ -111,7 +113,7 @@ impl Kubelet<'_> {
             "nodeInfo": {
                 "architecture": domain.arch,
                 "bootID": self.node.boot_id,
-                "kubeletVersion": images::split(&self.spec.image).1,
+                "kubeletVersion": images::split(&self.spec.image).1.trim_end_matches("-fat").trim_end_matches("-slim"),
                 "operatingSystem": "linux",
                 "osImage": format!("Talos ({})", self.node.release),
             },
@@ -190,7 +192,11 @@ impl Kubelet<'_> {
     }
 
     async fn serve(self) -> Result<()> {
+        let restarted = self.node.state().is_running("kubelet");
         self.node.prepare("kubelet", &self.spec.image).await;
+        if restarted {
+            sys::pause(RESTART_MILLIS).await;
+        }
         Fault::StallComponents.becomes(&self.node.domain.name, false).await;
         self.node.set_healthy("kubelet");
         let identity = self.identity().await?;

@@ -1,5 +1,5 @@
 //! Real talosctl, kubectl and virsh against the stand-in node. No part of milner takes part, so
-//! these tests also check the `.proto` files, all but the COSI one.
+//! these tests also check the `.proto` files, all but `lifecycle.proto`, which talosctl 1.12 does not know.
 #![cfg(test)]
 
 mod lab;
@@ -8,6 +8,13 @@ mod upkeep;
 use lab::{Vm, attempt, eventually, generate_configs, in_lab, refused, sh};
 
 const MEMBERS: &str = "etcd members | awk 'NR > 1 && $NF == \"false\" { print $3 }' | sort | xargs";
+/// Writes `expired`: a talosconfig whose certificate ended as it began.
+const EXPIRED_TALOSCONFIG: &str = "
+    for part in crt key; do grep -m1 \" $part: \" controlplane.yaml | awk '{ print $2 }' | base64 -d > os.$part; done
+    talosctl gen key --name old; talosctl gen csr --key old.key --ip 127.0.0.1
+    talosctl gen crt --ca os --csr old.csr --name old --hours 0; sleep 1
+    talosctl --talosconfig expired config add old --ca os.crt --crt old.crt --key old.key
+    talosctl --talosconfig expired config context old";
 
 #[test]
 fn maintenance_and_install_follow_the_release() {
@@ -44,6 +51,8 @@ fn maintenance_and_install_follow_the_release() {
         old.set_faults("");
         old.reports(r#".stage == "booting" and .installs == 1 and .ip != null"#);
         sh(&old.talosctl("version"));
+        sh(EXPIRED_TALOSCONFIG);
+        refused(&old.talosctl("version --talosconfig expired"), "expired certificate");
         old.set_faults("foreign-ca");
         refused(&old.talosctl("version"), "unknown authority");
         old.set_faults("drop-connections");
@@ -104,7 +113,7 @@ fn slow_a_cluster_forms_and_follows_its_configs() {
         sh(
             r#"kubectl run pod --image x --overrides '{"spec": {"nodeName": "n3"}}'; kubectl wait --for condition=Ready pod/pod"#,
         );
-        sh("kubectl drain --force n3; kubectl delete node n3");
+        sh("kubectl drain --force --ignore-daemonsets n3; kubectl delete node n3");
         sh(&worker.talosctl("service kubelet restart"));
         worker.readiness_is("True");
 
@@ -179,9 +188,12 @@ fn slow_control_planes_join_share_a_vip_and_leave() {
         first.reports(r#".stage == "off""#);
         eventually(holders, "1");
         second.readiness_is("True");
+        let upgrade = second.talosctl("upgrade --wait=false --image ghcr.io/siderolabs/installer:v1.13.9");
+        refused(&upgrade, "all members must be healthy");
         let id = sh(&second.talosctl("etcd members | awk '$3 == \"n2\" { print $2 }'"));
         eventually(&second.talosctl(&format!("etcd remove-member {id}")), "");
         refused(&second.talosctl(&format!("etcd remove-member {id}")), "NotFound");
+        refused(&upgrade, "insufficient to maintain quorum");
         sh("virsh start n2");
         eventually(&first.talosctl("service | grep -c 'etcd.*restart forever'"), "1");
 

@@ -32,11 +32,13 @@ fn slow_a_node_upgrades_drains_and_rolls_back_as_talos_does() {
         eventually(POD_IMAGES, pods);
         sh("kubectl -n kube-system rollout status ds/kube-proxy; kubectl -n kube-system rollout status deploy/coredns");
 
-        // Mirror pods and kubelets follow the config; what a manifest made does not.
-        sh("sed -i -E '/scheduler|kube-proxy|kubelet/s/v1.34.0/v1.34.1/' controlplane.yaml");
+        // What a manifest made does not follow the config, until a client syncs it.
+        sh("sed -i '/kube-proxy/s/v1.34.0/v1.34.1/' controlplane.yaml");
         sh(&cp.talosctl("apply-config -m no-reboot -f controlplane.yaml"));
-        cp.node_shows(".status.nodeInfo.kubeletVersion", "v1.34.1");
-        eventually(POD_IMAGES, &pods.replace("scheduler:v1.34.0", "scheduler:v1.34.1"));
+        let synced = sh(&cp.talosctl("upgrade-k8s --to 1.34.1 --with-docs=false --with-examples=false 2>&1"));
+        assert!(synced.lines().any(|line| line.starts_with('+') && line.contains("kube-proxy:v1.34.1")), "{synced}");
+        worker.node_shows(".status.nodeInfo.kubeletVersion", "v1.34.1");
+        eventually(POD_IMAGES, &pods.replace("v1.34.0", "v1.34.1"));
         refused(&cp.talosctl("image pull registry.k8s.io/kube-proxy:v1.34.99"), "NotFound");
 
         let unknown = format!("factory.talos.dev/metal-installer/{}:v1.12.6", "1".repeat(64));
