@@ -29,7 +29,11 @@ fn uuid_line(uuid: Option<&str>) -> String {
 
 /// The attributes that every element of milner's metadata has.
 fn ownership(cluster: &str) -> String {
-    format!("xmlns:milner='{NAMESPACE}' format='{FORMAT}' cluster='{}'", escape(cluster))
+    format!("xmlns:milner='{NAMESPACE}' {}", owner(cluster))
+}
+
+fn owner(cluster: &str) -> String {
+    format!("format='{FORMAT}' cluster='{}'", escape(cluster))
 }
 
 fn read(xml: &str) -> Result<Document<'_>> {

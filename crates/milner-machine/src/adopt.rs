@@ -4,7 +4,7 @@ mod edits;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use milner_core::labels::Labels;
@@ -38,10 +38,10 @@ impl MachineConfig {
         if is_older { Minor(11) } else { running }
     }
 
-    /// Its labels, without the one that every control plane starts with.
-    pub fn chosen_labels(&self) -> Labels {
+    /// Its labels, without the one that milner gives each control plane of a cluster that has workers.
+    pub fn chosen_labels(&self, has_workers: bool) -> Labels {
         let mut labels = self.node_labels();
-        labels.remove(EXCLUDE_FROM_LOAD_BALANCERS);
+        labels.retain(|key, _| !has_workers || key != EXCLUDE_FROM_LOAD_BALANCERS);
         labels
     }
 
@@ -93,20 +93,14 @@ fn put(tree: &mut Yaml, path: &[impl AsRef<str>], value: Option<Yaml>) {
     }
 }
 
-/// Writes a file whole, with mode 0600. Another text that it had is kept in `former` under a dated name.
-pub fn rewrite(file: &Path, text: &str, former: &Path) -> io::Result<()> {
+/// Keeps a copy of a file in `former`, under a dated name, unless it is missing or already says `text`.
+pub fn keep_copy(file: &Path, text: &str, former: &Path) -> io::Result<()> {
     let part = |part: Option<&OsStr>| part.unwrap_or_default().to_string_lossy().into_owned();
     match fs::read(file) {
-        Ok(old) if old == text.as_bytes() => return Ok(()),
-        Ok(old) => drop(folder::write_dated(former, &part(file.file_stem()), &part(file.extension()), &old)?),
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-        Err(_) => {}
+        Ok(old) if old != text.as_bytes() => {
+            folder::write_dated(former, &part(file.file_stem()), &part(file.extension()), &old).map(drop)
+        }
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+        _ => Ok(()),
     }
-    let target = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    let dir = target.parent().unwrap_or(Path::new("/"));
-    fs::create_dir_all(dir)?;
-    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(&target).map(drop)?)
 }

@@ -13,6 +13,7 @@ use milner_core::{Action, Change, Document, Error, Resource, Result, lock};
 use milner_machine::{SECRETS_FILE, Secrets, adopt};
 use milner_plan::adopt::{claim, require};
 
+use crate::private;
 use local::Local;
 use patches::Derived;
 use survey::Survey;
@@ -78,12 +79,15 @@ fn changes(doc: &Document, secrets: &Secrets, local: &Local, derived: &Derived) 
 }
 
 fn write(doc: &mut Document, secrets: &Secrets, local: &Local, derived: &Derived) -> Result<()> {
-    let former = folder(doc).join("former");
     if let Some(aside) = secrets.install(&doc.cluster.secrets_dir)? {
         doc.did(Change::new(Action::Move, Resource::Secrets, aside.display()).note("the earlier ones"));
     }
-    for patch in &derived.files {
-        adopt::rewrite(&patch.path, &patch.text, &former).map_err(|cause| Error::io("write", &patch.path, cause))?;
-    }
-    local.write(&former)
+    let former = folder(doc).join("former");
+    let rewrite = |file: &Path, text: &str| {
+        adopt::keep_copy(file, text, &former).map_err(|cause| Error::io("keep a copy of", file, cause))?;
+        // A link stays one.
+        private::replace(&file.canonicalize().unwrap_or_else(|_| file.to_owned()), text)
+    };
+    derived.files.iter().try_for_each(|patch| rewrite(&patch.path, &patch.text))?;
+    rewrite(&local.path, &local.text()?)
 }

@@ -9,7 +9,7 @@ use milner_core::Result;
 use milner_plan::host::Hardware;
 use roxmltree::Node;
 
-use super::{NAMESPACE, at, attribute, children, domain, escape, ownership, read};
+use super::{NAMESPACE, at, attribute, children, domain, escape, owner, ownership, read};
 
 /// Replacements in a text, by where its parts were when it was parsed.
 #[derive(Default)]
@@ -45,10 +45,14 @@ impl Edits {
     }
 }
 
-/// The metadata of an adopted VM.
-pub fn mark(cluster: &str, node: &str, address: Option<Ipv4Net>) -> String {
+fn attributes(node: &str, address: Option<Ipv4Net>) -> String {
     let address = address.map(|address| address.to_string()).unwrap_or_default();
-    format!("<milner:node {} name='{}' address='{address}' adopted='yes'/>", ownership(cluster), escape(node))
+    format!("name='{}' address='{address}' adopted='yes'", escape(node))
+}
+
+/// The metadata of an adopted VM, for the call that adds the namespace by itself.
+pub fn mark(cluster: &str, node: &str, address: Option<Ipv4Net>) -> String {
+    format!("<node {} {}/>", owner(cluster), attributes(node, address))
 }
 
 /// A network's own XML, marked as this cluster's.
@@ -65,7 +69,7 @@ pub fn domain(cluster: &str, node: &str, own: &str, from: &Hardware, to: &Hardwa
     let root = xml.root_element();
     let devices = at(root, "devices").unwrap_or(root);
     let mut edits = Edits::default();
-    edits.mark(root, &mark(cluster, node, to.address));
+    edits.mark(root, &format!("<milner:node {} {}/>", ownership(cluster), attributes(node, to.address)));
     if from.memory != to.memory {
         edits.replace(at(root, "memory"), format!("<memory unit='KiB'>{}</memory>", to.memory.0 / 1024));
         edits.replace(at(root, "currentMemory"), "");

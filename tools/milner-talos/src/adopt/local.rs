@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use milner_core::labels::Labels;
 use milner_core::{Document, Error, Node, Result, Role, config, files, names};
-use milner_machine::adopt;
 use milner_plan::adopt::refusal;
 use milner_schematic::{Memory, Schematic};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value};
@@ -196,8 +195,8 @@ impl Local {
         config::load(Some(&self.config), &sets)
     }
 
-    /// Keeps the file's other keys and its comments, and a copy of it in `former`.
-    pub fn write(&self, former: &Path) -> Result<()> {
+    /// The file with these keys, and with its other keys and its comments.
+    pub fn text(&self) -> Result<String> {
         let mut file = read(&self.path)?;
         for (path, value) in &self.keys {
             let slot = path.iter().fold(file.as_item_mut(), |item, key| {
@@ -210,6 +209,6 @@ impl Local {
             });
             *slot = value.clone().into();
         }
-        adopt::rewrite(&self.path, &file.to_string(), former).map_err(|cause| Error::io("write", &self.path, cause))
+        Ok(file.to_string())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use milner_client::Renderer;
 use milner_core::{Document, Node, Patch, Result, Role};
 use milner_machine::adopt::{Edit, edits, patches};
 use milner_machine::{MachineConfig, Secrets};
@@ -34,8 +33,8 @@ impl Derived {
     /// What all nodes of a role share becomes the role's patch, so that nodes which are added later get it too.
     pub fn find(doc: &Document, survey: &Survey, secrets: &Secrets, folder: &Path) -> Result<Self> {
         let doc = without_wishes(doc, folder);
-        let renderer = Renderer::new(&doc, secrets)?;
-        let render = |node: &Node| renderer.render(node, &survey.settings);
+        let installer = milner_schematic::installer(&doc)?;
+        let render = |node: &Node| milner_machine::render(&doc, node, &survey.settings, secrets, &installer);
         let differences = |from: &_, to: &_| milner_machine::diff(from, to, &doc.cluster.talos_version);
         let mut derived = Self::default();
         for role in [Role::ControlPlane, Role::Worker] {

@@ -24,14 +24,14 @@ impl Survey {
         let asked: Vec<_> = doc.nodes.iter().map(|node| (node.name.as_str(), node.role)).collect();
         let live = observer.ask_talos(doc, &asked).await;
         let mut configs = BTreeMap::new();
-        let mut first = None;
+        let (mut first, has_workers) = (None, doc.has_workers());
         for node in &mut doc.nodes {
             let (facts, client) = answer(&live, node, file)?;
             let config = MachineConfig::parse(&client.active_config().await?)?;
             check_form(node, &config)?;
             let hostname = config.hostname().or(facts.hostname.as_deref());
             node.hostname = hostname.filter(|hostname| *hostname != node.name).map(str::to_owned);
-            node.labels = config.chosen_labels();
+            node.labels = config.chosen_labels(has_workers);
             if first.is_none() {
                 first = Some((config.settings(config.likely_contract(facts.version.minor()))?, facts.clone()));
             }
@@ -43,7 +43,7 @@ impl Survey {
         // It was fetched for the version that the config named.
         doc.image.resolved = None;
         doc.validate().map_err(|error| refusal(error.message, "change that with talosctl, then adopt again"))?;
-        Ok(Self { live, configs, settings, schematic: None /*SCHEMATIC*/ })
+        Ok(Self { live, configs, settings, schematic: facts.schematic })
     }
 
     pub fn client(&self, node: &str) -> Result<&Client> {
