@@ -1,10 +1,18 @@
 //! The machine config that each node should have, and how its own differs from that.
 
-use milner_core::{Document, Node, Result, Settings};
+use milner_core::{Document, Error, Node, Result, Settings};
 use milner_machine::{MachineConfig, Secrets};
 use milner_plan::nodes::ConfigState;
+use milner_schematic::{Memory, Schematic, TAILSCALE};
 
 use crate::Live;
+
+const TAILSCALE_PATCH: &str = "\
+apiVersion: v1alpha1
+kind: ExtensionServiceConfig
+name: tailscale
+environment:
+  - TS_AUTHKEY=<your key>";
 
 pub struct Renderer<'a> {
     doc: &'a Document,
@@ -29,7 +37,32 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn render(&self, node: &Node, settings: &Settings) -> Result<MachineConfig> {
-        milner_machine::render(self.doc, node, settings, self.secrets, &self.installer)
+        let config = milner_machine::render(self.doc, node, settings, self.secrets, &self.installer)?;
+        if !config.configures_extension("tailscale") && self.installs_tailscale(&config)? {
+            return Err(Error::input(
+                "extension-needs-config",
+                format!(
+                    "the image holds {TAILSCALE}, but no patch gives {} its ExtensionServiceConfig; \
+                     the node would never finish booting, and reboot every 70 minutes",
+                    node.name
+                ),
+                format!(
+                    "save this as a file outside git, and list it in `patches` under [cluster]:\n\n{TAILSCALE_PATCH}"
+                ),
+            ));
+        }
+        Ok(config)
+    }
+
+    /// A node's extensions are its installer's, and a patch may name another.
+    fn installs_tailscale(&self, config: &MachineConfig) -> Result<bool> {
+        let image = config.installer_image().unwrap_or(&self.installer);
+        let schematic = match image.split(['/', ':']).find(|part| milner_schematic::is_digest(part)) {
+            Some(id) if self.installer.contains(id) => Schematic::of(&self.doc.image)?,
+            Some(id) => Schematic::Id(id.into()),
+            None => return Ok(false),
+        };
+        Ok(schematic.holds(TAILSCALE, &Memory::of(&self.doc.image)?))
     }
 }
 

@@ -1,8 +1,9 @@
 //! A node's machine config: the main v1alpha1 document and any others.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 
-use milner_core::{Error, Minor, Result, Settings};
+use milner_core::{Endpoint, Error, Minor, Result, Settings};
 
 use crate::yaml::{self, Yaml};
 
@@ -42,16 +43,16 @@ impl MachineConfig {
         ];
         let tag = |image: &str| image.split('@').next()?.rsplit_once(':')?.1.parse().ok();
         let annotation = self.main().and_then(|main| main.at("machine.nodeAnnotations")?.get(CONTRACT)?.text());
-        let interfaces = self.main().and_then(|main| main.at("machine.network.interfaces"));
+        let endpoint: Endpoint =
+            endpoint.and_then(|url| url.parse().ok()).ok_or_else(|| unreadable("it has no https endpoint"))?;
+        // Ours is on the first interface, unless a patch has moved it. A patch may also add more.
+        let first = self.interfaces().first().and_then(|interface| interface.text_at("vip.ip")?.parse().ok());
         Ok(Settings {
-            endpoint: endpoint
-                .and_then(|url| url.parse().ok())
-                .ok_or_else(|| unreadable("it has no https endpoint"))?,
+            vip: first.or_else(|| self.vips().find(|vip| Some(*vip) == endpoint.ip())),
+            endpoint,
             kubernetes_version: (images.into_iter().flatten().find_map(tag))
                 .ok_or_else(|| unreadable("no image in it names a Kubernetes version"))?,
             contract: annotation.and_then(|text| text.parse().ok()).unwrap_or(fallback_contract),
-            // Ours is the first; a patch may add more.
-            vip: interfaces.and_then(|list| list.items().first()?.text_at("vip.ip")?.parse().ok()),
         })
     }
 
@@ -89,6 +90,16 @@ impl MachineConfig {
         self.all("ExtensionServiceConfig").any(|document| document.text_at("name") == Some(service))
     }
 
+    pub(crate) fn interfaces(&self) -> &[Yaml] {
+        self.at("machine.network.interfaces").map_or(&[], Yaml::items)
+    }
+
+    /// In the legacy form and in the new one.
+    pub(crate) fn vips(&self) -> impl Iterator<Item = Ipv4Addr> {
+        let legacy = self.interfaces().iter().map(|interface| interface.text_at("vip.ip"));
+        legacy.chain(self.all("Layer2VIPConfig").map(|vip| vip.text_at("name"))).filter_map(|ip| ip?.parse().ok())
+    }
+
     pub(crate) fn all(&self, kind: &str) -> impl Iterator<Item = &Yaml> {
         self.documents.iter().filter(move |document| document.text_at("kind") == Some(kind))
     }
@@ -100,6 +111,10 @@ impl MachineConfig {
 
     pub(crate) fn main(&self) -> Option<&Yaml> {
         self.documents.iter().find(|document| document.get("kind").is_none())
+    }
+
+    pub(crate) fn main_mut(&mut self) -> Option<&mut Yaml> {
+        self.documents.iter_mut().find(|document| document.get("kind").is_none())
     }
 
     pub(crate) fn document(&self, kind: &str) -> Option<&Yaml> {
@@ -143,7 +158,10 @@ impl DocumentId {
         }
         match (document.text_at("apiVersion"), document.text_at("kind")) {
             (None, None) if document.get("kind").is_none() => Ok(Self::Main),
-            (Some("v1alpha1"), Some(kind)) => {
+            _ if document.get("metadata").is_some() => {
+                Err("it has a Kubernetes object, which belongs in `manifests` under [cluster]".into())
+            }
+            (Some(_), Some(kind)) => {
                 Ok(Self::Other { kind: kind.into(), name: document.text_at("name").map(Into::into) })
             }
             _ => Err("it has a document that lacks either `apiVersion: v1alpha1` or a `kind`".into()),

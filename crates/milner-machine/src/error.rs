@@ -13,6 +13,7 @@ pub(crate) fn damaged_secrets(path: &Path, why: &str) -> Error {
     Error::failed(
         "bad-secrets",
         format!("cannot use {}: {why}", path.display()),
-        "restore the file from a backup; if no node was built from it, move it away and new secrets are made",
+        "move it away, then bring it back with `just restore ARCHIVE` or `milner-talos secrets import FILE`; \
+         if no node was built from it, `just up` makes new secrets",
     )
 }

@@ -24,6 +24,11 @@ pub(crate) fn install_disk(node: &Node) -> String {
     if node.volumes.is_empty() { "/dev/vda".into() } else { by_id(SYSTEM_SERIAL) }
 }
 
+/// The driver outlasts a new MAC or PCI slot.
+pub(crate) fn our_selector() -> Yaml {
+    map! { "driver" => "virtio_net" }
+}
+
 pub(crate) fn machine_type(role: Role) -> &'static str {
     match role {
         Role::ControlPlane => "controlplane",
@@ -31,7 +36,7 @@ pub(crate) fn machine_type(role: Role) -> &'static str {
     }
 }
 
-fn by_id(serial: &str) -> String {
+pub(crate) fn by_id(serial: &str) -> String {
     format!("/dev/disk/by-id/virtio-{serial}")
 }
 
@@ -47,7 +52,7 @@ impl Generator<'_> {
         }];
         if !self.is_1_11() {
             documents.push(
-                map! { "apiVersion" => "v1alpha1", "kind" => "HostnameConfig", "hostname" => self.node.hostname() },
+                map! { "apiVersion" => "v1alpha1", "kind" => "HostnameConfig", "hostname" => self.node.full_hostname() },
             );
         }
         documents.extend(self.node.volumes.keys().map(|name| user_volume(name)));
@@ -112,14 +117,14 @@ impl Generator<'_> {
     }
 
     fn network(&self) -> Yaml {
-        // The driver outlasts a new MAC or PCI slot. A listed interface loses its default DHCP.
-        let mut interface = map! { "deviceSelector" => map! { "driver" => "virtio_net" }, "dhcp" => true };
+        // A listed interface loses its default DHCP.
+        let mut interface = map! { "deviceSelector" => our_selector(), "dhcp" => true };
         if let Some(vip) = self.settings.vip.filter(|_| self.is_control_plane()) {
             interface.set("vip", map! { "ip" => vip.to_string() });
         }
         let mut network = map! { "interfaces" => vec![interface] };
         if self.is_1_11() {
-            network.set("hostname", self.node.hostname());
+            network.set("hostname", self.node.full_hostname());
         }
         network
     }

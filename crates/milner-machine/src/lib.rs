@@ -3,12 +3,14 @@
 pub mod adopt;
 pub mod components;
 mod config;
+mod conflicts;
 pub mod credentials;
 mod diff;
 mod error;
 mod fields;
 mod folder;
 mod generate;
+mod manifests;
 mod patch;
 mod pki;
 mod redact;

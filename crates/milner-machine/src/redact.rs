@@ -57,17 +57,27 @@ struct Words<'a> {
 impl MachineConfig {
     /// A refusal or a warning about this config, without the diffs and values that it may quote.
     pub fn redact(&self, message: &str) -> String {
+        let words = self.words();
+        let message = message.split("\ndiff:").next().unwrap_or_default();
+        let Some((start, dump)) = message.split_once(UNKNOWN_KEYS) else { return words.hide(message) };
+        let keys = dump.lines().filter_map(|line| Some(line.trim_start_matches([' ', '-']).split_once(':')?.0));
+        let keys: Vec<_> = keys.filter(|key| words.keys.contains(key)).collect();
+        format!("{} {UNKNOWN_KEYS} {}", words.hide(start), keys.join(" > ")).trim().to_owned()
+    }
+
+    /// A log without the values of this config that may be secret.
+    pub fn hide_values(&self, text: &str) -> String {
+        self.words().hide_values(text.to_owned())
+    }
+
+    fn words(&self) -> Words<'_> {
         let mut words = Words::default();
         for document in &self.documents {
             let header = ["apiVersion", "kind", "name", "version"];
             words.harmless.extend(header.into_iter().filter_map(|key| document.text_at(key)));
             walk(document, &mut root(document), &mut |path, value| words.collect(path, value));
         }
-        let message = message.split("\ndiff:").next().unwrap_or_default();
-        let Some((start, dump)) = message.split_once(UNKNOWN_KEYS) else { return words.hide(message) };
-        let keys = dump.lines().filter_map(|line| Some(line.trim_start_matches([' ', '-']).split_once(':')?.0));
-        let keys: Vec<_> = keys.filter(|key| words.keys.contains(key)).collect();
-        format!("{} {UNKNOWN_KEYS} {}", words.hide(start), keys.join(" > ")).trim().to_owned()
+        words
     }
 }
 
@@ -86,15 +96,19 @@ impl<'a> Words<'a> {
     }
 
     fn hide(&self, message: &str) -> String {
-        let mut text = self.hide_quoted(message);
+        self.hide_values(self.hide_quoted(message)).split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    fn hide_values(&self, mut text: String) -> String {
         let lines = self.secret.iter().flat_map(|secret| secret.lines().map(str::trim));
-        let mut secrets: Vec<_> =
-            lines.filter(|line| line.len() >= SHORTEST_SECRET && !self.is_harmless(line)).collect();
+        let mut secrets: Vec<_> = lines
+            .filter(|line| line.len() >= SHORTEST_SECRET && text.contains(line) && !self.is_harmless(line))
+            .collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         for secret in secrets {
             text = text.replace(secret, MASK);
         }
-        text.split_whitespace().collect::<Vec<_>>().join(" ")
+        text
     }
 
     /// Go escapes, shortens or splits what it quotes. Anything else in quotes is Talos's own.

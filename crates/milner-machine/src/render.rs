@@ -1,11 +1,12 @@
-//! A node's whole config: generated, patched, and checked for what no patch may change.
+//! A node's whole config: generated, patched, settled with what milner needs, and given its manifests.
 
-use milner_core::{Document, Error, Node, Result, Settings};
+use milner_core::{Document, Error, Node, Patch, Result, Role, Settings};
 
-use crate::generate::{EXCLUDE_FROM_LOAD_BALANCERS, Generator, install_disk, machine_type};
-use crate::{MachineConfig, Secrets, patch};
+use crate::conflicts::{self, Conflict};
+use crate::generate::{EXCLUDE_FROM_LOAD_BALANCERS, Generator};
+use crate::{MachineConfig, Secrets, manifests, patch};
 
-/// The same arguments and patch files always give the same config.
+/// The same arguments and files always give the same config.
 pub fn render(
     doc: &Document,
     node: &Node,
@@ -13,52 +14,52 @@ pub fn render(
     secrets: &Secrets,
     installer_image: &str,
 ) -> Result<MachineConfig> {
-    let mut config =
-        MachineConfig { documents: Generator { doc, node, settings, secrets, installer_image }.documents() };
+    let ours = Generator { doc, node, settings, secrets, installer_image };
+    let patches = node.patches.iter().map(|source| Ok((source, source.read()?))).collect::<Result<Vec<_>>>()?;
+    let mut config = MachineConfig { documents: ours.documents() };
+    for (source, text) in &patches {
+        patch::apply(&mut config.documents, text).map_err(|failure| {
+            refusal(node, source, failure.line, &failure.why, "correct the patch; docs/machine-config.md has the rules")
+        })?;
+    }
     // A later patch may put right what an earlier one broke, so only the result is judged.
-    let mut refusal = None;
-    for source in &node.patches {
-        let refuse = |why: &str, hint: &str| {
-            Error::input("bad-patch", format!("cannot apply {source} to {}: {why}", node.name), hint)
-        };
-        patch::apply(&mut config.documents, &source.read()?)
-            .map_err(|why| refuse(&why, "correct the patch; docs/machine-config.md has the rules"))?;
-        refusal = violation(&config, node, secrets).map(|(why, hint)| refusal.unwrap_or_else(|| refuse(why, hint)));
-    }
+    conflicts::settle(&mut config, &ours).map_err(|conflict| blame(&ours, &patches, &conflict))?;
+
     // Dropped only now, so that a patch that deletes it still applies once the last worker is gone.
-    if !doc.has_workers() && !node.labels.contains_key(EXCLUDE_FROM_LOAD_BALANCERS) {
-        for labels in config.documents.iter_mut().filter_map(|document| document.at_mut("machine.nodeLabels")) {
-            labels.remove(EXCLUDE_FROM_LOAD_BALANCERS);
-        }
+    let is_asked_for = node.labels.contains_key(EXCLUDE_FROM_LOAD_BALANCERS)
+        || patches.iter().any(|(_, text)| patch::names_label(text, EXCLUDE_FROM_LOAD_BALANCERS));
+    if let Some(labels) = config.main_mut().and_then(|main| main.at_mut("machine.nodeLabels"))
+        && !doc.has_workers()
+        && !is_asked_for
+    {
+        labels.remove(EXCLUDE_FROM_LOAD_BALANCERS);
     }
-    refusal.map_or(Ok(config), Err)
+    if node.role == Role::ControlPlane {
+        manifests::add(&mut config, &doc.cluster.manifests)?;
+    }
+    Ok(config)
 }
 
-/// The cause and the fix.
-fn violation(config: &MachineConfig, node: &Node, secrets: &Secrets) -> Option<(&'static str, &'static str)> {
-    if config.text("machine.type") != Some(machine_type(node.role)) {
-        return Some(("it changes machine.type", "remove that from the patch: a node's name decides its role"));
+/// Applies the patches again, to find the one since which the config has had this conflict.
+fn blame(ours: &Generator, patches: &[(&Patch, String)], conflict: &Conflict) -> Error {
+    let mut config = MachineConfig { documents: ours.documents() };
+    let mut culprit = None;
+    for patch in patches {
+        let has_it = patch::apply(&mut config.documents, &patch.1).is_ok()
+            && conflicts::find_all(&mut config.clone(), ours).contains(conflict);
+        culprit = has_it.then(|| culprit.unwrap_or(patch));
     }
-    if config.text("machine.ca.crt") != Some(secrets.os.certificate.encoded()) {
-        return Some((
-            "it changes machine.ca, which would lock milner out of the node",
-            "remove that from the patch; to use secrets of your own, put them in secrets.yaml",
-        ));
+    let Conflict { why, hint, fields } = conflict;
+    match culprit {
+        Some((source, text)) => refusal(ours.node, source, patch::line_that_sets(text, fields), why, hint),
+        None => Error::input("bad-patch", format!("cannot configure {}: {why}", ours.node.name), hint),
     }
-    let names = [config.text("machine.network.hostname"), config.text_in("HostnameConfig", "hostname")];
-    let automatic = config.text_in("HostnameConfig", "auto").is_some_and(|auto| auto != "off");
-    if automatic || !names.into_iter().flatten().eq([node.hostname()]) {
-        return Some(("it sets or removes the hostname", "remove that from the patch: nodes are found by their names"));
-    }
-    let disk = config.text("machine.install.disk");
-    let selector = config.main().and_then(|main| main.at("machine.install.diskSelector"));
-    let selects = selector.is_some_and(|selector| !selector.entries().is_empty())
-        || config.document("UnattendedInstallConfig").is_some();
-    if !node.volumes.is_empty() && (selects || disk != Some(&install_disk(node))) {
-        return Some((
-            "it changes the install disk, and the installer could overwrite a persistent volume",
-            "remove the install disk from the patch: milner names the system disk by its serial",
-        ));
-    }
-    (disk.is_none() && !selects).then_some(("it removes the install disk", "leave machine.install.disk in place"))
+}
+
+fn refusal(node: &Node, source: &Patch, line: Option<usize>, why: &str, hint: &str) -> Error {
+    let place = match (source, line) {
+        (Patch::Text { .. }, Some(line)) => format!("{}, line {line}", source.place(None)),
+        _ => source.place(line),
+    };
+    Error::input("bad-patch", format!("{place}: cannot apply this patch to {}: {why}", node.name), hint)
 }

@@ -23,6 +23,6 @@ pub fn check_kubernetes(talos: &TalosVersion, kubernetes: &KubernetesVersion) ->
     Err(Error::input(
         "kubernetes-version",
         format!("Talos {talos} runs Kubernetes v1.{oldest} to v1.{newest}, not {kubernetes}"),
-        "change `talos_version` or `kubernetes_version`; `talosctl upgrade-k8s` upgrades a running cluster",
+        "change `talos_version` or `kubernetes_version`",
     ))
 }

@@ -29,7 +29,9 @@ impl Run<'_> {
         let Some(live) = self.survey(options).await? else {
             return Ok(());
         };
-        let settings = Renderer::settings(&self.doc, live.cluster.settings.as_ref())?;
+        milner_plan::upgrades::follow_cluster(&mut self.doc, &live.cluster, None);
+        let kept = crate::restore::settings(&self.doc)?.or(live.cluster.settings.clone());
+        let settings = Renderer::settings(&self.doc, kept.as_ref())?;
         if self.observer.secrets.is_none() {
             self.observer = Observer::new(Some(create_secrets(&mut self.doc)?))?;
         }
@@ -37,8 +39,10 @@ impl Run<'_> {
         let render = |node| renderer.render(node, &settings).map(|config| (node, config));
         let configs: Vec<(&Node, MachineConfig)> = self.doc.selected().map(render).collect::<Result<_>>()?;
         if !options.skip_unapproved {
-            let known =
-                configs.iter().filter_map(|(node, config)| Some(live.compare(node, config)?.changes(&node.name)));
+            let known = configs.iter().filter_map(|(node, config)| {
+                let config = live.at_its_versions(&self.doc, node, &settings, config);
+                Some(live.compare(node, &config)?.changes(&node.name))
+            });
             self.input.require(&self.doc, &known.flatten().collect::<Vec<_>>())?;
         }
         self.write_credentials(&settings)?;
@@ -114,7 +118,7 @@ impl Run<'_> {
                     }
                 }
                 (_, Some(facts)) if [RUNNING, "booting"].contains(&facts.stage.as_str()) => {
-                    self.update(node, config, &live, options).await?
+                    self.update(node, config, settings, &live, options).await?
                 }
                 _ => Err(silence(&live, name)),
             };
@@ -156,9 +160,11 @@ impl Run<'_> {
         &self,
         node: &Node,
         config: &MachineConfig,
+        settings: &Settings,
         live: &Live,
         options: Options,
     ) -> Result<Result<(), String>> {
+        let config = &live.at_its_versions(&self.doc, node, settings, config);
         let (Some(state), Some(client)) = (live.compare(node, config), live.client(&node.name)) else {
             return Ok(Err(silence(live, &node.name)));
         };
@@ -174,8 +180,11 @@ impl Run<'_> {
         let mode = if state.needs_reboot() { Apply::Staged } else { Apply::Live };
         let outcome = retryable(&node.name, client.apply(config, mode).await)?;
         if outcome.is_ok() {
-            let staged =
-                |change: Change| if mode == Apply::Staged { change.note("saved for its next boot") } else { change };
+            let staged = |change: Change| match (mode, change.note.clone()) {
+                (Apply::Staged, Some(note)) => change.note(format_args!("saved for its next boot; {note}")),
+                (Apply::Staged, None) => change.note("saved for its next boot"),
+                _ => change,
+            };
             changes.into_iter().map(staged).for_each(|change| self.did(change));
         }
         Ok(outcome)

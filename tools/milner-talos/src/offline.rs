@@ -4,7 +4,7 @@ use milner_client::Renderer;
 use milner_core::pipe::Output;
 use milner_core::{Action, Change, Document, Error, Resource, Result, lock};
 use milner_machine::{SECRETS_FILE, Secrets};
-use milner_plan::{nodes, settings};
+use milner_plan::nodes;
 
 /// Makes the secrets. It is for the caller to know that no node has earlier ones.
 pub fn create_secrets(doc: &mut Document) -> Result<Secrets> {
@@ -15,7 +15,8 @@ pub fn create_secrets(doc: &mut Document) -> Result<Secrets> {
 
 pub fn no_secrets(doc: &Document) -> Error {
     let file = doc.cluster.secrets_dir.join(SECRETS_FILE);
-    let hint = "put the cluster's secrets.yaml there; for a new cluster, `just up` makes it";
+    let hint = "put the cluster's secrets.yaml there, or use `milner-talos secrets import FILE` or `just restore ARCHIVE`; \
+                for a new cluster, `just up` makes it";
     Error::failed("no-secrets", format!("{} is missing", file.display()), hint)
 }
 
@@ -55,8 +56,8 @@ pub fn render(mut doc: Document) -> Result<Output> {
 }
 
 pub fn kubeconfig(doc: &Document) -> Result<Output> {
-    let server = settings::server(doc, &Renderer::settings(doc, doc.cluster.live.as_ref())?);
-    milner_machine::kubeconfig(doc, &server, &load(doc)?).map(Output::text)
+    let secrets = load(doc)?;
+    milner_machine::kubeconfig(doc, &crate::renew::server(doc, &secrets)?, &secrets).map(Output::text)
 }
 
 pub fn talosconfig(doc: &Document) -> Result<Output> {

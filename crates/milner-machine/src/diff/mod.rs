@@ -7,7 +7,8 @@ use milner_core::{ConfigDifference, TalosVersion};
 
 use crate::MachineConfig;
 use crate::config::DocumentId;
-use crate::fields::is_free_form;
+use crate::fields::{is_free_form, matches};
+use crate::manifests::INLINE_MANIFESTS;
 use crate::yaml::Yaml;
 pub(crate) use rules::may_show;
 
@@ -58,7 +59,9 @@ impl Walk<'_> {
     fn compare(&mut self, from: Option<&Yaml>, to: Option<&Yaml>) {
         let (from, to) = (from.filter(|v| self.counts(v)), to.filter(|v| self.counts(v)));
         let sides = || from.into_iter().chain(to);
-        if sides().all(|side| matches!(side, Yaml::Map(_))) && sides().any(|side| !side.entries().is_empty()) {
+        if matches(INLINE_MANIFESTS, &self.path) {
+            self.compare_manifests(from, to);
+        } else if sides().all(|side| matches!(side, Yaml::Map(_))) && sides().any(|side| !side.entries().is_empty()) {
             let is_header = |key: &str| ["apiVersion", "kind", "name"].contains(&key);
             let top = self.path.len() == 1 && *self.id != DocumentId::Main;
             for (key, from, to) in pair_up(from.map_or(&[], Yaml::entries), to.map_or(&[], Yaml::entries)) {
@@ -73,6 +76,22 @@ impl Walk<'_> {
             }
         } else if !self.equal(from, to) {
             self.report(from.map(|value| self.show(value)), to.map(|value| self.show(value)));
+        }
+    }
+
+    /// Talos knows them by name, so a new one at the front changes no other.
+    fn compare_manifests(&mut self, from: Option<&Yaml>, to: Option<&Yaml>) {
+        fn by_name(list: Option<&Yaml>) -> Vec<(&str, &str)> {
+            let manifests = list.map_or(&[][..], Yaml::items).iter();
+            let text = |manifest, key| Yaml::text_at(manifest, key).unwrap_or_default();
+            manifests.map(|it| (text(it, "name"), text(it, "contents").trim_start())).collect()
+        }
+        for (name, from, to) in pair_up(&by_name(from), &by_name(to)) {
+            if from != to {
+                self.path.push(format!("[{name}]"));
+                self.report(from.map(|_| MASK.into()), to.map(|_| MASK.into()));
+                self.path.pop();
+            }
         }
     }
 
@@ -122,7 +141,8 @@ impl Walk<'_> {
             *kind = self.id.to_string();
         }
         let reboot = rules::needs_reboot(&self.path, self.edited, self.node_version.minor());
-        self.found.push(ConfigDifference { path: parts.join(".").replace(".[", "["), from, to, reboot, note: None });
+        let note = rules::left_undone(&self.path, from.is_some(), to.is_some()).map(str::to_owned);
+        self.found.push(ConfigDifference { path: parts.join(".").replace(".[", "["), from, to, reboot, note });
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which fields may be shown, and which take effect only after a reboot.
+//! Which fields may be shown, which take effect only after a reboot, and which only in part.
 
 use milner_core::Minor;
 
@@ -20,6 +20,7 @@ const HARMLESS: &[&str] = &[
     "machine.kubelet.extraConfig.maxPods",
     "machine.kubelet.image",
     "machine.kubelet.nodeIP.validSubnets",
+    "machine.network.extraHostEntries.*.*",
     "machine.network.hostname",
     "machine.network.nameservers",
     "machine.network.interfaces.*.addresses",
@@ -41,6 +42,7 @@ const HARMLESS: &[&str] = &[
     "cluster.controlPlane.endpoint",
     "cluster.discovery.enabled",
     "cluster.discovery.registries.*.disabled",
+    "cluster.inlineManifests.*.name",
     "cluster.network.cni.name",
     "cluster.network.dnsDomain",
     "cluster.network.podSubnets",
@@ -114,6 +116,38 @@ const SET_UP_ONCE: &[&str] = &[
     "UserVolumeConfig.filesystem.**",
     "UserVolumeConfig.provisioning.**",
 ];
+
+/// Manifests that the user supplies.
+const MANIFESTS: &[&str] = &[
+    "cluster.extraManifests",
+    "cluster.inlineManifests.*",
+    "KubeExternalManifestConfig.url",
+    "KubeInlineManifestConfig.manifest",
+];
+
+/// Talos makes manifests of its own from these.
+const BOOTSTRAP_OBJECTS: &[&str] = &[
+    "cluster.coreDNS.**",
+    "cluster.network.cni.**",
+    "cluster.proxy.disabled",
+    "cluster.proxy.extraArgs.**",
+    "cluster.proxy.mode",
+];
+
+/// Every release creates a manifest's missing objects, and never updates or deletes one.
+pub(super) fn left_undone(path: &[String], was_set: bool, is_set: bool) -> Option<&'static str> {
+    if listed(BOOTSTRAP_OBJECTS, path) {
+        return Some("not applied to objects that exist; `kubectl -n kube-system` edits or deletes them");
+    }
+    listed(MANIFESTS, path).then_some(match (was_set, is_set) {
+        (false, _) => "Talos creates those of its objects that are missing",
+        (true, true) => {
+            "not applied to objects that exist, as Talos only creates missing ones; \
+             `kubectl apply --server-side --force-conflicts -f FILE` updates them"
+        }
+        (true, false) => "not applied to its objects, which stay; `kubectl delete -f FILE` deletes them",
+    })
+}
 
 fn listed(patterns: &[&str], path: &[String]) -> bool {
     patterns.iter().any(|pattern| matches(pattern, path))

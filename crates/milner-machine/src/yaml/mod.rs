@@ -3,9 +3,11 @@
 //! Talos decides what `0644`, `1.10` or `off` means from the field it lands in. milner has no
 //! schema of those fields, so it passes such values on as written instead of guessing a type.
 
+mod outline;
 mod read;
 mod write;
 
+pub(crate) use outline::{Place, outline};
 pub(crate) use read::read;
 pub(crate) use write::write;
 
@@ -80,6 +82,29 @@ impl Yaml {
         } else if let Yaml::Map(entries) = self {
             entries.push((key.to_owned(), value.into()));
         }
+    }
+
+    /// Sets the value at a dotted path, and makes the maps on the way.
+    pub fn set_at(&mut self, path: &str, value: impl Into<Yaml>) {
+        let Some((key, rest)) = path.split_once('.') else { return self.set(path, value) };
+        if !matches!(self.get(key), Some(Yaml::Map(_))) {
+            self.set(key, Yaml::Map(Vec::new()));
+        }
+        if let Some(child) = self.get_mut(key) {
+            child.set_at(rest, value);
+        }
+    }
+
+    pub fn remove_at(&mut self, path: &str) -> Option<Yaml> {
+        match path.rsplit_once('.') {
+            Some((parent, key)) => self.at_mut(parent)?.remove(key),
+            None => self.remove(path),
+        }
+    }
+
+    /// The boolean at a dotted path.
+    pub fn flag(&self, path: &str) -> Option<bool> {
+        boolean(self.text_at(path)?)
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Yaml> {

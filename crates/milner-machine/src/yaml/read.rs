@@ -3,24 +3,39 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Span, Tag};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag, options};
 
 use super::{Yaml, is_ambiguous, is_word};
 
 const MAX_DEPTH: usize = 100;
+const TOO_DEEP: &str = "nesting that is too deep (the limit is 100 levels)";
 /// Aliases can multiply a few lines into gigabytes.
 const MAX_ALIASED_BYTES: usize = 16 << 20;
+const TOO_MANY_ALIASES: &str = "aliases that expand too far (the limit is 16 MiB)";
+const MAX_KEYS: usize = 10_000;
+const TOO_MANY_KEYS: &str = "a map with too many keys (the limit is 10,000)";
 
 #[derive(Debug)]
 pub(crate) struct SyntaxError {
-    problem: &'static str,
-    line: usize,
+    pub problem: String,
+    pub line: usize,
     column: usize,
 }
 
 impl SyntaxError {
-    fn new(problem: &'static str, at: &Marker) -> Self {
-        Self { problem, line: at.line(), column: at.col() + 1 }
+    fn new(problem: impl Into<String>, at: &Marker) -> Self {
+        Self { problem: problem.into(), line: at.line(), column: at.col() + 1 }
+    }
+}
+
+impl From<ScanError> for SyntaxError {
+    /// The parser's messages quote no more than a single character of punctuation.
+    fn from(error: ScanError) -> Self {
+        match error.kind() {
+            ErrorKind::RecursionLimitExceeded => Self::new(TOO_DEEP, error.marker()),
+            kind => Self::new(format!("invalid YAML ({kind})"), error.marker()),
+        }
     }
 }
 
@@ -32,14 +47,26 @@ impl fmt::Display for SyntaxError {
 
 /// The documents of a YAML stream, without the empty ones.
 pub(crate) fn read(text: &str) -> Result<Vec<Yaml>, SyntaxError> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
     let mut builder = Builder::default();
-    for event in Parser::new_from_str(&text) {
-        let (event, span) = event.map_err(|error| SyntaxError::new("invalid YAML", error.marker()))?;
-        let Span { start, .. } = span;
-        builder.take(event).map_err(|problem| SyntaxError::new(problem, &start))?;
-    }
+    scan(text, |event, _| builder.take(event))?;
     Ok(builder.documents)
+}
+
+/// Hands each event to `take`, with its line.
+pub(super) fn scan(text: &str, mut take: impl FnMut(Event<'_>, usize) -> Step) -> Result<(), SyntaxError> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+    let options = options! {
+        // As Go's parser does.
+        block_scalar_eof_without_line_feed: true,
+        emit_comments: false,
+        flow_nesting_limit: MAX_DEPTH,
+        block_nesting_limit: MAX_DEPTH,
+    };
+    for event in Parser::new_from_str_with_options(&text, options) {
+        let (event, span) = event?;
+        take(event, span.start.line()).map_err(|problem| SyntaxError::new(problem, &span.start))?;
+    }
+    Ok(())
 }
 
 #[derive(Default)]
@@ -57,7 +84,7 @@ struct Open {
     key: Option<String>,
 }
 
-type Step<T = ()> = Result<T, &'static str>;
+pub(super) type Step<T = ()> = Result<T, &'static str>;
 
 impl Builder {
     fn take(&mut self, event: Event<'_>) -> Step {
@@ -77,8 +104,11 @@ impl Builder {
                 let value = self.anchors.get(&anchor_id).ok_or("an alias without an anchor")?;
                 let (size, depth) = measure(value);
                 self.aliased += size;
-                if self.aliased > MAX_ALIASED_BYTES || self.open.len() + depth > MAX_DEPTH {
-                    return Err("aliases that expand too far");
+                if self.aliased > MAX_ALIASED_BYTES {
+                    return Err(TOO_MANY_ALIASES);
+                }
+                if self.open.len() + depth > MAX_DEPTH {
+                    return Err(TOO_DEEP);
                 }
                 self.add(value.clone(), 0)
             }
@@ -89,7 +119,7 @@ impl Builder {
 
     fn start(&mut self, value: Yaml, anchor: usize) -> Step {
         if self.open.len() >= MAX_DEPTH {
-            return Err("nesting that is too deep");
+            return Err(TOO_DEEP);
         }
         self.open.push(Open { value, anchor, key: None });
         Ok(())
@@ -107,8 +137,9 @@ impl Builder {
         };
         match (&mut open.value, open.key.take()) {
             (Yaml::List(items), _) => items.push(value),
-            (map, Some(key)) => map.set(&key, value),
-            (map, None) => {
+            (Yaml::Map(entries), Some(key)) => entries.push((key, value)),
+            (map, _) if map.entries().len() >= MAX_KEYS => return Err(TOO_MANY_KEYS),
+            (map, _) => {
                 let key = value.text().ok_or("a key that is not text")?;
                 if map.get(key).is_some() {
                     return Err("a repeated key");
@@ -125,13 +156,24 @@ fn scalar(text: &str, plain: bool, tag: Option<&Tag>) -> Step<Yaml> {
         None => plain,
         Some(Some("str")) => false,
         Some(Some("int" | "float" | "bool" | "null")) => true,
+        Some(Some("binary")) => {
+            let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok();
+            return bytes
+                .and_then(|it| String::from_utf8(it).ok())
+                .map(Yaml::Text)
+                .ok_or("a !!binary that is not text");
+        }
         Some(_) => return Err("an unsupported tag"),
     };
     Ok(match text {
-        "" | "~" | "null" | "Null" | "NULL" if plain => Yaml::Null,
+        _ if plain && is_null(text) => Yaml::Null,
         _ if plain && is_word(text) && is_ambiguous(text) => Yaml::Bare(text.to_owned()),
         _ => Yaml::Text(text.to_owned()),
     })
+}
+
+pub(super) fn is_null(word: &str) -> bool {
+    matches!(word, "" | "~" | "null" | "Null" | "NULL")
 }
 
 fn expand_merge_key(map: &mut Yaml) -> Step {

@@ -38,7 +38,6 @@ fn the_comments_that_talosctl_can_add_make_no_difference() {
 
 #[test]
 fn each_change_is_found_shown_or_hidden_and_classed() {
-    let kind = |kind: &str, fields: &str| format!("{{apiVersion: v1alpha1, kind: {kind}, {fields}}}");
     for (patch, path, shown, reboot_before_1_14, reboot_since) in [
         ("machine: {nodeLabels: {a: ''}}", "machine.nodeLabels.a", "\"\"", false, false),
         ("machine: {sysctls: {vm.swappiness: 1}}", "machine.sysctls.vm.swappiness", "1", false, false),
@@ -125,13 +124,18 @@ fn talos_s_own_complaints_lose_their_secrets_and_keep_their_point() {
     for (patch, point) in [
         ("machine: {kubelet: {tokn: hunter2}}", "machine > kubelet > tokn"),
         ("machine: {kubelet: {tokn: \"a\\nhunter2: b\\n\"}}", "machine > kubelet > tokn"),
-        ("machine: {features: {kubePrism: {port: hunter2-and-more}}}", "cannot"),
+        ("cluster: {controlPlane: {localAPIServerPort: hunter2-and-more}}", "cannot"),
         ("machine: {network: {interfaces: [{interface: a, addresses: [hunter2]}]}}", "addresses"),
         (
             "machine: {kubelet: {nodeIP: {validSubnets: [x]}}, logging: {destinations: [{endpoint: 'hunter2://a'}]}}",
             "logging",
         ),
         ("{apiVersion: v1alpha1, kind: NewerConfig, key: hunter2}", "NewerConfig"),
+        (
+            "{cluster: {network: {cni: {name: cilium}}}, machine: {env: {A: hunter2}}}",
+            r#"cni name should be one of ["flannel", "custom", "none"]"#,
+        ),
+        ("cluster: {controlPlane: {localAPIServerPort: \"hunter2\\t\"}}", "cannot"),
     ] {
         let config = control_plane(12, &[patch]).unwrap();
         let redacted = config.redact(&validate(&config).unwrap_err());
@@ -146,4 +150,12 @@ fn talos_s_own_complaints_lose_their_secrets_and_keep_their_point() {
 fn debug_output_holds_no_secret() {
     let debug = format!("{:?} {:?} {:?}", *SECRETS, SECRETS.talos_admin().unwrap(), control_plane(13, &[]).unwrap());
     assert_eq!(debug, "Secrets { .. } Identity { .. } MachineConfig { hostname: Some(\"milner-cp-1\"), .. }");
+}
+
+#[test]
+fn a_log_keeps_its_lines_and_loses_its_secrets() {
+    let patch = kind("RegistryAuthConfig", "name: mirror.lan, password: hunter2");
+    let log = control_plane(12, &[&patch]).unwrap().hide_values("pull \"mirror.lan\"\nas me:hunter2\n");
+    assert_eq!(log, format!("pull \"mirror.lan\"\nas me:{MASK}\n"));
+    assert!(milner_machine::hidden_values(&patch).unwrap().contains(&("password".into(), "hunter2".into())));
 }

@@ -2,11 +2,15 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod conflicts;
 mod credentials;
 mod differences;
 mod generated;
+mod import;
+mod manifests;
 mod patches;
 mod secrets;
+mod seeded;
 
 use std::fs;
 use std::path::Path;
@@ -42,14 +46,37 @@ fn validate(config: &MachineConfig) -> Result<String, String> {
 
 /// The config after talosctl has decoded it, patched it and encoded it again.
 fn patched_by_talosctl(config: &MachineConfig, patch: &str) -> Result<String, String> {
+    patched_in_turn(config, &[patch])
+}
+
+fn patched_in_turn(config: &MachineConfig, patches: &[&str]) -> Result<String, String> {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("node.yaml"), config.to_yaml()).unwrap();
-    fs::write(dir.path().join("patch.yaml"), patch).unwrap();
-    talosctl(dir.path(), "machineconfig patch node.yaml --patch @patch.yaml")
+    let mut arguments = "machineconfig patch node.yaml".to_owned();
+    // The last one makes talosctl encode the result, whatever the form of the others.
+    for (index, patch) in patches.iter().chain(&["persist: true"]).enumerate() {
+        fs::write(dir.path().join(format!("{index}.yaml")), patch).unwrap();
+        arguments += &format!(" --patch @{index}.yaml");
+    }
+    talosctl(dir.path(), &arguments)
+}
+
+/// Where our result, once talosctl has decoded it, first differs from the one that talosctl gives.
+fn first_difference(ours: &MachineConfig, theirs: &str) -> Option<String> {
+    let ours = reencoded(ours);
+    let same = ours.lines().zip(theirs.lines()).take_while(|(a, b)| a == b).count();
+    let around =
+        |text: &str| text.lines().skip(same.saturating_sub(1)).take(3).map(str::trim).collect::<Vec<_>>().join(" | ");
+    (ours != theirs).then(|| format!("ours: {}; talosctl: {}", around(&ours), around(theirs)))
+}
+
+/// A document other than the main one, on one line.
+fn kind(kind: &str, fields: &str) -> String {
+    format!("{{apiVersion: v1alpha1, kind: {kind}, {fields}}}")
 }
 
 fn reencoded(config: &MachineConfig) -> String {
-    patched_by_talosctl(config, "persist: true").unwrap()
+    patched_in_turn(config, &[]).unwrap()
 }
 
 /// Reads YAML without the code under test.

@@ -8,15 +8,11 @@ const EXTENSION: &str = "apiVersion: v1alpha1\nkind: ExtensionServiceConfig\nnam
 const RULE: &str = "apiVersion: v1alpha1\nkind: NetworkRuleConfig\nname: kubelet\n";
 
 fn assert_agrees(contract: u64, patches: &[&str]) {
-    let mut theirs = control_plane(contract, &[]).unwrap();
-    for patch in patches {
-        let text = patched_by_talosctl(&theirs, patch).unwrap_or_else(|why| panic!("{patch}: {why}"));
-        theirs = MachineConfig::parse(text.as_bytes()).unwrap();
-    }
+    let theirs = patched_in_turn(&control_plane(contract, &[]).unwrap(), patches);
+    let theirs = theirs.unwrap_or_else(|why| panic!("{patches:?}: {why}"));
     let ours = control_plane(contract, patches).unwrap();
-    let (our_text, their_text) = (reencoded(&ours), reencoded(&theirs));
-    let first_difference = our_text.lines().zip(their_text.lines()).find(|(a, b)| a != b);
-    assert!(our_text == their_text, "{patches:?}: {first_difference:?}");
+    assert_eq!(first_difference(&ours, &theirs), None, "{patches:?}");
+    let theirs = MachineConfig::parse(theirs.as_bytes()).unwrap();
     assert_eq!(milner_machine::diff(&theirs, &ours, &Default::default()), [], "{patches:?}");
 }
 
@@ -51,6 +47,29 @@ fn strategic_merges_agree() {
         &["machine: {time: {bootTimeout: 2m}}\ncluster: {adminKubeconfig: {certLifetime: 1.5h}}"],
         &["machine: {pods: [{kind: Pod, spec: {volumes: [{name: a, emptyDir: {}}], hostNetwork: false}}]}"],
         &["machine:\n  nodeLabels: &shared {a: b}\n  nodeAnnotations: {<<: *shared, c: !!str 5}"],
+        &["---\n# nothing\n---\ndebug: true\n---\n...\n", "", "# off for now\n", "[]"],
+        &[
+            "machine:\n  env:\n    a: >-\n      one\n      two\n    b: |+\n      x\n\n    c: !!binary aGk=\n    d: |\n      last",
+        ],
+        &[
+            "machine:\n  certSANs: [\n  a,\nb\n]\n  sysctls: {a: '1.30', b: 1.30, c: 0644, d: off, e: 4096 87380 6291456}",
+        ],
+        &[
+            "machine: {kubelet: {extraConfig: {a: 0644, b: off, c: '1.30', d: 1.30, e: 0o644, f: [1, '1', ~], g: 0x1F}}}",
+        ],
+        &[
+            "machine: {network: {interfaces: [{interface: eth1}]}}",
+            "machine: {network: {interfaces: [{interface: eth1, vlans: [{vlanId: 5, mtu: 1}, {vlanId: 5, dhcp: true}]}]}}",
+        ],
+        &[
+            "machine: {registries: {mirrors: {docker.io: {endpoints: ['https://a']}}, config: {a: {auth: {username: u}}}}}",
+            "machine: {registries: {mirrors: {docker.io: {endpoints: ['https://b']}}, config: {a: {auth: {password: p}}}}}",
+        ],
+        &[
+            &kind("UserVolumeConfig", "name: v, provisioning: {diskSelector: {match: '!system_disk'}, minSize: 1GB}"),
+            &kind("UserVolumeConfig", "name: v, provisioning: {diskSelector: {match: disk.rotational}, minSize: 2GiB}"),
+            &kind("UserVolumeConfig", "name: w, provisioning: {maxSize: 5GB}"),
+        ],
         &["\u{feff}machine:\r\n  env:\r\n    a: |\r\n      one\r\n      two\r\n"],
         &[
             &format!("{EXTENSION}environment: [A=1]\nconfigFiles: [{{mountPath: /a, content: x}}]\n---\ndebug: true"),
@@ -90,6 +109,11 @@ fn json6902_agrees_on_one_document_and_works_beside_others() {
                  - {op: move, from: /machine/nodeLabels/a, path: /machine/nodeLabels/b}\n\
                  - {op: remove, path: /cluster/apiServer/admissionControl/0}";
     assert_agrees(11, &[patch]);
+    let lenient = r#"[{"op": "replace", "path": "/machine/time", "value": {"servers": ["a", "b", "c"]}},
+        {"op": "add", "path": "/machine/time/servers/-1", "value": "d"},
+        {"op": "replace", "path": "/machine/time/servers/-2", "value": "e"},
+        {"op": "remove", "path": "/machine/time/servers/-4"}]"#;
+    assert_agrees(11, &[lenient, "machine: {time: {servers: [f]}}"]);
     assert!(patched_by_talosctl(&control_plane(12, &[]).unwrap(), patch).is_err());
     let documents = values(&control_plane(12, &[patch]).unwrap().to_yaml());
     assert_eq!(documents[0]["machine"]["certSANs"], serde_json::json!(["b", "a"]));
@@ -100,12 +124,14 @@ fn json6902_agrees_on_one_document_and_works_beside_others() {
 fn what_talosctl_refuses_is_refused_without_quoting_it() {
     let base = control_plane(11, &[]).unwrap();
     for (patch, cause) in [
-        ("machine: {token: \"hunter2", "invalid YAML at line 1"),
+        ("machine: {token: \"hunter2", "line 1: cannot apply this patch to milner-cp-1: it has invalid YAML"),
         ("machine: {token: *hunter2}", "line 1"),
         ("machine: {token: hunter2, token: b}", "repeated key"),
         ("hunter2", "not a map"),
         ("hunter2: x", "no field"),
-        ("machine: {kublet: {image: hunter2}}", "no field `kublet` in machine"),
+        ("machine: hunter2", "machine is not a map"),
+        ("{apiVersion: v1, kind: Secret, metadata: {name: hunter2}}", "belongs in `manifests`"),
+        ("machine: {kublet: {image: hunter2}}", "no field `kublet` in machine; the nearest is `kubelet`"),
         ("machine: {certSANs: hunter2}", "machine.certSANs has the wrong shape"),
         ("kind: HostnameConfig\nhostname: hunter2", "apiVersion"),
         ("debug: true\n---\ndebug: false", "twice"),
@@ -124,34 +150,45 @@ fn what_talosctl_refuses_is_refused_without_quoting_it() {
 }
 
 #[test]
-fn a_patch_cannot_change_who_the_node_is_or_endanger_a_volume() {
-    let doc = document("workers.volumes.data = \"1GiB\"");
-    let hostname = "apiVersion: v1alpha1\nkind: HostnameConfig\n";
-    for (patch, cause) in [
-        ("machine: {type: controlplane}", "machine.type"),
-        ("machine: {ca: {crt: YQ==}}", "machine.ca"),
-        ("machine: {network: {hostname: other}}", "hostname"),
-        (&format!("{hostname}hostname: other"), "hostname"),
-        (&format!("{hostname}auto: stable"), "hostname"),
-        (&format!("{hostname}$patch: delete"), "hostname"),
-        ("machine: {install: {disk: /dev/disk/by-id/virtio-vol-data}}", "persistent volume"),
-        ("machine: {install: {disk: /dev/vda}}", "persistent volume"),
-        ("machine: {install: {diskSelector: {size: '> 1GB'}}}", "persistent volume"),
-        ("apiVersion: v1alpha1\nkind: UnattendedInstallConfig", "persistent volume"),
+fn an_error_names_the_line_of_its_cause() {
+    for (patch, line) in [
+        ("debug: true\nmachine:\n\ttime: {}", 3),
+        ("# a\r\n---\r\nmachine:\r\n  time: {}\r\n  kublet: {}", 5),
+        ("---\n---\nmachine:\n  env: {}\n  certSANs: a", 5),
+        ("machine:\n  nodeLabels:\n    a: b\n    c:\n      $patch: delete", 4),
+        ("cluster:\n  apiServer:\n    admissionControl:\n    - name: A\n    - name: B\n      $patch: delete", 5),
+        ("debug: true\n---\n\nkind: HostnameConfig", 4),
+        ("debug: true\n---\n# again\ndebug: false", 4),
+        ("- op: add\n  path: /debug\n  value: true\n- op: remove\n  path: /nothing", 4),
+        ("- {op: add, path: /debug, value: true}\n- {op: add, path: /machine/kublet, value: {}}", 2),
+        ("machine:\n  install:\n    wipe: true\n    disk: /dev/sda", 4),
+        ("- {op: add, path: /debug, value: true}\n- {op: add, path: /machine/install/disk, value: /dev/sda}", 2),
+        ("debug: true\n---\napiVersion: v1alpha1\nkind: HostnameConfig\nauto: off\nhostname: other", 6),
+        ("apiVersion: v1alpha1\nkind: KubeletConfig\nconfig: {}\nnewField: 1", 4),
     ] {
-        let error = rendered(&doc, WORKER, &settings(13), &[patch, "debug: true"]).unwrap_err();
-        assert!(error.message.contains(cause), "{patch}: {error}");
+        let error = control_plane(13, &["debug: false", patch, "persist: true"]).unwrap_err();
+        assert!(error.message.starts_with(&format!("--set, line {line}: ")), "{patch}: {error}");
     }
-    control_plane(13, &["machine: {install: {disk: /dev/sda}}"]).unwrap();
-    control_plane(13, &["machine: {install: {$patch: delete}}"]).unwrap_err();
+}
+
+#[test]
+fn unknown_kinds_merge_by_name_and_pass_through() {
+    let future = |fields| format!("{{apiVersion: v1beta1, kind: FutureConfig, {fields}}}");
+    let patches =
+        ["name: a, list: [1], mode: 0o644", "name: b", "name: c", "name: a, list: [2]", "name: b, $patch: delete"];
+    let text = control_plane(13, &patches.map(future).each_ref().map(String::as_str)).unwrap().to_yaml();
+    let header = "---\napiVersion: v1beta1\nkind: FutureConfig\nname:";
+    assert!(text.ends_with(&format!("{header} a\nlist:\n  - 1\n  - 2\nmode: 0o644\n{header} c\n")));
 }
 
 #[test]
 fn runaway_yaml_is_refused() {
     let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
     let aliases = format!("a0: &a0 x\n{}", levels.collect::<String>());
-    assert!(control_plane(13, &[&aliases]).unwrap_err().message.contains("expand too far"));
-    assert!(control_plane(13, &[&"- ".repeat(200)]).unwrap_err().message.contains("too deep"));
+    assert!(control_plane(13, &[&aliases]).unwrap_err().message.contains("the limit is 16 MiB"));
+    for deep in ["- ", "[", "{a: "].map(|opener| opener.repeat(100_000)) {
+        assert!(control_plane(13, &[&deep]).unwrap_err().message.contains("the limit is 100 levels"));
+    }
 }
 
 #[test]

@@ -1,8 +1,54 @@
-//! Patches, labels and the Talos version, on a running cluster.
+//! Patches and labels, as they are rendered and on a running cluster.
 
-use milner_scenarios::{Lab, lab};
+use milner_scenarios::{Desk, Lab, lab};
 
 use super::changing::*;
+
+const RENDER: &str = "milner-talos --config milner.toml render --node worker-1";
+
+#[test]
+fn a_folder_applies_in_name_order_and_an_error_names_its_file_and_line() {
+    let desk = Desk::http();
+    desk.sh("mkdir 'my patches'").ok();
+    desk.write("my patches/2-last.yaml", "- {op: add, path: /machine/certSANs/-, value: last}");
+    let first = "\u{feff}---\r\nmachine:\r\n  certSANs: [first]\r\n---\r\n";
+    desk.write("my patches/1-first.yml", first.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    desk.config("[cluster]\npatches = ['my patches/']\n[workers]\npatches = [{ machine.certSANs = ['role'] }]");
+    let rendered = desk.sh(RENDER).ok().says("- first\n    - last\n    - role\n").text();
+    assert_eq!(desk.sh(RENDER).ok().text(), rendered);
+
+    desk.write("my patches/15-disk.yaml", "machine:\n  install:\n    disk: /dev/sda\n");
+    desk.sh(RENDER).error(2, "bad-patch").says("my patches/15-disk.yaml:3: ").says("which the VM lacks");
+    desk.config("[workers]\npatches = [\n'''\nmachine:\n  kublet: {}\n''']");
+    desk.sh(RENDER).error(2, "bad-patch").says("milner.toml:5: ");
+}
+
+#[test]
+fn a_plan_refuses_what_would_fail_on_a_node_and_changes_nothing() {
+    lab(|lab| {
+        lab.write("chart.yaml", "Pulled: quay.io/cilium");
+        for (config, words) in [
+            ("[cluster]\npatches = [{ machine.install.disk = '/dev/sda' }]", "which the VM lacks"),
+            ("[cluster]\nkubernetes_version = '1.30.1'", "v1.31 to v1.36"),
+            ("[workers]\npatches = [{ machine.kubelet.image = 'a/kubelet:v1.37.0' }]", "v1.31 to v1.36"),
+            ("[cluster]\nmanifests = ['chart.yaml']", "chart.yaml:1: "),
+            ("[image]\nextensions = ['tailscale']", "kind: ExtensionServiceConfig"),
+        ] {
+            lab.config(config);
+            lab.just("plan").exits(2).says(words);
+        }
+        lab.just("up").exits(2).says("every 70 minutes");
+        lab.assert_host_is_empty();
+
+        // The printed patch is the whole fix, and its absence counts once the ISO is uploaded too.
+        lab.sh("milner-state plan | jq -r .hint | sed 1d > tailscale.yaml").exits(2);
+        lab.edit("[image]", "[cluster]\npatches = ['tailscale.yaml']\n[image]");
+        lab.up_without_talos();
+        lab.sh("milner-state plan").ok();
+        lab.edit("[cluster]", "[control_plane]");
+        refused(lab, "up", 2).says(&format!("no patch gives {W1}"));
+    });
+}
 
 #[test]
 fn slow_labels_and_patches_are_applied_live_and_taken_back() {
@@ -79,25 +125,4 @@ fn slow_a_patch_that_needs_a_reboot_rolls_on_1_13() {
 #[test]
 fn slow_a_patch_that_needs_a_reboot_rolls_on_1_14_which_does_not_say_so() {
     lab(|lab| a_file_takes_a_rolling_restart_on(lab, "v1.14.0-rc.1"));
-}
-
-#[test]
-fn slow_a_new_talos_version_reaches_only_new_and_rebuilt_nodes() {
-    lab(|lab| {
-        start(lab, "[cluster]\ntalos_version = 'v1.11.6'");
-        let running = boots(lab, &[CP1, W1]);
-        let versions = || [CP1, W1, W2].map(|node| lab.node(node)["version"].clone());
-        lab.config("[cluster]\ntalos_version = 'v1.13.9'\n[workers]\ncount = 2");
-        converge(lab, "up", &[CP1, W1, W2]).says("keeps Talos v1.11.6");
-        assert_eq!(versions(), ["v1.11.6", "v1.11.6", "v1.13.9"]);
-        assert_eq!(boots(lab, &[CP1, W1]), running);
-
-        converge(lab, "MILNER_YES=1 rebuild worker-1", &[CP1, W1, W2]);
-        assert_eq!(versions(), ["v1.11.6", "v1.13.9", "v1.13.9"]);
-        let columns = r"{.status.nodeInfo.kubeletVersion} {.metadata.annotations.milner/contract}";
-        let kept =
-            lab.kubectl(&format!(r#"get nodes -o jsonpath='{{range .items[*]}}{columns}{{"\n"}}{{end}}' | uniq"#));
-        let kept = kept.ok().says("v1.34.1").says("1.11");
-        assert_eq!(kept.lines().len(), 1, "{kept}");
-    });
 }

@@ -1,0 +1,3 @@
+cluster:
+  proxy:
+    disabled: true
