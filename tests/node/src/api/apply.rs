@@ -6,6 +6,7 @@ use tonic::Status;
 use super::{Api, Role};
 use crate::config::validate::{self, Refusal};
 use crate::config::{Config, change};
+use crate::node::install;
 use crate::node::sequence::Sequence;
 use crate::report::Stage;
 use crate::sys;
@@ -17,6 +18,10 @@ impl Api {
     async fn validated(&self, data: &[u8]) -> Result<Config, Status> {
         let node = self.node;
         let checked = validate::check(data, &node.release, !node.on_iso, &node.disk.path("applied.yaml")).await;
+        let checked = checked.and_then(|config| match node.on_iso {
+            true => install::check_selector(node, &config).map(|()| config).map_err(Refusal::Invalid),
+            false => Ok(config),
+        });
         checked.map_err(|refusal| match (refusal, self.is_small_server()) {
             (Refusal::Unparsable(error), true) => Status::unknown(format!("failed to parse config: {error:#}")),
             (Refusal::Invalid(error), true) => {

@@ -10,7 +10,7 @@ use milner_wire::machine::*;
 use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, Role, Stream};
-use crate::node::images::{self, Image, Store};
+use crate::node::images::{self, Failure, Image, Store};
 use crate::node::install;
 
 static UPGRADING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
@@ -41,8 +41,17 @@ impl Api {
     }
 
     async fn pull_into(self, store: Store, reference: &str) -> Result<Image, Status> {
-        let pulled = images::pull(self.node, store, reference, None).await;
-        pulled.map_err(|error| Status::not_found(format!("error pulling image: {error:#}")))
+        let pulled = match self.node.release.minor {
+            ..14 => {
+                images::pull(self.node, store, reference, None).await.map_err(|it| Failure::NotFound(it.to_string()))
+            }
+            // From 1.14, trying again is left to the client.
+            _ => images::pull_once(self.node, store, reference, None).await,
+        };
+        pulled.map_err(|failure| match failure {
+            Failure::NotFound(error) => Status::not_found(format!("error pulling image: {error}")),
+            Failure::Unreachable(error) => Status::unknown(error),
+        })
     }
 
     pub(super) async fn pull_for_cri(&self, request: ImagePullRequest) -> Result<(), Status> {
@@ -101,8 +110,8 @@ impl LifecycleService for Api {
         let installer = images::find(node, store, &name).ok_or_else(missing)?.installer;
         let installer = installer.ok_or_else(|| failed("failed to create task: /bin/installer: no such file"))?;
         let greeting = Progress::Message(install::greeting(&installer) + "\n");
-        // A client that goes away drops this, as it kills the real installer.
-        let ending = stream::once(async move {
+        // The installer runs to its end even if the client goes away.
+        let running = tokio::spawn(async move {
             let outcome = install::upgrade(node, &installer, "lifecycle").await;
             drop(upgrading);
             node.say(if outcome.is_ok() {
@@ -111,11 +120,12 @@ impl LifecycleService for Api {
                 "upgrade failed: exit_code=1"
             });
             let farewell = Progress::Message(install::farewell(&installer, &outcome) + "\n");
-            stream::iter([farewell, Progress::ExitCode(outcome.is_err().into())])
+            [farewell, Progress::ExitCode(outcome.is_err().into())]
         });
+        let ending = stream::once(running).flat_map(|ended| stream::iter(ended.into_iter().flatten()));
         let wrap = |response| LifecycleServiceUpgradeResponse {
             progress: Some(LifecycleServiceInstallProgress { response: Some(response) }),
         };
-        Ok(Response::new(stream::iter([greeting]).chain(ending.flatten()).map(wrap).map(Ok).boxed()))
+        Ok(Response::new(stream::iter([greeting]).chain(ending).map(wrap).map(Ok).boxed()))
     }
 }

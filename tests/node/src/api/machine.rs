@@ -181,6 +181,7 @@ impl MachineService for Api {
         let info = |(name, entry): (String, Entry)| {
             let (is_dir, size) = match entry {
                 Entry::Folder => (true, 0),
+                Entry::Link => (false, 9),
                 Entry::File(text) => (false, text.len().try_into().unwrap_or(i64::MAX)),
             };
             let base = if is_dir && name == root { "." } else { name.rsplit('/').next().unwrap_or_default() };
@@ -194,7 +195,7 @@ impl MachineService for Api {
         let path = request.into_inner().path;
         match files::tree(self.node).get(&path) {
             Some(Entry::File(text)) => chunked(text.as_bytes()),
-            Some(Entry::Folder) => Err(Status::unknown("path must be a regular file")),
+            Some(Entry::Folder | Entry::Link) => Err(Status::unknown("path must be a regular file")),
             None => Err(Status::not_found(format!("stat {path}: no such file or directory"))),
         }
     }

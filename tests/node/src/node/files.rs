@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::Node;
+use super::{Node, State};
+use crate::domain::Drive;
 use crate::etcd;
 
 pub const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
@@ -19,6 +20,7 @@ const STOCK_FILES: &[&str] = &["/etc/hosts", "/etc/nfsmount.conf", "/etc/ssl/cer
 pub enum Entry {
     Folder,
     File(String),
+    Link,
 }
 
 /// Writes `machine.files`, as Talos does at boot and at no other time.
@@ -44,12 +46,39 @@ pub fn write_configured(node: &Node) -> Result<()> {
     Ok(())
 }
 
+/// What the firmware and the kernel keep for themselves, roughly.
+fn usable_kib(memory_kib: u64) -> u64 {
+    memory_kib.saturating_sub(memory_kib / 40 + (64 << 10))
+}
+
+fn mounts(node: &Node, state: &State) -> String {
+    let disks = node.domain.disk_paths();
+    let line = |is_it: &dyn Fn(&Drive) -> bool, partition: u8, place: &str| {
+        let (_, paths) = disks.iter().find(|(disk, _)| is_it(disk))?;
+        Some(format!(
+            "{}{partition} {place} xfs rw,seclabel,relatime,inode64,logbufs=8,logbsize=32k,noquota 0 0\n",
+            paths[0]
+        ))
+    };
+    let is_system = |disk: &Drive| node.domain.system_disk() == Some(disk);
+    let var = line(&is_system, 4, "/var").filter(|_| state.started);
+    let volumes = (state.volumes.iter()).filter_map(|(name, it)| {
+        line(&|disk| !is_system(disk) && disk.serial == it.serial, 1, &format!("/var/mnt/{name}"))
+    });
+    ["/dev/loop0 / squashfs ro,seclabel,relatime 0 0\n".to_owned()].into_iter().chain(var).chain(volumes).collect()
+}
+
 /// Every path that exists now.
 pub fn tree(node: &Node) -> BTreeMap<String, Entry> {
     let state = node.state();
     let file = |(path, text): (&String, &String)| (path.clone(), Entry::File(text.clone()));
     let mut tree: BTreeMap<_, _> = state.overlay.iter().map(file).collect();
     tree.insert("/proc/sys/kernel/random/boot_id".into(), Entry::File(format!("{}\n", node.boot_id)));
+    let memory = format!("MemTotal:       {:>8} kB\n", usable_kib(node.domain.memory_kib));
+    tree.insert("/proc/meminfo".into(), Entry::File(memory));
+    tree.insert("/proc/mounts".into(), Entry::File(mounts(node, &state)));
+    let links = node.domain.disk_paths().into_iter().flat_map(|(_, paths)| paths.into_iter().skip(1));
+    tree.extend(links.map(|link| (link, Entry::Link)));
     tree.insert("/var".into(), Entry::Folder);
     if state.started {
         tree.extend(state.disk.files.iter().map(file));

@@ -170,31 +170,40 @@ pub fn find(node: &Node, store: Store, name: &str) -> Option<Image> {
     node.state().disk.images.iter().find(wanted).cloned()
 }
 
-/// Tries for as long as the registry is out of reach, and fails only if it lacks the image.
-pub async fn pull(node: &Node, store: Store, reference: &str, own_stall: Option<Fault>) -> Result<Image> {
+pub enum Failure {
+    NotFound(String),
+    Unreachable(String),
+}
+
+pub async fn pull_once(node: &Node, store: Store, reference: &str, own_stall: Option<Fault>) -> Result<Image, Failure> {
     if let Some(image) = find(node, store, reference) {
         return Ok(image);
     }
-    let failure =
+    let words =
         |cause| format!("failed to pull image {reference:?}: failed to resolve reference {reference:?}: {cause}");
+    if let Some(cause) = obstacle(node, reference, own_stall) {
+        return Err(Failure::Unreachable(words(cause)));
+    }
+    let image = (attempt(node, store, reference).await)
+        .map_err(|error| Failure::Unreachable(words(format!("failed to do request: {error}"))))?
+        .ok_or_else(|| Failure::NotFound(words(format!("{reference}: not found"))))?;
+    node.update(|state| state.disk.images.push(image.clone()));
+    Ok(image)
+}
+
+/// Tries for as long as the registry is out of reach, and fails only if it lacks the image.
+pub async fn pull(node: &Node, store: Store, reference: &str, own_stall: Option<Fault>) -> Result<Image> {
     let mut logged = String::new();
     loop {
-        let outcome = match obstacle(node, reference, own_stall) {
-            Some(cause) => Err(cause),
-            None => attempt(node, store, reference).await.map_err(|error| format!("failed to do request: {error}")),
-        };
-        match outcome {
-            Ok(Some(image)) => {
-                node.update(|state| state.disk.images.push(image.clone()));
-                return Ok(image);
-            }
-            Ok(None) => return Err(anyhow!(failure(format!("{reference}: not found")))),
+        match pull_once(node, store, reference, own_stall).await {
+            Ok(image) => return Ok(image),
+            Err(Failure::NotFound(error)) => return Err(anyhow!(error)),
             // Each different error is logged once, however long it lasts.
-            Err(cause) if cause != logged => {
-                node.say(&format!("retrying error: {}", failure(cause.clone())));
-                logged = cause;
+            Err(Failure::Unreachable(error)) if error != logged => {
+                node.say(&format!("retrying error: {error}"));
+                logged = error;
             }
-            Err(_) => sys::pause(200).await,
+            Err(Failure::Unreachable(_)) => sys::pause(200).await,
         }
     }
 }

@@ -6,7 +6,7 @@ use milner_wire::machine::RebootMode;
 use super::images::{self, Installer};
 use super::sequence::{self, Sequence};
 use super::{Node, relay};
-use crate::config::{Install, validate};
+use crate::config::{Config, Install, validate};
 use crate::disk::Installed;
 use crate::faults::Fault;
 use crate::sys;
@@ -28,6 +28,12 @@ fn target(node: &Node, install: &Install) -> Result<(String, bool)> {
     let (disk, paths) = found?;
     let path = if install.disk_selector.is_some() { paths[0].clone() } else { install.disk.clone() };
     Ok((path, node.domain.system_disk() == Some(disk)))
+}
+
+/// A selector that finds no disk is refused with the config; a wrong path only fails the install.
+pub fn check_selector(node: &Node, config: &Config) -> Result<()> {
+    let selecting = config.machine.install.iter().find(|install| install.disk_selector.is_some());
+    selecting.map_or(Ok(()), |install| target(node, install).map(drop))
 }
 
 async fn write_disk(node: &Node, disk: &str, failure: Fault) -> Result<()> {

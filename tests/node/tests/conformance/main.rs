@@ -36,6 +36,8 @@ fn maintenance_and_install_follow_the_release() {
         refused(&new.talosctl("apply-config -i -f typo.yaml"), "unknown keys");
         refused(&new.talosctl("apply-config -i -f aged.yaml"), "too old");
         refused(&new.talosctl("apply-config -i -f keyed.yaml"), "not allowed on non-controlplane");
+        let selector = r#"-p '{"machine": {"install": {"diskSelector": {"serial": "absent"}}}}'"#;
+        refused(&new.talosctl(&format!("apply-config -i -f controlplane.yaml {selector}")), "no disks matched");
 
         new.install(r#"-f controlplane.yaml -p '{"machine": {"install": {"disk": "/dev/disk/by-id/virtio-data"}}}'"#);
         eventually(&new.talosctl("version --short | grep -c v1.14"), "1");
@@ -130,6 +132,8 @@ fn slow_a_cluster_forms_and_follows_its_configs() {
         refused(&worker.talosctl(&format!("apply-config -m no-reboot {file}")), "immediate mode");
         sh(&worker.talosctl(&format!("apply-config -m staged {file}")));
         refused(&worker.talosctl("read /var/f"), "no such file");
+        assert!(sh(&worker.talosctl("read /proc/mounts")).contains("/dev/vdb1 /var/mnt/data xfs"));
+        assert!(sh(&worker.talosctl("list /dev/disk/by-id")).contains("virtio-data"));
         sh("lab-host restart-libvirtd; virsh blockresize n3 vdb 20G; virsh shutdown n3");
         eventually("virsh domstate n3", "shut off");
         worker.reports(r#".stage == "off" and .last_stop_clean"#);
