@@ -58,8 +58,8 @@ impl Log {
     /// Some distributions let anyone see the file's length, which spares most reads their pool.
     fn is_unchanged(&self, libvirt: &Libvirt) -> bool {
         let is_local = libvirt.connection.uri().is_ok_and(|uri| uri.contains(":///"));
-        // One that has just been rotated is short, but not empty.
-        is_local && self.file.path.metadata().is_ok_and(|file| file.len() == self.offset.unwrap_or(0))
+        let may_have_a_past = self.offset.is_none() && self.file.path.with_added_extension("0").exists();
+        is_local && !may_have_a_past && self.file.path.metadata().is_ok_and(|it| it.len() == self.offset.unwrap_or(0))
     }
 
     /// Also returns the length of the file that is being written.

@@ -11,6 +11,7 @@ const LONGEST_LINE: usize = 8192;
 /// The firmware has tried every drive. It also fails to load the blank disk of a healthy first boot, so that is no sign.
 const GAVE_UP: &[&str] =
     &["\"EFI Internal Shell\"", "UEFI Interactive Shell", "Shell>", "No bootable option", "\"UiApp\""];
+const TRYING: &[&str] = &["BdsDxe: loading", "BdsDxe: failed to load"];
 const REFUSED: &[&str] = &["Access Denied", "Security Violation"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +57,8 @@ fn says(line: &str, texts: &[&str]) -> bool {
 
 fn is_kernels(line: &str) -> bool {
     let stamp = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
-    stamp.is_some_and(|(seconds, _)| seconds.trim().parse::<f64>().is_ok()) || line.contains("EFI stub:")
+    stamp.is_some_and(|(seconds, _)| seconds.trim().parse::<f64>().is_ok())
+        || says(line, &["EFI stub:", "Kernel panic"])
 }
 
 impl Console {
@@ -90,7 +92,7 @@ impl Console {
             return;
         }
         let (of_talos, in_kernel) = (line.contains("[talos]"), self.rung == Some(Rung::Kernel));
-        let firmware_starts = says(line, &["BdsDxe: loading", "BdsDxe: failed to load", "UEFI firmware (version"]);
+        let firmware_starts = says(line, TRYING) || line.contains("UEFI firmware (version");
         // kexec starts a kernel without the firmware.
         let kernel_starts = line.contains("] Linux version ") && self.recent.iter().any(|it| it.contains("[talos]"));
         if !of_talos && ((firmware_starts && (in_kernel || self.gave_up)) || kernel_starts) {
@@ -126,9 +128,9 @@ impl Console {
         self.tried_cdrom |= line.contains("BdsDxe:") && says(line, &["CD-ROM", "DVD-ROM"]);
         if line.contains("BdsDxe:") && says(line, REFUSED) {
             self.found(Sign::SecureBoot, REFUSED);
-        } else if says(line, GAVE_UP) {
+        } else if says(line, GAVE_UP) && !says(line, TRYING) {
             self.gave_up = true;
-            self.found(Sign::NothingToBoot, &[&["BdsDxe: failed"], GAVE_UP].concat());
+            self.found(Sign::NothingToBoot, &["BdsDxe: failed", line]);
         }
     }
 

@@ -69,7 +69,7 @@ fn pod_image(log: &str) -> Option<Stall<'_>> {
     pull(errors.into_iter().filter(|line| line.contains("kube-system")).collect())
 }
 
-pub(crate) fn of<'a>(cluster: &Cluster, node: &Node, log: &'a str) -> Stall<'a> {
+pub(crate) fn of<'a>(cluster: &'a Cluster, node: &Node, log: &'a str) -> Stall<'a> {
     let stall = |cause, texts: &[&str]| Stall { cause, lines: matching(log, texts) };
     let Some(facts) = cluster.facts(&node.name) else {
         return stall(Cause::Unknown, &[]);
@@ -79,7 +79,9 @@ pub(crate) fn of<'a>(cluster: &Cluster, node: &Node, log: &'a str) -> Stall<'a> 
     let trouble = cluster.kube_node(&node.name).map(|it| it.trouble.as_deref());
     let quorum = || (is_up && !has_quorum).then(|| stall(Cause::Quorum, &[ETCD_WAITS, "service[etcd]", "etcd: "]));
     let pods = || pod_image(log).filter(|_| facts.api_trouble.is_some() || trouble.flatten().is_some());
-    let cni = || trouble.flatten().filter(|it| nodes::is_about_cni(it)).map(|_| stall(Cause::Cni, &["cni plugin"]));
+    let cni = || {
+        trouble.flatten().filter(|it| nodes::is_about_cni(it)).map(|it| Stall { cause: Cause::Cni, lines: vec![it] })
+    };
     let extension = || {
         let service = facts.waiting.keys().find(|service| service.starts_with("ext-") && trouble == Some(None))?;
         Some(stall(Cause::Extension(service.clone()), &[&format!("service[{service}]")]))

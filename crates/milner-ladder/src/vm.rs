@@ -52,6 +52,7 @@ pub struct Vm {
     pub id: Option<u32>,
     pub arch: Option<Arch>,
     pub kvm: bool,
+    /// The first to boot, of those that hold an ISO.
     pub cdrom: Option<Cdrom>,
     pub boots_cdrom_first: bool,
     pub card: Card,
@@ -103,7 +104,7 @@ impl Guest<'_> {
         let since = lasted.map(|time| format!(" for {}s", time.as_secs())).unwrap_or_default();
         let more = format!("{}, and MILNER_BOOT_TIMEOUT=10m allows a slow host more time", console_hint(name));
         let no_lease = |what: &str, fix: String| {
-            let message = format!("{name} has run{since} and has not taken its address {ip} from DHCP: {what}");
+            let message = format!("{name} is running, but has not taken its address {ip} from DHCP{since}: {what}");
             error(code::NO_LEASE, message, format!("{fix}; {more}"))
         };
         let firewall = format!("check that the host's firewall lets DHCP in on {bridge}");
@@ -172,7 +173,7 @@ impl Guest<'_> {
             ),
             Sign::KernelPanic => (
                 code::KERNEL_PANIC,
-                format!("the kernel of {name} has panicked"),
+                format!("{name} has had a kernel panic"),
                 format!("check its memory and image.kernel_args, then `just replace {name}`"),
             ),
             Sign::OldCpu => (
@@ -223,7 +224,11 @@ impl Guest<'_> {
                     self.vm.arch.unwrap_or(self.doc.host.arch)
                 ),
             ),
-            None => (code::STUCK_IN_FIRMWARE, "the disk is not bootable, and there is no ISO".into(), redefine),
+            None => (
+                code::STUCK_IN_FIRMWARE,
+                "the disk is not bootable, and there is no ISO".into(),
+                format!("`just rebuild {name}` gives it a new one"),
+            ),
         };
         (code, format!("{name} is stuck in the UEFI firmware: {cause}"), fix)
     }

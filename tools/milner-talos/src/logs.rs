@@ -47,20 +47,13 @@ async fn print(doc: &Document, live: &Live, name: &str, options: &Options, limit
         _ => return Err(no_log("talos-unreachable", name, &silence(live, name))),
     };
     let outcome = async {
-        let mut lines = opened?;
-        // A node sends its kernel's log a line at a time, and the config is searched for each batch.
-        let mut batch = String::new();
-        loop {
-            let next = lines.next(limit).await?;
-            batch.push_str(next.as_deref().unwrap_or_default());
-            if options.follow || next.is_none() {
-                let text = milner_ladder::scrub(&live.without_secrets(name, &std::mem::take(&mut batch)));
-                let written = io::stdout().write_all(text.as_bytes());
-                if written.is_err() || next.is_none() {
-                    return Ok::<_, CallError>(written);
-                }
+        let (mut lines, secrets) = (opened?, live.secret_values(name));
+        while let Some(text) = lines.next(limit).await? {
+            if let Err(cause) = io::stdout().write_all(milner_ladder::scrub(&secrets.hide(&text)).as_bytes()) {
+                return Ok(Err(cause));
             }
         }
+        Ok::<_, CallError>(Ok(()))
     };
     match outcome.await {
         Ok(Err(cause)) if cause.kind() != io::ErrorKind::BrokenPipe => {

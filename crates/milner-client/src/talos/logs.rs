@@ -1,5 +1,6 @@
 //! A node's own logs.
 
+use milner_machine::{MASK, MachineConfig, hidden_values};
 use milner_wire::common::{ContainerDriver, Data};
 use milner_wire::machine::{DmesgRequest, LogsRequest};
 use tonic::Streaming;
@@ -10,6 +11,9 @@ use crate::{CallResult, Live};
 
 /// How much of a service's log can explain what it waits for now.
 const RECENT_LINES: u32 = 40;
+const SECRET_NAMES: [&str; 5] = ["pass", "secret", "token", "key", "auth"];
+/// Anything shorter would match ordinary words.
+const SHORTEST_SECRET: usize = 6;
 
 /// Which log to read.
 #[derive(Clone, Copy, Debug)]
@@ -96,12 +100,32 @@ impl MaintenanceClient {
     }
 }
 
+/// The values of a machine config that its node's logs must not show.
+#[derive(Default)]
+pub struct SecretValues(Vec<String>);
+
+impl SecretValues {
+    /// A plan masks more, but its other values are words that a log needs.
+    fn of(config: &MachineConfig) -> Self {
+        let is_secret = |name: &str| SECRET_NAMES.iter().any(|secret| name.to_lowercase().contains(secret));
+        let secret = |(name, value): (String, String)| match value.split_once('=') {
+            Some((variable, value)) if name == "environment" => is_secret(variable).then(|| value.to_owned()),
+            _ => is_secret(&name).then_some(value),
+        };
+        let values = hidden_values(&config.to_yaml()).into_iter().flatten().filter_map(secret);
+        let mut values: Vec<_> = values.filter(|value| value.len() >= SHORTEST_SECRET).collect();
+        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        Self(values)
+    }
+
+    pub fn hide(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, value| text.replace(value, MASK))
+    }
+}
+
 impl Live {
-    /// A node's text without the values of its machine config that may be secret.
-    pub fn without_secrets(&self, node: &str, text: &str) -> String {
-        self.seen
-            .get(node)
-            .map_or_else(|| text.to_owned(), |seen| text.lines().map(|line| seen.config.redact(line) + "\n").collect())
+    pub fn secret_values(&self, node: &str) -> SecretValues {
+        self.seen.get(node).map(|seen| SecretValues::of(&seen.config)).unwrap_or_default()
     }
 
     /// The kernel's log, then the last lines of the kubelet's and etcd's, each after its name. What cannot be read
@@ -115,6 +139,6 @@ impl Live {
             log.lines().map(|line| format!("{id}: {line}\n")).collect()
         };
         let (kernel, kubelet, etcd) = tokio::join!(client.log(Log::Kernel), service("kubelet"), service("etcd"));
-        self.without_secrets(node, &[kernel.unwrap_or_default(), kubelet, etcd].concat())
+        self.secret_values(node).hide(&[kernel.unwrap_or_default(), kubelet, etcd].concat())
     }
 }

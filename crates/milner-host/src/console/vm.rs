@@ -12,11 +12,13 @@ use crate::{Explain, Libvirt, folders, optional, xml};
 
 type Element<'a, 'input> = roxmltree::Node<'a, 'input>;
 
-fn power(domain: &Domain) -> Virt<Power> {
+/// With the id of its power-on. One that is starting has none yet, since its log may still be that of the last.
+fn power(domain: &Domain) -> Virt<(Power, Option<u32>)> {
     // The call for the reason hides its own failure.
     domain.info()?;
-    let Enum::Known(state) = domain.state()?.1 else { return Ok(Power::Running) };
-    Ok(match state {
+    let Enum::Known(state) = domain.state()?.1 else { return Ok((Power::Running, domain.id())) };
+    let is_starting = matches!(state, State::Paused(why) if why.is(Paused::StartingUp));
+    let power = match state {
         State::Shutoff(why) if why.is(Shutoff::Crashed) => Power::Crashed,
         State::Shutoff(_) => Power::Stopped,
         State::Crashed(_) => Power::Crashed,
@@ -31,7 +33,8 @@ fn power(domain: &Domain) -> Virt<Power> {
             _ => Power::Paused,
         },
         _ => Power::Running,
-    })
+    };
+    Ok((power, domain.id().filter(|_| !is_starting)))
 }
 
 fn of<'a>(element: Element<'a, '_>, child: &str, attribute: &str) -> Option<&'a str> {
@@ -43,7 +46,10 @@ fn devices(xml: &roxmltree::Document) -> Vm {
     let all = |tag: &'static str| xml.descendants().filter(move |it| it.has_tag_name(tag));
     let drives = |kind: &'static str| all("disk").filter(move |it| it.attribute("device") == Some(kind));
     let order = |drive: Element| of(drive, "boot", "order")?.parse::<u32>().ok();
-    let first = |kind| drives(kind).min_by_key(|drive| order(*drive).unwrap_or(u32::MAX));
+    let is_loaded = |drive: &Element| {
+        drive.children().any(|it| it.has_tag_name("source") && it.attributes().any(|it| it.name() != "index"))
+    };
+    let first = |kind| drives(kind).filter(is_loaded).min_by_key(|drive| order(*drive).unwrap_or(u32::MAX));
     let cdrom = first("cdrom").map(|drive| {
         let (bus, index) = (of(drive, "target", "bus").unwrap_or_default(), of(drive, "address", "controller"));
         let serves =
@@ -76,7 +82,7 @@ impl Libvirt {
             let domain = self.connection.lookup_domain_by_name(name)?;
             Ok((power(&domain)?, domain.xml_desc(0)?, domain))
         };
-        let Some((power, text, domain)) = optional(read()).to(format!("read the VM {name}"))? else {
+        let Some(((power, id), text, domain)) = optional(read()).to(format!("read the VM {name}"))? else {
             return Ok(absent);
         };
         let parsed = xml::domain::parse(&text, &doc.cluster.name)?;
@@ -90,7 +96,7 @@ impl Libvirt {
         let is_unplugged = vm.card == Card::Plugged && parsed.tap.as_deref().and_then(folders::bridge_of).is_none();
         Ok(Vm {
             power,
-            id: domain.id(),
+            id,
             arch: parsed.hardware.arch,
             kvm: parsed.hardware.kvm,
             card: if is_unplugged { Card::Unplugged } else { vm.card },

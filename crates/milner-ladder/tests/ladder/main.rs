@@ -1,0 +1,15 @@
+//! The diagnoses, on recorded consoles and on what Talos logs.
+
+#![allow(clippy::unwrap_used)]
+
+mod guests;
+mod nodes;
+
+use std::path::Path;
+
+use milner_core::{Document, config};
+
+/// Three control planes, then the workers.
+fn doc() -> Document {
+    config::load(Some(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/ha.toml")), &[]).unwrap()
+}
