@@ -28,7 +28,8 @@ fn judge(expiry: &Expiry, now: OffsetDateTime) -> Option<Finding> {
         (false, _) if left < CLIENT_NOTICE => Code::CertificateExpiring.warning(message, REISSUE),
         (true, true) if left < AUTHORITY_NOTICE => Code::CertificateExpiring.warning(
             message,
-            "replace it with `talosctl rotate-ca`, then take the new secrets in with `milner-talos secrets import`",
+            "`talosctl rotate-ca` replaces the Talos and Kubernetes CAs, and `milner-talos secrets import` takes them \
+             in from a control plane's config; the other CAs are replaced only by building a new cluster",
         ),
         (true, false) => Code::CertificateExpiring.error(
             message,

@@ -193,6 +193,7 @@ fn each_fault_of_the_data_root_is_found_and_its_fix_works() {
         lab.up_without_talos();
 
         // A plan that starts no VM is only warned.
+        lab.sh("milner-state spec | milner-talos secrets").ok();
         lab.sh("chmod 700 /mnt/data/milner").ok();
         lab.sh("milner-state plan --preflight").ok().says_once("warning: QEMU's user");
     });
@@ -261,6 +262,7 @@ fn what_is_in_the_networks_way_is_found() {
             finding["evidence"].to_string().contains("52:54:0a:05:00:02")
                 && finding["fix"].to_string().contains("just up")
         );
+        lab.just("doctor").exits(4).says("[stale-lease]").says("[vm-stopped]");
         lab.sh("milner-state spec | milner-net apply").ok();
         assert_eq!(stale(), None);
     });

@@ -36,7 +36,7 @@ fn slow_the_archive_has_the_evidence_and_no_secret() {
             "[cluster]\npatches = ['mirror.yaml', { machine = { env = { A = 'Inline-Value-8' } } }]\n[workers]\ncount = 0",
         );
         let set = r#"--set 'control_plane.patches=["{machine: {env: {B: Typed-Value-9}}}"]'"#;
-        lab.sh(&format!(r#"cd "$CHECKOUT" && just up {set}"#)).ok();
+        lab.sh(&format!(r#"cd "$CHECKOUT" && just up {set}"#)).ok().says_once("[no-kvm]");
         // The node still has the first password.
         lab.write("mirror.yaml", auth("Not-Applied-6"));
 
@@ -66,7 +66,7 @@ fn slow_the_archive_has_the_evidence_and_no_secret() {
         assert_eq!(has("spec.json").at("/nodes/0/ip"), "10.5.0.2");
         assert_eq!(has("state.json").at("/nodes/0/kubernetes/ready"), true);
         assert_eq!(has("plan.json").at("/changes/0/resource"), "machine-config");
-        has("findings.json").says("no-kvm");
+        has("findings.json").says("no-kvm").never_says("\"node\": \"");
         has(&format!("xml/domains/{CP}.live.xml")).says("<domain type='qemu' id=");
         has("xml/networks/control-plane-net.xml").says("ip='10.5.0.2'");
         has("xml/pools/talos-images.xml").says("/var/lib/libvirt/images/talos-kvm");
@@ -91,17 +91,19 @@ fn there_is_an_archive_however_broken_things_are() {
         lab.sh(&format!("cat milner-support/logs/{CP}/console.log")).says("saw ").never_says("Half-A-Secret");
 
         // A patch that cannot be read may have had a password, which a log may still hold.
-        lab.config("[cluster]\npatches = ['closed.yaml']");
-        lab.sh("touch closed.yaml && chmod 0 closed.yaml").ok();
-        assert!(why_missing(&unpack(lab, SUPPORT), "logs").contains("closed.yaml"));
-        lab.sh("test ! -e milner-support/logs").ok();
+        lab.config("[cluster]\npatches = ['gone.yaml']");
+        lab.sh("touch gone.yaml && milner-state spec > spec.json && rm gone.yaml").ok();
+        for line in [SUPPORT, "milner-state support - < spec.json"] {
+            assert!(why_missing(&unpack(lab, line), "logs").contains("gone.yaml"));
+            lab.sh("test ! -e milner-support/logs").ok();
+        }
 
         lab.config("[workers]\ncuont = 1");
         assert!(why_missing(&unpack(lab, SUPPORT), "spec.json").contains("cuont"));
         lab.sh(&format!("test -s milner-support/xml/domains/{CP}.xml")).ok();
 
         lab.config("");
-        lab.sh("lab-host stop-libvirtd").ok();
+        lab.sh(&format!("rm {dir}/secrets.yaml && lab-host stop-libvirtd")).ok();
         let receipt = unpack(lab, &format!("{SUPPORT} --output mine.tar.gz"));
         assert_eq!(receipt.at("/files"), json!(["spec.json", "findings.json", "state.json", "about.json"]));
         assert!(why_missing(&receipt, "xml").contains("cannot connect"));

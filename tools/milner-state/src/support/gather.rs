@@ -26,7 +26,7 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
     archive.json("spec.json", Ok(spec));
     let all_known = learn_secrets(archive, &doc);
     if let Err(error) = &all_known {
-        archive.lack("logs", format!("{error}, so its secrets could not be taken out of them"));
+        withhold_logs(archive, error);
     }
 
     let Examination { report, sight, .. } = milner_client::block_on(async {
@@ -70,11 +70,15 @@ pub fn without_config(archive: &mut Archive, input: &Input, error: &Error) {
     for file in ["spec.json", "state.json", "plan.json", "findings.json"] {
         archive.lack(file, error);
     }
-    archive.lack("logs", "without the config, its patches' secrets could not be taken out of them");
+    withhold_logs(archive, error);
     match config::load_teardown(None, input.config.as_deref(), &input.set) {
         Ok(doc) => xml(archive, &doc),
         Err(error) => archive.lack("xml", error),
     }
+}
+
+fn withhold_logs(archive: &mut Archive, cause: &Error) {
+    archive.lack("logs", format!("not every secret is known, so they cannot be cleaned: {cause}"));
 }
 
 /// A patch that is typed into `--set` is the one kind that a document holds, rather than points to.
