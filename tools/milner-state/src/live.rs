@@ -13,6 +13,7 @@ use milner_plan::record::Class;
 use milner_plan::{Host, nodes, pools, teardown};
 use serde::Serialize;
 
+#[derive(Clone)]
 pub struct State {
     pub doc: Document,
     pub nodes: BTreeMap<String, NodeState>,
@@ -20,20 +21,20 @@ pub struct State {
     pub rest: Rest,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct NodeState {
     pub talos: TalosState,
     pub kubernetes: KubernetesState,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct TalosState {
     pub stage: Option<String>,
     pub version: Option<TalosVersion>,
     pub reason: Option<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct KubernetesState {
     pub ready: Option<bool>,
     pub version: Option<String>,
@@ -50,20 +51,20 @@ pub enum Activity {
 
 milner_core::display_as_serialized!(Activity);
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct NetworkState {
     pub state: Option<Activity>,
     pub reason: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Rest {
     pub pools: Option<Vec<PoolState>>,
     pub volumes: Option<Vec<VolumeState>>,
     pub etcd: EtcdState,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct PoolState {
     pub name: String,
     pub path: PathBuf,
@@ -73,7 +74,7 @@ pub struct PoolState {
     pub reason: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct VolumeState {
     pub name: String,
     pub path: PathBuf,
@@ -83,13 +84,13 @@ pub struct VolumeState {
     pub node: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct EtcdState {
     pub members: Option<Vec<MemberState>>,
     pub reason: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct MemberState {
     /// In hex, as talosctl shows it. JSON's numbers would round it.
     pub id: String,
@@ -97,15 +98,19 @@ pub struct MemberState {
     pub learner: bool,
 }
 
-pub fn observe(mut doc: Document) -> Result<State> {
-    let host = Libvirt::connect(&doc).and_then(|libvirt| libvirt.observe(&mut doc));
-    if let Err(error) = &host {
-        // With the VMs' state unknown, no address is dialled.
+/// Asks libvirt. If that fails the VMs' state is unknown, and so no address is dialled.
+pub fn host(doc: &mut Document) -> Result<Host> {
+    Libvirt::connect(doc).and_then(|libvirt| libvirt.observe(doc)).inspect_err(|error| {
         let unknown = Vm { reason: Some(error.message.clone()), ..Vm::default() };
         doc.nodes.iter_mut().for_each(|node| node.vm = Some(unknown.clone()));
         doc.retired.clear();
-    }
-    let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
+    })
+}
+
+pub fn observe(mut doc: Document) -> Result<State> {
+    let host = host(&mut doc);
+    let secrets = Secrets::load(&doc.cluster.secrets_dir);
+    let observer = Observer::new(secrets.clone().unwrap_or_default())?;
     let cluster = milner_client::block_on(observer.look(&doc, |_| true))?.cluster;
     doc.cluster.live.clone_from(&cluster.settings);
 
@@ -129,7 +134,10 @@ pub fn observe(mut doc: Document) -> Result<State> {
         pools.collect()
     };
     Ok(State {
-        nodes: doc.known().map(|(name, _)| (name.to_owned(), node(&doc, &cluster, name))).collect(),
+        nodes: doc
+            .known()
+            .map(|(name, _)| (name.to_owned(), node(&doc, &cluster, secrets.as_ref().err(), name)))
+            .collect(),
         network: NetworkState {
             state: host.as_ref().ok().map(network),
             reason: host.as_ref().err().map(|it| it.message.clone()),
@@ -143,19 +151,19 @@ pub fn observe(mut doc: Document) -> Result<State> {
     })
 }
 
-fn node(doc: &Document, cluster: &Cluster, name: &str) -> NodeState {
+fn node(doc: &Document, cluster: &Cluster, bad_secrets: Option<&Error>, name: &str) -> NodeState {
     let unknown = |reason: &str| TalosState { reason: Some(reason.to_owned()), ..TalosState::default() };
     let talos = match cluster.nodes.get(name) {
         Some(Talos::Ours(facts)) => TalosState {
             stage: Some(facts.stage.clone()),
             version: Some(facts.version.clone()),
-            reason: doc.node(name).and_then(|node| nodes::obstacle(cluster, node)),
+            reason: doc.node(name).and_then(|node| nodes::ailment(cluster, node)),
         },
         Some(Talos::Maintenance(version)) => {
             TalosState { stage: Some("maintenance".into()), version: version.clone(), reason: None }
         }
         Some(Talos::Silent(reason)) => unknown(reason),
-        _ => unknown(&nodes::untrusted(doc, cluster.has_secrets, &[name]).message),
+        _ => unknown(&bad_secrets.unwrap_or(&nodes::untrusted(doc, cluster.has_secrets, &[name])).message),
     };
     let kubernetes = match (&cluster.kubernetes, cluster.kube_node(name)) {
         (Err(reason), _) => KubernetesState { reason: Some(reason.clone()), ..KubernetesState::default() },

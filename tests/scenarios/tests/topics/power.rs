@@ -1,1 +1,88 @@
-//! Stopping and starting the cluster.
+//! `just stop` and `just start`, and what three control planes survive.
+
+use milner_scenarios::{Lab, eventually, lab};
+
+use super::backup::back_up;
+use super::certificates::expire;
+use super::changing::*;
+use super::health::ailments;
+
+fn running(lab: &Lab) -> Vec<String> {
+    lab.virsh("list --name").lines()
+}
+
+#[test]
+fn workers_stop_first_and_power_is_cut_only_when_asked() {
+    lab(|lab| {
+        lab.just("start").exits(1).says("just up");
+        lab.up_without_talos();
+        eventually("the worker is up", || lab.node(W1)["stage"] == "maintenance");
+        refused(lab, "stop", 3).says(W1);
+        lab.sh("milner-vm --config milner.toml stop").error(3, "needs-consent");
+
+        // The worker is no longer in the config, and still part of the cluster.
+        lab.config("[workers]\ncount = 0");
+        lab.faults(W1, &["ignore-power-button"]);
+        lab.just("MILNER_YES=1 MILNER_TIMEOUT=1s stop").exits(1).says("--force");
+        assert_eq!(running(lab), [CP1, W1]);
+        lab.just("MILNER_YES=1 MILNER_TIMEOUT=3s stop --force").ok().says("its power is cut");
+        assert_eq!(running(lab), [""; 0]);
+        lab.just("stop").ok();
+
+        // Edits wait for `just up`.
+        lab.config("[workers]\ncount = 2\nmemory = '3GiB'");
+        lab.virsh("net-destroy control-plane-net");
+        let started = lab.sh("milner-vm --config milner.toml start").ok().says("no VM for milner-worker-2");
+        assert_eq!(started.at("/select"), milner_scenarios::json!([CP1, W1]));
+        assert_eq!(running(lab), [CP1, W1]);
+        lab.virsh(&format!("dominfo {W1}")).says("4194304 KiB");
+    });
+}
+
+#[test]
+fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then_of_quorum() {
+    lab(|lab| {
+        let all = [CP1, CP2, CP3, W1];
+        start(lab, "[control_plane]\ncount = 3");
+        assert_eq!(ailments(lab), [""; 0]);
+
+        let stop = lab.just("MILNER_YES=1 stop").ok().stderr;
+        let at = |text: &str| stop.rfind(text).unwrap();
+        assert!(
+            [CP1, CP2, CP3].iter().all(|cp| at(&format!("stop domain {W1}")) < at(&format!("{cp}: shutting down")))
+        );
+        assert_eq!(running(lab), [""; 0]);
+        all.iter().for_each(|node| eventually("it stopped cleanly", || lab.node(node)["last_stop_clean"] == true));
+        assert_eq!(ailments(lab), ["no-quorum", "vm-not-running"]);
+        expire(lab, &lab.secrets_dir());
+        lab.just("start").ok().says("is healthy");
+        settled(lab, &all);
+        assert_eq!(lab.etcd_members("10.5.0.2"), [CP1, CP2, CP3]);
+
+        let holder = [CP1, CP2, CP3].into_iter().find(|node| lab.node(node)["vip"] == "10.5.0.10").unwrap();
+        let rest = Vec::from_iter([CP1, CP2, CP3].into_iter().filter(|node| *node != holder));
+        let whole = back_up(lab);
+        power_off(lab, holder);
+        until_kubernetes_answers(lab);
+        lab.kubectl("config view --minify").ok().says("https://10.5.0.10:6443");
+        eventually("a write goes through the VIP", || lab.kubectl("create configmap later").succeeded());
+        assert_eq!(ailments(lab), ["vm-not-running"]);
+
+        // An archive of the limping cluster does not push out the last one of the whole.
+        lab.config("[control_plane]\ncount = 3\n[backup]\nkeep = 1");
+        assert!(back_up(lab).contains("unhealthy") && lab.path(&whole).exists());
+
+        // One member is stopped, one has lost its disk, and the survivor holds newer data.
+        let disk = lab.image_of(rest[0], "disk");
+        power_off(lab, rest[0]);
+        lab.root(&format!("rm {disk}")).ok();
+        eventually("quorum is lost", || ailments(lab).contains(&"no-quorum".into()));
+        let worker = lab.node(W1)["disk_id"].clone();
+        refused(lab, &format!("restore {whole}"), 3).says(rest[1]).never_says(&format!("rebuild node {W1}"));
+        lab.just(&format!("MILNER_YES=1 restore {whole}")).ok().says("create backup");
+        settled(lab, &all);
+        lab.kubectl("get configmap later").exits(1).says("NotFound");
+        assert_eq!(lab.etcd_members("10.5.0.4"), [CP1, CP2, CP3]);
+        assert_eq!((lab.node(W1)["disk_id"].clone(), ailments(lab)), (worker, vec![]));
+    });
+}

@@ -34,6 +34,7 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     let doomed: Vec<(String, &str)> = (doc.known())
         .filter_map(|(name, role)| match role {
             Role::ControlPlane => (!resumes).then(|| (name.to_owned(), "its system disk, with its etcd data")),
+            Role::Worker if resumes && matches!(cluster.nodes.get(name), Some(Talos::Maintenance(_))) => None,
             Role::Worker => Some((name.to_owned(), why_worker_goes(doc, &cluster, name, has_other_secrets)?)),
         })
         .collect();
@@ -84,6 +85,7 @@ fn why_worker_goes(doc: &Document, cluster: &Cluster, name: &str, has_other_secr
     let vm = vm_of(doc, name)?;
     match cluster.nodes.get(name) {
         Some(Talos::Foreign) => Some("it belongs to a cluster with other secrets"),
+        Some(Talos::Maintenance(_)) => Some("it has no system yet"),
         Some(Talos::Silent(_)) if has_other_secrets => Some("it may have been set up with the other secrets"),
         _ if vm.has_disk == Some(false) => Some("its system disk is gone"),
         _ if vm.address.is_some() => Some("its address has changed"),
