@@ -45,7 +45,8 @@ fn judge_accelerator(doc: &Document, host: &Host, local: Option<(&System, bool)>
             "there is no /dev/kvm".into(),
             match arch {
                 Arch::Amd64 => {
-                    "turn on VT-x or AMD-V in the firmware (in a VM, nesting), and run `sudo modprobe kvm_intel` or `kvm_amd`"
+                    "turn on VT-x or AMD-V in the firmware (in a VM, nesting), \
+                     and run `sudo modprobe kvm_intel` or `kvm_amd`"
                 }
                 Arch::Arm64 => {
                     "boot a kernel with KVM on the machine itself; `sudo dmesg | grep -i kvm` says why it is off"

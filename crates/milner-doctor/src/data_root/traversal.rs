@@ -131,7 +131,9 @@ fn judge(gates: &[Gate], user: &User) -> Option<Finding> {
     let first = &closed.first()?.path;
     let words: Vec<String> = closed.iter().map(|gate| quoted(&gate.path)).collect();
     let fix = match first.starts_with("/run/media") || first.starts_with("/media") {
-        true => "the desktop mounted this drive for you alone: mount it from /etc/fstab, at /mnt/data for one, and point host.data_root there".into(),
+        true => "the desktop mounted this drive for you alone: mount it from /etc/fstab, such as at /mnt/data, \
+                 and point host.data_root there"
+            .into(),
         false => format!("run `sudo chmod a+x {}`, or set another host.data_root", words.join(" ")),
     };
     let seen = |gate: &&Gate| {

@@ -281,7 +281,8 @@ fn certificates_near_their_end_are_found() {
         lab.write(
             "certify",
             format!(
-                r#"field() {{ grep -A2 "^ *$2" {dir}/$1 | awk -v key="$3:" '$1 == key {{ gsub("\"", ""); print $2 }}'; }}
+                r#"field() {{ grep -A2 "^ *$2" {dir}/$1 |
+                    awk -v key="$3:" '$1 == key {{ gsub("\"", ""); print $2 }}'; }}
                 field $1 $2 $4 | base64 -d > key.pem
                 new=$(openssl req -x509 -key key.pem -subj /O=kubernetes -days $5 | base64 -w0)
                 sed -i "s|$(field "$@")|$new|" {dir}/$1"#

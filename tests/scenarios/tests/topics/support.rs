@@ -33,7 +33,8 @@ fn slow_the_archive_has_the_evidence_and_no_secret() {
         };
         lab.write("mirror.yaml", auth("In-A-File-7"));
         lab.config(
-            "[cluster]\npatches = ['mirror.yaml', { machine = { env = { A = 'Inline-Value-8' } } }]\n[workers]\ncount = 0",
+            "[cluster]\npatches = ['mirror.yaml', { machine = { env = { A = 'Inline-Value-8' } } }]\n\
+             [workers]\ncount = 0",
         );
         let set = r#"--set 'control_plane.patches=["{machine: {env: {B: Typed-Value-9}}}"]'"#;
         lab.sh(&format!(r#"cd "$CHECKOUT" && just up {set}"#)).ok().says_once("[no-kvm]");
@@ -45,10 +46,14 @@ fn slow_the_archive_has_the_evidence_and_no_secret() {
         lab.write(
             "list",
             format!(
-                r#"awk '$1 ~ /(secret|token|key|key-data):$/ && NF == 2 {{ gsub("\"", ""); print $2 }}' {dir}/{{secrets.yaml,talosconfig,kubeconfig}} > stored
-                grep ^LS0t stored | while read -r it; do base64 -d <<<$it; done | grep -v -e ----- | awk 'length > 8' > keys
+                r#"awk '$1 ~ /(secret|token|key|key-data):$/ && NF == 2 {{ gsub("\"", ""); print $2 }}' \
+                    {dir}/{{secrets.yaml,talosconfig,kubeconfig}} > stored
+                grep ^LS0t stored | while read -r it; do base64 -d <<<$it; done |
+                    grep -v -e ----- | awk 'length > 8' > keys
                 {{ cat stored keys; printf '%s\n' In-A-File-7 Inline-Value-8 Typed-Value-9 Not-Applied-6; }} | tee plain
-                while read -r it; do for user in '' a: me:; do printf %s $user$it | base64 -w0; echo; done; done < plain"#
+                while read -r it; do
+                    for user in '' a: me:; do printf %s $user$it | base64 -w0; echo; done
+                done < plain"#
             ),
         );
         let secrets = lab.sh("bash -e list | tee secrets").ok().lines();

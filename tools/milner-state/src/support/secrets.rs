@@ -217,8 +217,10 @@ mod tests {
 
     #[test]
     fn the_words_that_logs_need_stay() {
-        let patch = "machine: {install: {image: ghcr.io/installer}, kubelet: {extraMounts: [{source: /var/lib/libvirt}]}}
-cluster: {inlineManifests: [{name: cilium, contents: \"kind: DaemonSet\\nnamespace: kube-system\\n- key: node-role\\n\"}]}";
+        let patch = "machine: {install: {image: ghcr.io/installer},
+  kubelet: {extraMounts: [{source: /var/lib/libvirt}]}}
+cluster: {inlineManifests: [{name: cilium,
+  contents: \"kind: DaemonSet\\nnamespace: kube-system\\n- key: node-role\\n\"}]}";
         let line =
             "milner-cp-1 pulls ghcr.io/installer to /var/lib/libvirt for the DaemonSet kube-system/cilium node-role";
         assert_eq!(mask(patch, Which::All).hide(line), line);
