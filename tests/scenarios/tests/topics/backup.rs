@@ -54,6 +54,11 @@ fn slow_an_object_outlives_down_the_loss_of_the_secrets_and_a_killed_restore() {
         lab.faults(CP1, &[]);
         lab.just(DESTROY).exits(1).says("just restore").says(&archive);
         lab.sh("milner-talos --config milner.toml bootstrap --yes").error(1, "restore-unfinished");
+        let journal = format!("{}/restoring.json", lab.secrets_dir());
+        let unfinished = lab.read(&journal);
+        lab.just("restore --abandon").ok();
+        lab.sh("milner-talos --config milner.toml restore guard").ok();
+        lab.write(&journal, unfinished);
         assert_eq!(lab.node(CP1)["bootstraps"], 0);
 
         let disk = lab.node(CP1)["disk_id"].clone();
@@ -62,6 +67,15 @@ fn slow_an_object_outlives_down_the_loss_of_the_secrets_and_a_killed_restore() {
         assert_eq!((lab.node(CP1)["disk_id"].clone(), lab.image_of(CP1, "data")), (disk, volume.clone()));
         lab.assert_bytes(&volume, 7);
         lab.just("up").ok();
+
+        // A reinstalled host shows the old system disk, with its newer data, only once the pool is open.
+        lab.kubectl("delete configmap keepsake").ok();
+        lab.sh("lab-host wipe-libvirt").ok();
+        lab.write(&format!("{}/secrets.yaml", lab.secrets_dir()), "[");
+        lab.just(&format!("restore {archive}")).exits(3).says("destroy");
+        lab.just(&format!("MILNER_YES=1 restore {archive}")).ok().says("the earlier ones are kept");
+        settled(lab, &[CP1]);
+        lab.assert_bytes(&lab.image_of(CP1, "data"), 7);
     });
 }
 

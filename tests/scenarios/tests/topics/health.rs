@@ -28,6 +28,7 @@ fn what_hides_the_cluster_is_a_reason_and_watching_prints_only_changes() {
         assert_eq!(ailments(lab), ["no-secrets", "vm-not-running"]);
         lab.up_without_talos();
         lab.sh("milner-talos --config milner.toml secrets").ok();
+        lab.just("env").ok().says("write kubeconfig").says("write talosconfig");
         eventually("the node awaits its config", || ailments(lab) == ["no-quorum", "talos-not-running"]);
 
         let mut watch = lab.spawn("milner-state --watch");

@@ -22,8 +22,10 @@ pub fn document(input: &Input, archive: Archive, contents: &Contents, unpack: bo
     }
     let (manifest, file) = (&contents.manifest, config::locate(input.config.as_deref())?);
     let mut unpacks = place_to_unpack(input, &file, contents)?;
-    if let Some(target) = unpacks.take_if(|_| unpack) {
-        write(&contents.config, &target)?;
+    match unpacks.take_if(|_| unpack) {
+        Some(target) => write(&contents.config, &target)?,
+        None if unpack => progress::say(format!("nothing is unpacked over {}; {USE_THE_ARCHIVES}", file.display())),
+        None => {}
     }
     let mut doc = match &unpacks {
         Some(_) if !input.set.is_empty() => {
