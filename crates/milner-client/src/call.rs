@@ -87,9 +87,7 @@ impl From<CallError> for Error {
             (Server::Talos(_), Failure::Unreachable | Failure::Timeout) => {
                 Error::failed("talos-unreachable", &error, look)
             }
-            (Server::Talos(ip), _) => {
-                Error::failed("talos-failed", &error, format!("`talosctl -e {ip} -n {ip} dmesg` shows the node's log"))
-            }
+            (Server::Talos(_), _) => Error::failed("talos-failed", &error, "`just logs NODE` shows the node's log"),
             (Server::Kubernetes(_), Failure::Unreachable | Failure::Timeout) => {
                 Error::failed("kubernetes-unreachable", &error, look)
             }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
-use milner_core::{Document, Error, Exit, Impact, Result, progress};
+use milner_core::{Action, Document, Error, Exit, Impact, Result, progress};
 
 use crate::show;
 
@@ -23,6 +23,9 @@ pub fn approve(mut doc: Document, destroying: bool, yes_flag: bool) -> Result<Do
             let (does, variables) = match impact {
                 Impact::Destroy if destroying => ("destroys data", "MILNER_YES=1"),
                 Impact::Destroy => ("destroys data", "MILNER_YES=1 MILNER_ALLOW=destroy"),
+                _ if fresh.iter().all(|it| it.impact == Impact::Safe || it.action == Action::Stop) => {
+                    ("stops nodes", "MILNER_YES=1")
+                }
                 _ => ("restarts nodes", "MILNER_YES=1"),
             };
             confirm(does, variables)?;

@@ -48,12 +48,8 @@ impl Run<'_> {
             None
         } else {
             progress::say(format!("{name}: pulling {}", upgrade.image));
-            Some(
-                client
-                    .pull_installer(&upgrade.image, self.input.timeout)
-                    .await
-                    .map_err(|it| not_begun(upgrade, &it))?,
-            )
+            let pull = self.pull(name, async || client.pull_installer(&upgrade.image, self.input.timeout).await);
+            Some(pull.await.map_err(|it| not_begun(upgrade, &it))?)
         };
         if cluster.has_room_besides(name) {
             self.evict(live, name).await?;

@@ -46,9 +46,10 @@ impl Run<'_> {
         let pulls = live.cluster.nodes.keys().filter_map(|name| Some((name, live.client(name)?))).map(
             async |(name, client)| {
                 for it in upgrade.replacements.iter().filter(|it| it.node == *name && it.from != it.to) {
-                    client.pull_component(it.component, &it.to, self.input.timeout).await?;
+                    self.pull(name, async || client.pull_component(it.component, &it.to, self.input.timeout).await)
+                        .await?;
                 }
-                CallResult::Ok(())
+                Result::<()>::Ok(())
             },
         );
         try_join_all(pulls).await.map(drop).map_err(|cause| {

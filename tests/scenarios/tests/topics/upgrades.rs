@@ -80,12 +80,16 @@ fn slow_an_upgrade_by_the_legacy_call_halts_at_a_failure_and_resumes_after_a_kil
 #[test]
 fn slow_new_extensions_are_an_upgrade_which_halts_at_each_kind_of_failure() {
     lab(|lab| {
-        start(lab, "");
+        let config = "[cluster]\ntalos_version = 'v1.14.0-rc.1'\n";
+        start(lab, config);
         let (running, plain) = (boots(lab, &[CP1, W1]), lab.node(CP1)["schematic"].clone());
-        lab.config("[image]\nextensions = ['nfsd']");
+        lab.config(&format!("{config}[image]\nextensions = ['nfsd']"));
 
+        lab.faults(CP1, &["stall-pull"]);
+        let mut up = lab.spawn_just(RESTART);
+        up.until_it_says("waiting for milner-cp-1: cannot pull");
         lab.faults(CP1, &["fail-upgrade"]);
-        lab.just(RESTART).exits(1).says("milner-cp-1 was not upgraded").says("the installer exited with 1");
+        up.wait().exits(1).says("milner-cp-1 was not upgraded").says("the installer exited with 1");
         assert_eq!((boots(lab, &[CP1, W1]), lab.cordoned()), (running, vec![]));
 
         lab.faults(CP1, &[]);

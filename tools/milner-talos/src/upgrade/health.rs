@@ -1,8 +1,8 @@
-//! What both upgrades ask before they start, and between nodes.
+//! What both upgrades share: the check before they start and between nodes, and the pulling of images.
 
 use std::time::Duration;
 
-use milner_client::{CallResult, Live, Renderer};
+use milner_client::{CallResult, Failure, Live, Renderer};
 use milner_core::{Error, Result, progress};
 use milner_plan::nodes;
 use milner_plan::upgrades::{self, Upgrades};
@@ -38,6 +38,19 @@ impl Run<'_> {
             left.notes.iter().for_each(|note| progress::say(format!("Note: {note}.")));
         }
         Ok((live, left))
+    }
+
+    /// Tries until the registry answers. Talos does that by itself only before 1.14.
+    pub async fn pull<T>(&self, node: &str, attempt: impl AsyncFn() -> CallResult<T>) -> Result<T> {
+        let mut patience = self.patience();
+        loop {
+            match attempt().await {
+                Err(error) if error.is_transient() || error.failure == Failure::Other => {
+                    patience.pause([(node, error.to_string())]).await?;
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     async fn all_ready(&self) -> Result<Live> {
