@@ -21,6 +21,8 @@ pub(crate) fn add(config: &mut MachineConfig, paths: &[PathBuf]) -> Result<()> {
     let (mut names, mut total) = (BTreeSet::new(), 0);
     for file in all_files(paths)? {
         let text = files::read_text(&file).map_err(|cause| unusable(file.display(), cause, CORRECT_THE_KEY))?;
+        // Talos splits documents only at LF.
+        let text = text.replace('\r', "\n");
         total += text.len() as u64;
         if total > LARGEST_TOTAL.0 {
             let why = format!("with it the manifests pass their limit of {LARGEST_TOTAL}");

@@ -65,11 +65,6 @@ impl MachineConfig {
         format!("{} {UNKNOWN_KEYS} {}", words.hide(start), keys.join(" > ")).trim().to_owned()
     }
 
-    /// A log without the values of this config that may be secret.
-    pub fn hide_values(&self, text: &str) -> String {
-        self.words().hide_values(text.to_owned())
-    }
-
     fn words(&self) -> Words<'_> {
         let mut words = Words::default();
         for document in &self.documents {

@@ -152,7 +152,8 @@ impl Builder {
 }
 
 fn scalar(text: &str, plain: bool, tag: Option<&Tag>) -> Step<Yaml> {
-    let plain = match tag.map(Tag::core_suffix) {
+    let name = tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+    let plain = match name.as_ref().map(Option::as_deref) {
         None => plain,
         Some(Some("str")) => false,
         Some(Some("int" | "float" | "bool" | "null")) => true,
@@ -165,6 +166,10 @@ fn scalar(text: &str, plain: bool, tag: Option<&Tag>) -> Step<Yaml> {
         }
         Some(_) => return Err("an unsupported tag"),
     };
+    // Text copied from a web page has these, and YAML takes them for part of a word.
+    if plain && (text.starts_with('\u{a0}') || text.contains(":\u{a0}") || text.starts_with("-\u{a0}")) {
+        return Err("a no-break space in place of a plain one");
+    }
     Ok(match text {
         _ if plain && is_null(text) => Yaml::Null,
         _ if plain && is_word(text) && is_ambiguous(text) => Yaml::Bare(text.to_owned()),

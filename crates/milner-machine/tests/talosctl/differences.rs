@@ -151,11 +151,3 @@ fn debug_output_holds_no_secret() {
     let debug = format!("{:?} {:?} {:?}", *SECRETS, SECRETS.talos_admin().unwrap(), control_plane(13, &[]).unwrap());
     assert_eq!(debug, "Secrets { .. } Identity { .. } MachineConfig { hostname: Some(\"milner-cp-1\"), .. }");
 }
-
-#[test]
-fn a_log_keeps_its_lines_and_loses_its_secrets() {
-    let patch = kind("RegistryAuthConfig", "name: mirror.lan, password: hunter2");
-    let log = control_plane(12, &[&patch]).unwrap().hide_values("pull \"mirror.lan\"\nas me:hunter2\n");
-    assert_eq!(log, format!("pull \"mirror.lan\"\nas me:{MASK}\n"));
-    assert!(milner_machine::hidden_values(&patch).unwrap().contains(&("password".into(), "hunter2".into())));
-}

@@ -26,7 +26,7 @@ fn with(files: &[(&str, &str)], node: &str, patches: &[&str]) -> Result<MachineC
 
 #[test]
 fn files_reach_talos_as_written_and_only_on_control_planes() {
-    let windows = format!("\u{feff}\r\n{}", object("b").replace('\n', "\r\n"));
+    let windows = format!("\u{feff}\r\n{}", object("b").replace('\n', "\r\n").replacen("\r\n", "\r", 1));
     let files = [("b/all.yml", &*windows), ("a/all.yaml", CHART), ("README.md", "no")];
     let config =
         with(&files, CP, &["- {op: add, path: /cluster/inlineManifests, value: [{name: p, contents: ''}]}"]).unwrap();

@@ -47,7 +47,7 @@ fn strategic_merges_agree() {
         &["machine: {time: {bootTimeout: 2m}}\ncluster: {adminKubeconfig: {certLifetime: 1.5h}}"],
         &["machine: {pods: [{kind: Pod, spec: {volumes: [{name: a, emptyDir: {}}], hostNetwork: false}}]}"],
         &["machine:\n  nodeLabels: &shared {a: b}\n  nodeAnnotations: {<<: *shared, c: !!str 5}"],
-        &["---\n# nothing\n---\ndebug: true\n---\n...\n", "", "# off for now\n", "[]"],
+        &["---\n# nothing\n---\ndebug: true\n---\n...\n"],
         &[
             "machine:\n  env:\n    a: >-\n      one\n      two\n    b: |+\n      x\n\n    c: !!binary aGk=\n    d: |\n      last",
         ],
@@ -108,7 +108,7 @@ fn json6902_agrees_on_one_document_and_works_beside_others() {
                  - {op: copy, from: /machine/nodeAnnotations/milner~1contract, path: /machine/nodeLabels/a}\n\
                  - {op: move, from: /machine/nodeLabels/a, path: /machine/nodeLabels/b}\n\
                  - {op: remove, path: /cluster/apiServer/admissionControl/0}";
-    assert_agrees(11, &[patch]);
+    assert_agrees(11, &[patch, "", "# off for now\n", "[]"]);
     let lenient = r#"[{"op": "replace", "path": "/machine/time", "value": {"servers": ["a", "b", "c"]}},
         {"op": "add", "path": "/machine/time/servers/-1", "value": "d"},
         {"op": "replace", "path": "/machine/time/servers/-2", "value": "e"},
@@ -153,6 +153,7 @@ fn what_talosctl_refuses_is_refused_without_quoting_it() {
 fn an_error_names_the_line_of_its_cause() {
     for (patch, line) in [
         ("debug: true\nmachine:\n\ttime: {}", 3),
+        ("cluster:\n  network:\n    cni:\n      name:\u{a0}none", 4),
         ("# a\r\n---\r\nmachine:\r\n  time: {}\r\n  kublet: {}", 5),
         ("---\n---\nmachine:\n  env: {}\n  certSANs: a", 5),
         ("machine:\n  nodeLabels:\n    a: b\n    c:\n      $patch: delete", 4),

@@ -3,6 +3,7 @@ cluster:
     cni:
       name: none
   # Nodes find each other through the VIP and Kubernetes, so nothing is sent to discovery.talos.dev.
+  # The other control planes then join only once the first one's API server is up.
   discovery:
     enabled: false
 machine:
