@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::labels::Labels;
 use crate::{
-    Accel, Arch, Change, Endpoint, Error, KubernetesVersion, Mac, Patch, Result, Role, Size, Step, TalosVersion, names,
+    Accel, Arch, Boot, Change, Endpoint, Error, KubernetesVersion, Mac, Patch, Result, Role, Size, Step, TalosVersion,
+    names,
 };
 
 pub const API_VERSION: &str = "milner/v1";
@@ -104,6 +105,8 @@ pub struct Host {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
+    #[serde(default)]
+    pub boot: Boot,
     /// Without a final slash.
     pub factory: String,
     /// PEM certificates that the Factory's may be signed by, besides the system's.
@@ -115,7 +118,7 @@ pub struct Image {
     pub kernel_args: Vec<String>,
     /// Used instead of `extensions` and `kernel_args`.
     pub schematic: Option<Schematic>,
-    /// The pinned hash of the ISO, in lower-case hex.
+    /// The pinned hash of the ISO or the decompressed disk image, in lower-case hex.
     pub sha256: Option<String>,
     /// A local ISO, used instead of a download.
     pub iso: Option<PathBuf>,
@@ -133,9 +136,11 @@ pub enum Schematic {
     File(PathBuf),
 }
 
-/// A verified ISO on this machine.
+/// A verified ISO or decompressed disk image on this machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResolvedImage {
+    #[serde(default)]
+    pub boot: Boot,
     pub schematic_id: String,
     pub version: TalosVersion,
     pub arch: Arch,

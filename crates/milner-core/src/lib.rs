@@ -24,4 +24,4 @@ pub use error::{Error, Exit, Result};
 pub use finding::{Finding, Severity};
 pub use patch::Patch;
 pub use settings::Settings;
-pub use value::{Accel, Arch, Endpoint, KubernetesVersion, Mac, Minor, Role, Size, TalosVersion};
+pub use value::{Accel, Arch, Boot, Endpoint, KubernetesVersion, Mac, Minor, Role, Size, TalosVersion};

@@ -129,7 +129,18 @@ impl Document {
             Some(Schematic::Id(id)) => Some(id),
             _ => None,
         };
+        ensure(
+            image.iso.is_none() || image.boot == crate::Boot::Iso,
+            "image.iso names an ISO, but with image.boot = \"disk\" new nodes boot none",
+            "remove one of the two keys",
+        )
+        .at("image.iso")?;
         let resolved = image.resolved.as_ref();
+        ensure(
+            resolved.is_none_or(|it| it.boot == image.boot),
+            "image.resolved is for another image.boot",
+            "run `milner-image fetch` after changing it",
+        )?;
         for (key, hash) in [
             ("image.sha256", image.sha256.as_ref()),
             ("image.schematic", id),

@@ -112,4 +112,23 @@ pub enum Role {
     Worker,
 }
 
-display_as_serialized!(Arch, Accel, Role);
+/// What a new node starts from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Boot {
+    #[default]
+    Iso,
+    Disk,
+}
+
+impl Boot {
+    /// What people call the file.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Iso => "ISO",
+            Self::Disk => "disk image",
+        }
+    }
+}
+
+display_as_serialized!(Arch, Accel, Boot, Role);

@@ -157,6 +157,12 @@ impl Libvirt {
                 true => optional(volumes(&pool)).to(format!("list the pool {name}"))?.flatten(),
                 false => None,
             };
+            for file in volumes.iter().flatten().map(|(file, _)| file).filter(|file| file.ends_with(".qcow2")) {
+                let xml = optional(pool.lookup_storage_vol_by_name(file).and_then(|volume| volume.xml_desc(0)));
+                let xml = xml.to(format!("read {file} in the pool {name}"))?;
+                let base = xml.as_deref().map(xml::storage::backing).transpose()?.flatten();
+                host.backing.extend(base.map(|base| (folder.join(file), folder.join(base))));
+            }
             host.pools.push(Pool { name, folder, persistent, autostart, volumes });
         }
         Ok(())

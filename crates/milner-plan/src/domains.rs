@@ -23,7 +23,7 @@ pub fn hardware(doc: &Document, host: &Host, node: &Node) -> Hardware {
         mac: Some(node.mac),
         network: Some(doc.network.name.clone()),
         disks: files::of_node(doc, node).into_iter().map(disk).collect(),
-        iso: Some(files::iso(doc, host).path()),
+        iso: files::images::iso_of(doc, host, node).map(|iso| iso.path()),
         ..Hardware::default()
     };
     let now = host.own_domain(&node.name).and_then(|domain| domain.defined.as_ref().or(domain.live.as_ref()));

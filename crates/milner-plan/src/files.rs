@@ -1,4 +1,6 @@
-//! The files in the pools: the ISO, system disks and persistent volumes.
+//! The files in the pools: images, system disks and persistent volumes.
+
+pub mod images;
 
 use milner_core::{Action, Change, Document, Error, Impact, Node, Resource, Result, Size, names};
 
@@ -34,8 +36,9 @@ pub fn of_node(doc: &Document, node: &Node) -> Vec<Wanted> {
     std::iter::once(system).chain(volumes).collect()
 }
 
+/// The ISO of the nodes that have one.
 pub fn iso(doc: &Document, host: &Host) -> File {
-    wanted_file(doc, Class::Disposable, host.iso.clone())
+    images::iso(doc, host).unwrap_or_else(|| wanted_file(doc, Class::Disposable, host.iso.clone()))
 }
 
 /// The node that the config gives this file to.
@@ -85,19 +88,11 @@ fn discard(file: File, why: &str) -> Planned {
     Op::Discard(file).makes(change)
 }
 
-/// What is needed whichever nodes are selected: unfinished files go, and the ISO comes.
+/// What is needed whichever nodes are selected: unfinished files go, and the images come.
 pub fn shared(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
     let unused = host.leftovers().filter(|file| host.user_of(file).is_none());
     let mut planned: Vec<Planned> = unused.map(|file| discard(file, "left over from an interrupted run")).collect();
-    let iso = iso(doc, host);
-    let is_there = host.record.entry(&iso).is_some()
-        && host.leftovers().all(|file| file != iso)
-        && host.holds(&iso.folder, &iso.name) != Some(false);
-    if !is_there {
-        check_unused(host, &iso)?;
-        let change = Change::new(Action::Create, Resource::Iso, &iso.name);
-        planned.push(Op::UploadIso(iso).makes(change));
-    }
+    planned.extend(images::diff(doc, host)?);
     Ok(planned)
 }
 
@@ -126,6 +121,9 @@ pub fn diff(doc: &Document, host: &Host, node: &Node) -> Result<Vec<Planned>> {
                 }
                 None => change(Action::Create).note(size),
             };
+            if file.class == Class::Disposable {
+                images::check_fits(doc, host, node)?;
+            }
             planned.push(Op::CreateFile(file, size).on(&node.name, change));
             continue;
         };
@@ -159,7 +157,7 @@ fn cannot_shrink(node: &Node, file: &File, capacity: Size, size: Size) -> Error 
     )
 }
 
-/// What is done last: volumes that no node has are moved, and unused ISOs and pools go.
+/// What is done last: volumes that no node has are moved, and unused images and pools go.
 ///
 /// `let_go` says whether a VM will have let go of a file by then.
 pub fn tidy(doc: &Document, host: &Host, let_go: impl Fn(&File) -> bool) -> Result<Vec<Planned>> {
@@ -169,7 +167,9 @@ pub fn tidy(doc: &Document, host: &Host, let_go: impl Fn(&File) -> bool) -> Resu
         let home = file.in_folder(&pools::folder(doc, file.class));
         let unwanted = wanted_by(doc, &file).is_none();
         match file.resource() {
-            Resource::Iso if file != iso(doc, host) && let_go(&file) => planned.push(discard(file, "no VM uses it")),
+            Resource::Iso if let_go(&file) && !images::is_needed(doc, host, &file, &let_go) => {
+                planned.push(discard(file, "no VM uses it"))
+            }
             Resource::Volume if unwanted && host.find(file.class, &file.name).is_none() => {
                 planned.push(discard(file, "the file is already gone"));
             }
@@ -203,7 +203,7 @@ pub fn tidy(doc: &Document, host: &Host, let_go: impl Fn(&File) -> bool) -> Resu
 /// Refuses moves that would fill the target.
 pub fn check_space(doc: &Document, host: &Host, planned: &[Planned]) -> Result<()> {
     let size = |planned: &Planned| match &planned.op {
-        Op::MoveFile { from, .. } => host.volume(from).map(|volume| volume.allocation.0),
+        Op::MoveFile { from, .. } | Op::CopyImage { from, .. } => host.volume(from).map(|volume| volume.allocation.0),
         _ => None,
     };
     let needed = Size(planned.iter().filter_map(size).sum());

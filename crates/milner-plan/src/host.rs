@@ -26,6 +26,8 @@ pub struct Host {
     pub folders: BTreeMap<PathBuf, Folder>,
     /// Disks that our VMs name and that are known not to exist.
     pub dangling: BTreeSet<PathBuf>,
+    /// The file that each overlay in the listed pools is on, whoever made it.
+    pub backing: BTreeMap<PathBuf, PathBuf>,
     /// Network interfaces, with the subnets that are routed to each.
     pub interfaces: BTreeMap<String, Vec<Ipv4Net>>,
     /// How guests of the wanted architecture can run.
@@ -119,6 +121,8 @@ pub struct Hardware {
     pub address: Option<Ipv4Net>,
     pub mac: Option<Mac>,
     pub network: Option<String>,
+    /// The network or bridge of each card that `network` does not name.
+    pub other_links: Vec<String>,
     /// The system disk first.
     pub disks: Vec<Disk>,
     pub iso: Option<PathBuf>,
@@ -315,6 +319,7 @@ impl Host {
 
     pub fn erase_file(&mut self, file: &File) {
         self.record.remove(file);
+        self.backing.remove(&file.path());
         self.stored_record.iter_mut().for_each(|stored| stored.remove(file));
         let pool = self.pools.iter_mut().find(|pool| pool.folder == file.folder);
         if let Some(volumes) = pool.and_then(|pool| pool.volumes.as_mut()) {

@@ -29,6 +29,11 @@ pub enum Op {
     ForgetPool(PathBuf),
 
     UploadIso(File),
+    /// Copy a base image or an ISO to the folder that its nodes move to.
+    CopyImage {
+        from: File,
+        to: File,
+    },
     /// Delete a file that holds nothing of value.
     Discard(File),
     CreateFile(File, Size),

@@ -49,6 +49,12 @@ pub fn reconcile(host: &Host) -> Record {
             record.set_state(&source, FileState::Ready);
         }
     }
+    let base_of = |disk: File| {
+        let base = File::disposable(host.backing.get(&disk.path())?)?;
+        (disk.node().is_some() && base.is_base()).then_some((disk.name, base.name))
+    };
+    let seen: Vec<_> = record.ready_files().filter_map(base_of).collect();
+    record.bases.extend(seen);
     record
 }
 
@@ -64,12 +70,13 @@ fn adopt(host: &Host, record: &mut Record, pool: &Pool) {
     }
     let is_ours = |name: &&String| {
         let file = File { class, folder: pool.folder.clone(), name: (*name).clone() };
-        file.is_named_for(&host.cluster) && record.ready(class, name).is_none()
+        file.is_named_for(&host.cluster) && (file.is_base() || record.ready(class, name).is_none())
     };
-    // Nothing tells whether an ISO's upload had ended, and it is cheap to upload again.
+    // Nothing tells whether an unused image's upload had ended, and it is cheap to upload again.
     let entry = |name: &String| {
-        let in_use = host.domains.iter().any(|domain| domain.uses(&pool.folder.join(name)));
-        let state = if name.ends_with(".iso") && !in_use { FileState::Pending } else { FileState::Ready };
+        let file = File { class, folder: pool.folder.clone(), name: name.clone() };
+        let in_use = host.user_of(&file).is_some() || host.backing.values().any(|base| *base == file.path());
+        let state = if file.resource() == Resource::Iso && !in_use { FileState::Pending } else { FileState::Ready };
         (name.clone(), RecordedFile { state, installed: None })
     };
     let files = volumes.keys().filter(is_ours).map(entry).collect();

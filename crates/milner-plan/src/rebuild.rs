@@ -12,6 +12,7 @@ use crate::record::Class;
 pub enum Reason {
     Asked,
     DiskLost,
+    BaseLost,
     Arch {
         from: Arch,
         to: Arch,
@@ -31,6 +32,7 @@ impl fmt::Display for Reason {
         match self {
             Self::Asked => f.write_str("as asked"),
             Self::DiskLost => f.write_str("its system disk is gone"),
+            Self::BaseLost => f.write_str("the base image under its system disk is gone"),
             Self::Arch { from, to } => write!(f, "Talos cannot change from {from} to {to}"),
             Self::Address { from, to } => write!(f, "a control plane cannot move from {from} to {to}"),
             Self::Evicted => f.write_str("etcd no longer accepts its data"),
@@ -49,6 +51,9 @@ pub fn reason(doc: &Document, host: &Host, node: &Node) -> Option<Reason> {
         let existed = domain.is_some() || host.record.ready(Class::Disposable, &disk).is_some();
         return (existed && !unread).then_some(Reason::DiskLost);
     };
+    if crate::files::images::has_lost_its_base(doc, host, &file) {
+        return Some(Reason::BaseLost);
+    }
     let installed = host.record.entry(&file).and_then(|entry| entry.installed);
     let hardware = domain.and_then(|domain| domain.hardware());
     let arch = installed.map(|it| it.arch).or_else(|| hardware?.arch);

@@ -22,6 +22,9 @@ pub struct Record {
     /// Files that came with an adopted cluster, by path. They stay where they are, in any pool or none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub adopted: BTreeMap<PathBuf, Adopted>,
+    /// For each system disk that is an overlay, the base image that it needs in its own folder. Both are file names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bases: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +53,7 @@ pub struct RecordedPool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
-    /// The ISO and the system disks.
+    /// The ISO, the base images and the system disks.
     Disposable,
     Persistent,
 }
@@ -114,9 +117,14 @@ impl File {
     pub fn resource(&self) -> Resource {
         match self.class {
             Class::Persistent => Resource::Volume,
-            Class::Disposable if self.name.ends_with(".iso") => Resource::Iso,
+            Class::Disposable if self.name.ends_with(".iso") || self.is_base() => Resource::Iso,
             Class::Disposable => Resource::Disk,
         }
+    }
+
+    /// Whether it is a disk image for system disks to be overlays on.
+    pub fn is_base(&self) -> bool {
+        self.name.starts_with(ISO_PREFIX) && self.name.ends_with(BASE_SUFFIX)
     }
 
     /// What people call it: a volume goes by `<node>-<volume>`.
@@ -148,6 +156,7 @@ impl File {
 }
 
 pub const ISO_PREFIX: &str = "milner-talos-";
+pub const BASE_SUFFIX: &str = ".raw";
 
 /// The marker's name holds all that it has to say, so it is made in one step and read by a listing.
 pub fn marker(cluster: &str, class: Class) -> String {
@@ -241,5 +250,21 @@ impl Record {
         if let Some(pool) = self.pools.get_mut(&file.folder) {
             pool.files.remove(&file.name);
         }
+        self.forget_unused_bases();
+    }
+
+    pub fn remove_pool(&mut self, folder: &Path) {
+        self.pools.remove(folder);
+        self.forget_unused_bases();
+    }
+
+    fn forget_unused_bases(&mut self) {
+        self.bases.retain(|disk, _| self.pools.values().any(|pool| pool.files.contains_key(disk)));
+    }
+
+    /// The base image that this copy of a system disk is an overlay on.
+    pub fn base_of(&self, disk: &File) -> Option<File> {
+        let name = self.bases.get(&disk.name).filter(|_| self.entry(disk).is_some())?;
+        Some(File { name: name.clone(), ..disk.clone() })
     }
 }

@@ -20,7 +20,7 @@ pub fn nodes<'a>(doc: &Document, host: &Host, names: impl IntoIterator<Item = &'
     names.into_iter().filter_map(remove).collect()
 }
 
-/// The ISOs and pools, once no node is left. A pool stays while it holds a persistent volume.
+/// The images and pools, once no node is left. A pool stays while it holds a persistent volume.
 pub fn storage(host: &Host) -> Vec<Planned> {
     let is_kept = |file: &File| file.class == Class::Persistent && host.leftovers().all(|leftover| leftover != *file);
     let (volumes, doomed): (Vec<File>, Vec<File>) = host.record.files().map(|(file, _)| file).partition(is_kept);
@@ -67,10 +67,11 @@ pub fn check_networks(doc: &Document, host: &Host) -> Result<()> {
     host.own_networks().try_for_each(|it| network::check_no_strangers(doc, host, it))
 }
 
-/// Refuses to delete a file that someone else's VM uses, or whose drive is missing.
+/// Refuses to delete a file that someone else's VM or any overlay uses, or whose drive is missing.
 pub fn check_file(host: &Host, file: &File) -> Result<()> {
     pools::check_drive(host, &file.folder)?;
-    files::check_no_stranger_uses(host, file)
+    files::check_no_stranger_uses(host, file)?;
+    files::images::check_no_overlay_needs(host, file)
 }
 
 /// All that `just down` removes.

@@ -20,6 +20,8 @@ pub struct Faults {
     pub damage: Option<Damage>,
     /// How many downloads are damaged; all of them when absent.
     pub times: Option<u32>,
+    /// How many mebibytes that do not compress go into a disk image.
+    pub filling: u32,
     /// How many of the next requests get a 500.
     pub errors: u32,
     /// Publish `.sha256`, as the Enterprise edition does.
@@ -39,9 +41,9 @@ pub enum Damage {
     Truncated,
     /// Half the ISO, with a Content-Length to match.
     Short,
-    /// The volume descriptor is overwritten.
+    /// The volume descriptor is overwritten, or the checksum of a disk image's compressed stream.
     Corrupt,
-    /// One byte differs, which only a hash can tell.
+    /// One byte differs, which only a hash can tell. A disk image is built anew.
     Flipped,
     WrongArch,
     WrongVersion,

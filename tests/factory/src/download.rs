@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::Factory;
 use crate::api::{self, Refusal};
 use crate::control::{Damage, Published};
+use crate::disk;
 use crate::iso::{self, Arch};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,6 +24,8 @@ pub struct Asset {
     schematic: String,
     version: String,
     arch: Arch,
+    /// `None` for the ISO.
+    disk: Option<disk::Contents>,
 }
 
 pub async fn image(
@@ -44,7 +47,7 @@ pub async fn image(
         return Err(Refusal(StatusCode::NOT_FOUND, format!("schematic ID {id:?} not found")));
     };
     let version = api::parse_version(&version)?;
-    let arch = parse_name(name)?;
+    let (arch, is_disk) = parse_name(name)?;
     api::require_available(&version)?;
     let is_known = |name: &str| api::EXTENSIONS.contains(&name) || name == api::FORMER_NAME;
     if let Some(unknown) = schematic.extensions().iter().find(|name| !is_known(name)) {
@@ -54,7 +57,9 @@ pub async fn image(
         return Err(Refusal(StatusCode::BAD_REQUEST, why));
     }
 
-    let asset = Asset { schematic: id, version, arch };
+    let (extensions, filling) = (schematic.extensions().to_vec(), state.faults.filling);
+    let disk = is_disk.then_some(disk::Contents { extensions, filling, rebuilt: false });
+    let asset = Asset { schematic: id, version, arch, disk };
     let takes = Duration::from_secs(state.faults.build_seconds.into());
     let built = *state.builds.entry(asset.clone()).or_insert(Instant::now() + takes);
     drop(state);
@@ -98,19 +103,38 @@ pub async fn presigned(
     }
 }
 
-/// Only the plain metal ISO is built here; any other asset is refused, never faked.
-fn parse_name(name: &str) -> Result<Arch, Refusal> {
+/// Only the plain metal ISO and disk image are built here; any other asset is refused, never faked.
+fn parse_name(name: &str) -> Result<(Arch, bool), Refusal> {
     let refuse = |why| Refusal(StatusCode::BAD_REQUEST, format!("error parsing profile from path: {why}"));
-    match name.strip_prefix("metal-").and_then(|rest| rest.strip_suffix(".iso")) {
-        Some("amd64" | "x86_64" | "i386") => Ok(Arch::Amd64),
-        Some("arm64") => Ok(Arch::Arm64),
+    let disk = name.strip_suffix(".raw.zst");
+    match disk.or(name.strip_suffix(".iso")).and_then(|rest| rest.strip_prefix("metal-")) {
+        Some("amd64" | "x86_64" | "i386") => Ok((Arch::Amd64, disk.is_some())),
+        Some("arm64") => Ok((Arch::Arm64, disk.is_some())),
         Some(other) => Err(refuse(format!("invalid architecture: {other:?}"))),
         None => Err(refuse(format!("invalid profile path: {name:?}"))),
     }
 }
 
 impl Factory {
+    fn build_disk(&self, asset: &Asset, contents: &disk::Contents) -> Result<Vec<u8>, Refusal> {
+        let mut disks = self.disks.lock().map_err(|_| Refusal::internal())?;
+        if let Some(built) = disks.get(asset) {
+            return Ok(built.clone());
+        }
+        let iso = self.iso_dir.as_ref().map(|folder| folder.join(format!("{}.iso", asset.arch.name())));
+        let built =
+            disk::make(asset.arch, &asset.version, &asset.schematic, contents, iso.as_deref()).map_err(|error| {
+                eprintln!("cannot make a disk image: {error}");
+                Refusal::internal()
+            })?;
+        disks.insert(asset.clone(), built.clone());
+        Ok(built)
+    }
+
     fn build(&self, asset: &Asset) -> Result<Vec<u8>, Refusal> {
+        if let Some(contents) = &asset.disk {
+            return self.build_disk(asset, contents);
+        }
         let Some(folder) = &self.iso_dir else {
             return Ok(iso::make(asset.arch, &asset.version, &asset.schematic));
         };
@@ -126,13 +150,15 @@ impl Factory {
         match damage {
             Some(Damage::WrongArch) => asset.arch = asset.arch.other(),
             Some(Damage::WrongVersion) => asset.version = "v1.10.0".into(),
+            Some(Damage::Flipped) => asset.disk.iter_mut().for_each(|disk| disk.rebuilt = true),
             _ => {}
         }
         let mut bytes = self.build(&asset)?;
         let (whole, half) = (bytes.len(), bytes.len() / 2);
         match damage {
+            Some(Damage::Corrupt) if asset.disk.is_some() => bytes[whole - 4..].fill(0xa5),
             Some(Damage::Corrupt) => bytes[iso::DESCRIPTOR].fill(0xa5),
-            Some(Damage::Flipped) => bytes[whole - 1] ^= 1,
+            Some(Damage::Flipped) if asset.disk.is_none() => bytes[whole - 1] ^= 1,
             Some(Damage::Short | Damage::Truncated | Damage::Stalled) => bytes.truncate(half),
             _ => {}
         }
@@ -149,7 +175,10 @@ impl Factory {
         };
         let headers = [
             (header::CONTENT_LENGTH, length.to_string()),
-            (header::CONTENT_TYPE, "application/x-iso9660-image".into()),
+            (
+                header::CONTENT_TYPE,
+                if asset.disk.is_some() { "application/zstd" } else { "application/x-iso9660-image" }.into(),
+            ),
         ];
         Ok((headers, Body::from_stream(stream::iter([Ok(Bytes::from(bytes))]).chain(rest))).into_response())
     }

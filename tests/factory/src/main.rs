@@ -2,6 +2,7 @@
 
 mod api;
 mod control;
+mod disk;
 mod download;
 mod iso;
 mod listener;
@@ -28,7 +29,7 @@ struct Args {
     /// Address and port; port 0 takes a free one
     #[arg(long, value_name = "ADDR")]
     listen: SocketAddr,
-    /// Serve DIR/amd64.iso and DIR/arm64.iso, relabelled for the version asked for
+    /// Serve DIR/amd64.iso and DIR/arm64.iso, relabelled for the version asked for, and disk images made of them
     #[arg(long, value_name = "DIR")]
     iso_dir: Option<PathBuf>,
     /// Also speak HTTPS on the same port, and write the certificate to trust to FILE
@@ -40,6 +41,8 @@ struct Factory {
     iso_dir: Option<PathBuf>,
     scheme: &'static str,
     state: Mutex<State>,
+    /// The disk images that have been built.
+    disks: std::sync::Mutex<HashMap<download::Asset, Vec<u8>>>,
 }
 
 #[derive(Default)]
@@ -65,6 +68,7 @@ async fn main() -> anyhow::Result<()> {
         iso_dir: args.iso_dir,
         scheme: if tls.is_some() { "https" } else { "http" },
         state: Mutex::default(),
+        disks: Default::default(),
     });
     let routes = Router::new()
         .route("/healthz", get(async || ()))

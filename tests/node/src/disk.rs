@@ -15,16 +15,45 @@ const MAGIC: &str = "lab-node:";
 /// Clear of the partition table, and of the EFI partition that a booted guest writes.
 const LABEL_OFFSET: usize = 1 << 20;
 const LABEL_LENGTH: usize = MAGIC.len() + 36;
+/// Where a disk image from the lab's Factory says which system it holds.
+const PLAQUE_OFFSET: usize = LABEL_OFFSET + 4096;
 
-/// The id on a disk, if it has one. The guest must be off.
-pub fn read_id(disk: &Drive) -> Result<Option<String>> {
-    let read = format!("read -v {LABEL_OFFSET} {LABEL_LENGTH}");
+/// Reads as the guest would, through any overlay. The guest must be off.
+fn read_text(disk: &Drive, offset: usize, length: usize) -> Result<String> {
+    let read = format!("read -v {offset} {length}");
     let dump = sys::run("qemu-io", &["-r", "-f", &disk.format, "-c", &read, &disk.file])?;
-    let label: String = (dump.lines())
+    Ok((dump.lines())
         .filter_map(|line| line.split_once(":  ")?.1.split("  ").next())
         .flat_map(str::split_whitespace)
         .filter_map(|hex| u8::from_str_radix(hex, 16).ok().map(char::from))
-        .collect();
+        .collect())
+}
+
+/// The system that a disk came with, if it was made from a disk image.
+pub fn read_image(disk: &Drive) -> Result<Option<Installed>> {
+    #[derive(Deserialize)]
+    struct Plaque {
+        arch: String,
+        version: String,
+        schematic: String,
+        extensions: Vec<String>,
+    }
+    let text = read_text(disk, PLAQUE_OFFSET, 1024)?;
+    let Some(json) = text.trim_end_matches('\0').strip_prefix("lab-image:") else { return Ok(None) };
+    let Plaque { arch, version, schematic, extensions } = serde_json::from_str(json)?;
+    let installer =
+        Installer { image: String::new(), release: version.parse()?, schematic: Some(schematic), extensions };
+    Ok(Some(Installed { installer, arch, disk: "/dev/vda".into() }))
+}
+
+/// Where the hook notes the system that the disk with this id came with.
+pub fn image_note(id: &str) -> PathBuf {
+    Path::new(sys::DISK_IDS).join(format!(".{id}.image"))
+}
+
+/// The id on a disk, if it has one. The guest must be off.
+pub fn read_id(disk: &Drive) -> Result<Option<String>> {
+    let label = read_text(disk, LABEL_OFFSET, LABEL_LENGTH)?;
     let is_uuid = |id: &&str| id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     Ok(label.strip_prefix(MAGIC).filter(is_uuid).map(str::to_owned))
 }
@@ -138,7 +167,8 @@ impl SystemDisk {
     pub fn load(&self) -> Result<Contents> {
         let path = self.path("contents.json");
         if !path.exists() {
-            return Ok(Contents::default());
+            let installed = fs::read(image_note(&self.id)).ok().map(|json| serde_json::from_slice(&json));
+            return Ok(Contents { installed: installed.transpose()?, ..Contents::default() });
         }
         Ok(serde_json::from_slice(&fs::read(path)?)?)
     }

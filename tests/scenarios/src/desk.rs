@@ -35,9 +35,9 @@ impl Desk {
         self.sh(&format!("milner-image --config milner.toml {arguments}"))
     }
 
-    /// The names of the files in the cache that are ISOs or parts of one, sorted.
+    /// The names of the files in the cache that are ISOs, disk images or parts of one, sorted.
     pub fn cached_isos(&self) -> Vec<String> {
-        self.sh(r"mkdir -p cache && find cache -type f \( -name '*.iso' -o -name '*.part' \) -printf '%f\n'")
+        self.sh(r"mkdir -p cache && find cache -type f \( -name '*.iso' -o -name '*.raw' -o -name '*.part' \) -printf '%f\n'")
             .ok()
             .lines()
     }

@@ -20,9 +20,12 @@ impl Factory {
         serde_json::from_str(&self.call("GET /control/requests", "")).unwrap()
     }
 
-    /// How many times an ISO has been asked for.
+    /// How many times an ISO or a disk image has been asked for.
     pub fn downloads(&self) -> usize {
-        self.requests().iter().filter(|line| line.starts_with("GET /image/") && line.ends_with(".iso")).count()
+        self.requests()
+            .iter()
+            .filter(|line| line.starts_with("GET /image/") && [".iso", ".zst"].iter().any(|it| line.ends_with(it)))
+            .count()
     }
 
     fn call(&self, request: &str, body: &str) -> String {

@@ -6,6 +6,7 @@ mod topics {
     mod backup;
     mod certificates;
     mod changing;
+    mod disk_image;
     mod doctor;
     mod drift;
     mod guards;

@@ -1,4 +1,4 @@
-//! The downloaded ISOs of one Factory.
+//! The downloaded ISOs and disk images of one Factory.
 //!
 //! Readers take no lock: an ISO counts only beside a record of its hash. Writers hold the folder's lock
 //! and rename each file into place from a draft with a fixed name, so a killed run leaves nothing that
@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use milner_core::{Document, Error, Result, progress};
+use milner_core::{Boot, Document, Error, Result, progress};
 use milner_schematic::Memory;
 use serde::{Deserialize, Serialize};
 
@@ -27,29 +27,30 @@ pub struct Record {
     pub checks: Vec<Check>,
 }
 
-/// The place of one schematic's ISO for one version and architecture.
+/// The place of one schematic's ISO or disk image for one version and architecture.
 pub struct Entry {
-    pub iso: PathBuf,
+    pub path: PathBuf,
+    record_file: PathBuf,
 }
 
 impl Entry {
     pub fn new(memory: &Memory, id: &str, doc: &Document) -> Self {
         let folder = memory.folder().join(id).join(doc.cluster.talos_version.to_string());
-        Self { iso: folder.join(format!("metal-{}.iso", doc.host.arch)) }
-    }
-
-    fn record_file(&self) -> PathBuf {
-        self.iso.with_extension("json")
+        let file = |extension| folder.join(format!("metal-{}.{extension}", doc.host.arch));
+        match doc.image.boot {
+            Boot::Iso => Self { path: file("iso"), record_file: file("json") },
+            Boot::Disk => Self { path: file("raw"), record_file: file("raw.json") },
+        }
     }
 
     pub fn record(&self) -> Option<Record> {
-        serde_json::from_slice(&fs::read(self.record_file()).ok()?).ok()
+        serde_json::from_slice(&fs::read(&self.record_file).ok()?).ok()
     }
 
     /// `None` when nothing is cached.
     pub fn check(&self, doc: &Document) -> Option<Result<Verified, Failure>> {
-        let record = self.record().filter(|_| self.iso.exists())?;
-        Some(check::file(&self.iso, doc, Some(&record.sha256)).map(|mut verified| {
+        let record = self.record().filter(|_| self.path.exists())?;
+        Some(check::file(&self.path, doc, Some(&record.sha256)).map(|mut verified| {
             verified.checks.extend(record.checks);
             verified
         }))
@@ -96,9 +97,9 @@ impl Writer {
 
     /// Makes the draft the entry's ISO. The record goes last, as it is what vouches for the file.
     pub fn keep(&self, entry: &Entry, record: &Record) -> Result<()> {
-        let json = serde_json::to_string(record).map_err(|cause| unwritable(&entry.iso, &cause.into()))?;
-        place(&self.draft(), &entry.iso).map_err(|cause| unwritable(&entry.iso, &cause))?;
-        self.note(&entry.record_file(), &json)
+        let json = serde_json::to_string(record).map_err(|cause| unwritable(&entry.path, &cause.into()))?;
+        place(&self.draft(), &entry.path).map_err(|cause| unwritable(&entry.path, &cause))?;
+        self.note(&entry.record_file, &json)
     }
 
     /// Writes a small file. It is private, since a schematic can embed a machine config.

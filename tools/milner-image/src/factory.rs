@@ -4,18 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use milner_core::document::Schematic;
-use milner_core::{Document, Error, Result, progress};
+use milner_core::{Boot, Document, Error, Exit, Result, progress};
 use milner_schematic::{Recipe, is_digest};
 use serde::Deserialize;
 
+use crate::check::Failure;
 use crate::extensions::{self, Extension};
-use crate::http::{Http, Trouble};
+use crate::http::{Http, Received, Trouble};
+use crate::iso::Flaw;
 use crate::route;
 
 pub const UNREACHABLE: &str = "factory-unreachable";
-
-const WITHOUT_FACTORY: &str =
-    "set `[image] iso` to a Talos ISO that you already have, or run `just demo`, which needs no Factory";
 
 pub struct Factory<'a> {
     url: &'a str,
@@ -97,29 +96,31 @@ impl<'a> Factory<'a> {
             return Ok(());
         }
         // It also takes some former names that it does not list, so it has the last word.
-        let objection = self.http.objection(&self.iso_url(id)).await;
+        let objection = self.http.objection(&self.image_url(id)).await;
         objection
             .as_ref()
             .and_then(refused_extension)
             .map_or(Ok(()), |name| Err(extensions::unknown(self.doc, name, &offered)))
     }
 
-    /// Downloads the ISO into `path`, and tells whether its length could be checked.
-    pub async fn download(&self, id: &str, path: &Path) -> Result<bool> {
+    /// Downloads the ISO or the disk image into `path`.
+    pub async fn download(&self, id: &str, path: &Path) -> Result<Received> {
+        let (boot, noun) = (self.doc.image.boot, self.doc.image.boot.noun());
         let (version, arch) = (&self.doc.cluster.talos_version, self.doc.host.arch);
         let label = format!("downloading Talos {version} for {arch}");
-        let trouble = match self.http.download(&self.iso_url(id), path, &label).await {
-            Ok(length_checked) => return Ok(length_checked),
+        let trouble = match self.http.download(&self.image_url(id), path, boot, &label).await {
+            Ok(received) => return Ok(received),
+            Err(Trouble::Compression(cause)) => return Err(self.refuse(&Flaw::Compression(cause).into())),
             Err(trouble) => trouble,
         };
         if let Some(name) = refused_extension(&trouble) {
             return Err(extensions::unknown(self.doc, name, &self.extensions().await.unwrap_or_default()));
         }
-        let message = format!("the Factory at {} has no such ISO: {trouble}", self.url);
+        let message = format!("the Factory at {} has no such {noun}: {trouble}", self.url);
         Err(match &trouble {
             Trouble::Silence(waited) if *waited == self.http.timeout => Error::failed(
                 "factory-timeout",
-                format!("the Factory at {} has not built the ISO after {waited:?}", self.url),
+                format!("the Factory at {} has not built the {noun} after {waited:?}", self.url),
                 "the build goes on, so run this again to join it, or raise MILNER_TIMEOUT",
             ),
             Trouble::Status { status, text } => match status.as_u16() {
@@ -130,30 +131,52 @@ impl<'a> Factory<'a> {
                     "an ID works only on a Factory that was given that schematic; name its file, or list image.extensions",
                 ),
                 404 => unknown_version(message),
-                _ => self.explain("deliver the ISO", trouble),
+                _ => self.explain(&format!("deliver the {noun}"), trouble),
             },
-            _ => self.explain("deliver the ISO", trouble),
+            _ => self.explain(&format!("deliver the {noun}"), trouble),
         })
     }
 
-    /// The ISO's SHA-256 according to the Factory. Only the Enterprise edition publishes one.
+    /// The download's SHA-256 according to the Factory. Only the Enterprise edition publishes one.
     pub async fn published_sha256(&self, id: &str) -> Result<Option<String>> {
-        match self.get(&(self.iso_url(id) + ".sha256")).await {
+        let noun = self.doc.image.boot.noun();
+        match self.get(&(self.image_url(id) + ".sha256")).await {
             Ok(line) => {
                 let hash = line.split_whitespace().next().map(str::to_lowercase).filter(|hash| is_digest(hash));
                 hash.map(Some).ok_or_else(|| self.stranger("a SHA-256"))
             }
             Err(trouble) if matches!(status(&trouble), Some(400 | 402 | 404)) => Ok(None),
             Err(trouble) if matches!(status(&trouble), Some(401 | 403)) => {
-                progress::warn(format_args!("the Factory withholds the ISO's checksum ({trouble})"));
+                progress::warn(format_args!("the Factory withholds the {noun}'s checksum ({trouble})"));
                 Ok(None)
             }
-            Err(trouble) => Err(self.explain("give the ISO's checksum", trouble)),
+            Err(trouble) => Err(self.explain(&format!("give the {noun}'s checksum"), trouble)),
         }
     }
 
-    fn iso_url(&self, id: &str) -> String {
-        format!("{}/image/{id}/{}/metal-{}.iso", self.url, self.doc.cluster.talos_version, self.doc.host.arch)
+    /// The error for a download that fails a check.
+    pub fn refuse(&self, failure: &Failure) -> Error {
+        let hint = match self.doc.image.boot {
+            Boot::Iso => "it was not kept; try again, or set `[image] iso` to a good one",
+            Boot::Disk => "it was not kept; try again, or set `[image] boot = \"iso\"`",
+        };
+        failure.report(Exit::Failed, &format!("the {} from {}", self.doc.image.boot.noun(), self.url), hint)
+    }
+
+    fn image_url(&self, id: &str) -> String {
+        let kind = match self.doc.image.boot {
+            Boot::Iso => "iso",
+            Boot::Disk => "raw.zst",
+        };
+        format!("{}/image/{id}/{}/metal-{}.{kind}", self.url, self.doc.cluster.talos_version, self.doc.host.arch)
+    }
+
+    /// What to do without a Factory.
+    fn way_round(&self) -> String {
+        let first = if self.doc.image.boot == Boot::Disk { "remove `[image] boot` and " } else { "" };
+        format!(
+            "{first}set `[image] iso` to a Talos ISO that you already have, or run `just demo`, which needs no Factory"
+        )
     }
 
     async fn get(&self, url: &str) -> Result<String, Trouble> {
@@ -167,22 +190,22 @@ impl<'a> Factory<'a> {
             None => self.url.to_owned(),
         };
         let message = format!("the Factory at {way} did not {task}: {trouble}");
-        let later = format!("try again later; meanwhile {WITHOUT_FACTORY}");
+        let later = format!("try again later; meanwhile {}", self.way_round());
         match trouble {
             Trouble::Local(error) => error,
             Trouble::Connection(_) | Trouble::Dropped(_) | Trouble::Silence(_) => Error::failed(
                 UNREACHABLE,
                 format!("cannot reach the Image Factory at {way}: {trouble}"),
-                format!("{}; or {WITHOUT_FACTORY}", route::advice(&self.doc.image, &trouble.to_string())),
+                format!("{}; or {}", route::advice(&self.doc.image, &trouble.to_string()), self.way_round()),
             ),
             Trouble::Cut { .. } => Error::failed("iso-truncated", message, later),
             Trouble::BadRedirect(_) => {
-                Error::failed("factory-redirect", message, format!("check image.factory; or {WITHOUT_FACTORY}"))
+                Error::failed("factory-redirect", message, format!("check image.factory; or {}", self.way_round()))
             }
             Trouble::Status { status, .. } if status.is_client_error() && status != 429 => Error::failed(
                 "factory-error",
                 message,
-                format!("check image.factory and any proxy; or {WITHOUT_FACTORY}"),
+                format!("check image.factory and any proxy; or {}", self.way_round()),
             ),
             _ => Error::failed("factory-error", message, later),
         }
@@ -192,7 +215,7 @@ impl<'a> Factory<'a> {
         Error::failed(
             "factory-error",
             format!("{} did not answer with {expected}, as an Image Factory would", self.url),
-            format!("check image.factory and any proxy; or {WITHOUT_FACTORY}"),
+            format!("check image.factory and any proxy; or {}", self.way_round()),
         )
     }
 }

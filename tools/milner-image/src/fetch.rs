@@ -1,4 +1,4 @@
-//! `fetch` and `verify`: finding an ISO that passes the checks, and adding it to the document.
+//! `fetch` and `verify`: finding an ISO or a disk image that passes the checks, and adding it to the document.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -37,7 +37,7 @@ pub async fn fetch(doc: &mut Document, timeout: Duration) -> Result<()> {
             Cached::Good(found) => found,
             unusable => {
                 let found = download(doc, &schematic, &memory, &writer, timeout).await;
-                let found = found.map_err(|error| with_cache_state(error, &unusable))?;
+                let found = found.map_err(|error| with_cache_state(error, doc, &unusable))?;
                 let name = format!("talos-{}-{}", doc.cluster.talos_version, doc.host.arch);
                 let replaced = if let Cached::Bad(_, why) = unusable {
                     format!("; replaces the cached one, as {why}")
@@ -63,12 +63,15 @@ pub fn verify(doc: &mut Document) -> Result<()> {
         None => match cached(doc, &schematic, &memory) {
             Cached::Good(found) => found,
             Cached::Bad(path, failure) => {
-                let what = format!("the cached ISO {}", path.display());
+                let what = format!("the cached {} {}", doc.image.boot.noun(), path.display());
                 return Err(failure.report(Exit::CheckFound, &what, "`milner-image fetch` downloads it again"));
             }
             Cached::Absent => {
                 let (version, arch) = (&doc.cluster.talos_version, doc.host.arch);
-                let message = format!("the cache has no ISO of Talos {version} for {arch} with this schematic");
+                let message = format!(
+                    "the cache has no {} of Talos {version} for {arch} with this schematic",
+                    doc.image.boot.noun()
+                );
                 return Err(Error::new(Exit::CheckFound, "iso-missing", message, "`milner-image fetch` downloads it"));
             }
         },
@@ -91,8 +94,8 @@ fn cached(doc: &Document, schematic: &Schematic, memory: &Memory) -> Cached {
     let id = schematic.id(memory);
     let entry = Entry::new(memory, &id, doc);
     match entry.check(doc) {
-        Some(Ok(verified)) => Cached::Good(Found { id, path: entry.iso, verified }),
-        Some(Err(failure)) => Cached::Bad(entry.iso, failure),
+        Some(Ok(verified)) => Cached::Good(Found { id, path: entry.path, verified }),
+        Some(Err(failure)) => Cached::Bad(entry.path, failure),
         None => Cached::Absent,
     }
 }
@@ -106,21 +109,18 @@ async fn download(
 ) -> Result<Found> {
     let factory = Factory::new(doc, timeout)?;
     let id = register(&factory, schematic, memory, writer).await?;
-    let length_checked = factory.download(&id, &writer.draft()).await?;
+    let received = factory.download(&id, &writer.draft()).await?;
 
-    let what = format!("the ISO from {}", doc.image.factory);
-    let refuse = |failure: Failure| {
-        failure.report(Exit::Failed, &what, "it was not kept; try again, or set `[image] iso` to a good one")
-    };
-    let mut verified = check::file(&writer.draft(), doc, None).map_err(refuse)?;
+    let mut verified = check::file(&writer.draft(), doc, None).map_err(|failure| factory.refuse(&failure))?;
     let published = factory.published_sha256(&id).await?;
-    if let Some(wanted) = published.clone().filter(|hash| *hash != verified.sha256) {
-        return Err(refuse(Failure::Published { found: verified.sha256, wanted }));
+    let found = received.compressed_sha256.unwrap_or_else(|| verified.sha256.clone());
+    if let Some(wanted) = published.clone().filter(|hash| *hash != found) {
+        return Err(factory.refuse(&Failure::Published { found, wanted }));
     }
 
     let made = [
         (Check::Https, factory.is_https()),
-        (Check::Length, length_checked),
+        (Check::Length, received.length_checked),
         (Check::PublishedSha256, published.is_some()),
     ];
     let checks = made.into_iter().filter_map(|(check, made)| made.then_some(check)).collect();
@@ -128,13 +128,15 @@ async fn download(
     let entry = Entry::new(memory, &id, doc);
     if let Some(first) = entry.record().filter(|first| first.sha256 != record.sha256) {
         progress::warn(format_args!(
-            "the Factory now serves SHA-256 {} for this ISO, not {} as before; set image.sha256 to refuse such a change",
-            record.sha256, first.sha256
+            "the Factory now serves SHA-256 {} for this {}, not {} as before; set image.sha256 to refuse such a change",
+            record.sha256,
+            doc.image.boot.noun(),
+            first.sha256
         ));
     }
     writer.keep(&entry, &record)?;
     verified.checks.extend(record.checks);
-    Ok(Found { id, path: entry.iso, verified })
+    Ok(Found { id, path: entry.path, verified })
 }
 
 /// Returns the Factory's ID for the schematic, and remembers what it said. Being a small request, this
@@ -187,10 +189,14 @@ async fn register_for_installer(
 }
 
 /// With no Factory to replace it, the reason that the cached ISO is no good is half of the story.
-fn with_cache_state(error: Error, cached: &Cached) -> Error {
+fn with_cache_state(error: Error, doc: &Document, cached: &Cached) -> Error {
     match cached {
         Cached::Bad(path, failure) if error.code == factory::UNREACHABLE => {
-            let mut report = failure.report(Exit::Failed, &format!("the cached ISO {}", path.display()), &error.hint);
+            let mut report = failure.report(
+                Exit::Failed,
+                &format!("the cached {} {}", doc.image.boot.noun(), path.display()),
+                &error.hint,
+            );
             report.message += &format!("\nto replace it, milner {error}");
             report
         }
@@ -206,6 +212,7 @@ fn names(verified: &Verified) -> Vec<String> {
 
 fn resolve(doc: &mut Document, Found { id, path, verified }: Found) {
     doc.image.resolved = Some(ResolvedImage {
+        boot: doc.image.boot,
         schematic_id: id,
         version: doc.cluster.talos_version.clone(),
         arch: doc.host.arch,

@@ -3,18 +3,18 @@
 //! A redirect's target is presigned, so neither its URL nor its error page is ever shown.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::io::Write;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use milner_core::{Error, Result, progress};
+use milner_core::{Boot, Error, Result, progress};
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode};
 use tokio::time::timeout;
 
 use crate::cache;
+use crate::sink::Sink;
 
 /// Long enough for a lookup to fall back on a second name server.
 const CONNECT: Duration = Duration::from_secs(7);
@@ -43,6 +43,8 @@ pub enum Trouble {
     Cut { got: u64, why: String },
     #[error("the answer is too large")]
     TooLarge,
+    #[error("{0}")]
+    Compression(io::Error),
     #[error(transparent)]
     Local(Error),
 }
@@ -62,6 +64,13 @@ fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |cause| cause.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+pub struct Received {
+    /// The server stated a length to hold it to.
+    pub length_checked: bool,
+    /// Of the bytes that came, if they were decompressed.
+    pub compressed_sha256: Option<String>,
 }
 
 pub struct Http {
@@ -102,30 +111,35 @@ impl Http {
         timeout(SMALL_ANSWER.min(self.timeout), self.send(self.client.get(url))).await.ok()?.err()
     }
 
-    /// Downloads into `path`, and tells whether the server stated a length to hold it to.
     /// Each try starts afresh from `url`: the Factory ignores Range, and its redirects expire.
-    pub async fn download(&self, url: &str, path: &Path, label: &str) -> Result<bool, Trouble> {
+    pub async fn download(&self, url: &str, path: &Path, boot: Boot, label: &str) -> Result<Received, Trouble> {
         self.retry(async || {
             let response =
-                timeout(self.timeout, self.built(url)).await.map_err(|_| Trouble::Silence(self.timeout))??;
-            self.save(response, path, label).await
+                timeout(self.timeout, self.built(url, boot)).await.map_err(|_| Trouble::Silence(self.timeout))??;
+            self.save(response, path, boot, label).await
         })
         .await
     }
 
     /// The Factory sends no header until it has built the asset.
-    async fn built(&self, url: &str) -> Result<Response, Trouble> {
+    async fn built(&self, url: &str, boot: Boot) -> Result<Response, Trouble> {
         let mut answer = std::pin::pin!(self.send(self.client.get(url)));
         if let Ok(answer) = timeout(Duration::from_secs(2), &mut answer).await {
             return answer;
         }
-        progress::say("waiting for the Factory to build the ISO, which can take minutes the first time");
+        progress::say(format_args!(
+            "waiting for the Factory to build the {}, which can take minutes the first time",
+            boot.noun()
+        ));
         answer.await
     }
 
-    async fn save(&self, mut response: Response, path: &Path, label: &str) -> Result<bool, Trouble> {
-        let unwritable = |cause| Trouble::Local(cache::unwritable(path, &cause));
-        let mut file = File::create(path).map_err(unwritable)?;
+    async fn save(&self, mut response: Response, path: &Path, boot: Boot, label: &str) -> Result<Received, Trouble> {
+        let trouble = |cause: io::Error| match cause.raw_os_error() {
+            None if boot == Boot::Disk => Trouble::Compression(cause),
+            _ => Trouble::Local(cache::unwritable(path, &cause)),
+        };
+        let mut sink = Sink::create(path, boot).map_err(trouble)?;
         let length = response.content_length();
         let mut bar = progress::Bytes::new(label, length);
         let (stall, mut got) = (STALL.min(self.timeout), 0);
@@ -133,11 +147,14 @@ impl Http {
             // hyper holds a body to its Content-Length: one that ends early is an error here.
             match timeout(stall, response.chunk()).await {
                 Ok(Ok(Some(chunk))) => {
-                    file.write_all(&chunk).map_err(unwritable)?;
+                    sink.take(&chunk).map_err(trouble)?;
                     got += chunk.len() as u64;
                     bar.advance(chunk.len() as u64);
                 }
-                Ok(Ok(None)) => return Ok(length == Some(got)),
+                Ok(Ok(None)) => {
+                    let compressed_sha256 = sink.finish().map_err(trouble)?;
+                    return Ok(Received { length_checked: length == Some(got), compressed_sha256 });
+                }
                 Ok(Err(cause)) => return Err(Trouble::Cut { got, why: root_cause(cause) }),
                 Err(_) => return Err(Trouble::Cut { got, why: format!("nothing more came for {stall:?}") }),
             }
@@ -180,7 +197,7 @@ impl Http {
             Trouble::Silence(waited) => self.answered.get() && *waited < self.timeout,
             Trouble::Status { status, .. } => status.is_server_error() || matches!(status.as_u16(), 408 | 429),
             Trouble::Dropped(_) | Trouble::Redirected(_) | Trouble::Cut { .. } => true,
-            Trouble::BadRedirect(_) | Trouble::TooLarge | Trouble::Local(_) => false,
+            Trouble::BadRedirect(_) | Trouble::TooLarge | Trouble::Compression(_) | Trouble::Local(_) => false,
         }
     }
 }

@@ -22,6 +22,12 @@ pub struct Iso {
 pub enum Flaw {
     #[error("it is not an ISO 9660 image")]
     NotIso,
+    #[error("it has no GPT for sectors of 512 bytes")]
+    NotGpt,
+    #[error("it has no partition named {0}")]
+    NoPartition(&'static str),
+    #[error("it does not decompress: {0}")]
+    Compression(io::Error),
     #[error("it is truncated: {actual} bytes of {declared}")]
     Truncated { actual: u64, declared: u64 },
     #[error("its directory tree is corrupt")]
@@ -46,6 +52,15 @@ pub fn label_for(version: &str) -> String {
     "TALOS_".chars().chain(letters).take(32).collect()
 }
 
+/// The architecture whose firmware starts a file of this name in EFI/BOOT.
+pub fn loader_arch(name: &str) -> Option<Arch> {
+    match name.to_ascii_uppercase().as_str() {
+        "BOOTX64.EFI" => Some(Arch::Amd64),
+        "BOOTAA64.EFI" => Some(Arch::Arm64),
+        _ => None,
+    }
+}
+
 pub fn inspect(file: &File) -> Result<Iso, Flaw> {
     let actual = file.metadata()?.len();
     let descriptor = primary_descriptor(file, actual)?;
@@ -60,11 +75,7 @@ pub fn inspect(file: &File) -> Result<Iso, Flaw> {
             None => Vec::new(),
         };
     }
-    let loaders = entries.iter().filter_map(|entry| match entry.name.as_str() {
-        "BOOTX64.EFI" => Some(Arch::Amd64),
-        "BOOTAA64.EFI" => Some(Arch::Arm64),
-        _ => None,
-    });
+    let loaders = entries.iter().filter_map(|entry| loader_arch(&entry.name));
     Ok(Iso { label: String::from_utf8_lossy(&descriptor[40..72]).trim_end().to_owned(), loaders: loaders.collect() })
 }
 

@@ -1,7 +1,8 @@
-//! milner-image: fetches, verifies and caches the Talos ISO.
+//! milner-image: fetches, verifies and caches the Talos ISO or disk image.
 
 mod cache;
 mod check;
+mod disk;
 mod extensions;
 mod factory;
 mod fetch;
@@ -9,6 +10,7 @@ mod http;
 mod iso;
 mod prune;
 mod route;
+mod sink;
 mod versions;
 
 use std::process::ExitCode;
@@ -17,7 +19,7 @@ use clap::{Parser, Subcommand};
 use milner_core::pipe::{self, Input, Output};
 use milner_core::{Error, Result};
 
-/// Fetches, verifies and caches the Talos ISO.
+/// Fetches, verifies and caches the Talos ISO or disk image.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -29,9 +31,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Add a verified ISO to the document: the local one, the cached one or a download
+    /// Add a verified ISO or disk image to the document: the local one, the cached one or a download
     Fetch,
-    /// Check the local or cached ISO again, without the network; exit 4 if a check fails
+    /// Check the local or cached image again, without the network; exit 4 if a check fails
     Verify,
     /// List the Talos versions that the Factory offers
     Versions {
@@ -45,7 +47,7 @@ enum Verb {
         #[arg(long)]
         table: bool,
     },
-    /// Delete every cached ISO but the one that the config uses
+    /// Delete every cached ISO and disk image but the one that the config uses
     Prune(prune::Options),
 }
 

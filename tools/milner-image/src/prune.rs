@@ -1,5 +1,6 @@
-//! `prune`: deletes cached ISOs. The small notes stay, since plans read schematic IDs from them.
+//! `prune`: deletes cached ISOs and disk images. The small notes stay, since plans read schematic IDs from them.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -24,7 +25,7 @@ pub async fn prune(doc: &mut Document, options: &Options, timeout: Duration) -> 
     let mut kept: Vec<PathBuf> = doc.image.iso.iter().cloned().collect();
     if !options.all {
         let memory = Memory::of(&doc.image)?;
-        kept.push(Entry::new(&memory, &Schematic::of(&doc.image)?.id(&memory), doc).iso);
+        kept.push(Entry::new(&memory, &Schematic::of(&doc.image)?.id(&memory), doc).path);
     }
     let kept: Vec<_> = kept.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let (mut freed, mut errors) = (0, Vec::new());
@@ -32,7 +33,7 @@ pub async fn prune(doc: &mut Document, options: &Options, timeout: Duration) -> 
         // Letting go of the lock clears what a killed download left.
         let _writer = if options.dry_run { None } else { Some(Writer::lock(&factory, timeout).await?) };
         for iso in isos(&factory)?.iter().filter(|iso| !iso.canonicalize().is_ok_and(|real| kept.contains(&real))) {
-            let size = Size(iso.symlink_metadata().map_or(0, |file| file.len()));
+            let size = Size(iso.symlink_metadata().map_or(0, |file| file.len().min(file.blocks() * 512)));
             if options.dry_run {
                 progress::say(format_args!("would delete {} ({})", iso.display(), size.rounded()));
             } else if let Err(cause) = fs::remove_file(iso) {
@@ -49,13 +50,14 @@ pub async fn prune(doc: &mut Document, options: &Options, timeout: Duration) -> 
     Error::gather(errors)
 }
 
-/// Each `<schematic ID>/<version>/metal-<arch>.iso` of a Factory's folder.
+/// Each `<schematic ID>/<version>/metal-<arch>.iso` and `.raw` of a Factory's folder.
 fn isos(factory: &Path) -> Result<Vec<PathBuf>> {
     let mut found = vec![factory.to_owned()];
     for _ in 0..3 {
         found = found.iter().map(|folder| inside(folder)).collect::<Result<Vec<_>>>()?.concat();
     }
-    found.retain(|file| file.file_name().is_some_and(|name| name == "metal-amd64.iso" || name == "metal-arm64.iso"));
+    let names = ["metal-amd64.iso", "metal-arm64.iso", "metal-amd64.raw", "metal-arm64.raw"];
+    found.retain(|file| names.iter().any(|name| file.ends_with(name)));
     Ok(found)
 }
 

@@ -1,6 +1,6 @@
 //! The verbs that bring the host closer to the config: `prepare`, `apply`, `restart`, `replace` and `tidy`.
 
-use milner_core::{Accel, Error, Exit, Node, Result, progress};
+use milner_core::{Accel, Boot, Error, Exit, Node, Result, progress};
 use milner_plan::{Op, Planned, domains, files, machines, network};
 
 use crate::files::no_iso;
@@ -10,12 +10,12 @@ use crate::session::Session;
 const POOL_PASSES: usize = 4;
 
 impl Session<'_> {
-    /// Opens the pools, clears away unfinished files and uploads the ISO. Returns what is left to do.
+    /// Opens the pools, clears away unfinished files and brings the images. Returns what is left to do.
     fn prepared(&mut self) -> Result<Vec<Planned>> {
         let mut planned = machines::diff(&self.doc, &self.host)?;
         let may_upload = self.doc.image.resolved.is_some() || milner_plan::pools::hides_files(&self.doc, &self.host);
         if !may_upload && planned.iter().any(|it| matches!(it.op, Op::UploadIso(_))) {
-            return Err(no_iso());
+            return Err(no_iso(&self.doc));
         }
         for _ in 0..POOL_PASSES {
             if !self.act_on_pools(&planned)? {
@@ -30,9 +30,15 @@ impl Session<'_> {
                 // A pool that was closed until now may turn out to lack the ISO. The next plan lists it.
                 Op::UploadIso(_) if self.doc.image.resolved.is_none() && self.doc.select.is_empty() => continue,
                 Op::UploadIso(file) => self.upload_iso(file)?,
+                Op::CopyImage { from, to } => self.copy_image(from, to)?,
                 _ => continue,
             }
             self.did(planned);
+        }
+        // Only now is it known whether a base that was gone has come back with the same bytes.
+        if self.doc.image.boot == Boot::Disk && planned.iter().any(|it| matches!(it.op, Op::UploadIso(_))) {
+            self.observe()?;
+            return machines::diff(&self.doc, &self.host);
         }
         Ok(planned)
     }
@@ -199,8 +205,12 @@ impl Session<'_> {
     }
 
     pub fn tidy(&mut self) -> Result<()> {
-        let untidy =
-            |session: &Self| files::tidy(&session.doc, &session.host, |file| session.host.user_of(file).is_none());
+        // This verb moves no system disk, so one stays where it is even if it has no VM.
+        let untidy = |session: &Self| {
+            files::tidy(&session.doc, &session.host, |file| {
+                file.node().is_none() && session.host.user_of(file).is_none()
+            })
+        };
         self.require(&untidy(self)?)?;
         self.prepared()?;
         Error::gather(self.open_recorded_pools())?;

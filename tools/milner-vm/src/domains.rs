@@ -50,15 +50,17 @@ impl Session<'_> {
         connection.define_domain_xml(&adopted::domain(&self.host.cluster, name, &own, from, to)?).to(&action)
     }
 
-    /// Puts the wanted ISO in a running VM's CD-ROM. An installed node never reads it.
+    /// Puts the wanted ISO, or none, in a running VM's CD-ROM. An installed node never reads it.
     pub fn swap_iso(&self, node: &Node) -> Result<()> {
         let wanted = domains::hardware(&self.doc, &self.host, node);
         let swaps = self.host.running(&node.name).is_some_and(|live| domains::swaps_iso(live, &wanted));
-        let Some((domain, iso)) = self.libvirt.domain(&node.name)?.zip(wanted.iso.filter(|_| swaps)) else {
+        let Some(domain) = self.libvirt.domain(&node.name)?.filter(|_| swaps) else {
             return Ok(());
         };
         let flags = sys::VIR_DOMAIN_DEVICE_MODIFY_LIVE | sys::VIR_DOMAIN_DEVICE_MODIFY_FORCE;
-        domain.update_device_flags(&xml::cdrom(&iso), flags).to(format!("change the ISO of {}", node.name))
+        domain
+            .update_device_flags(&xml::cdrom(wanted.iso.as_deref()), flags)
+            .to(format!("change the ISO of {}", node.name))
     }
 
     /// Puts running guests' taps back on the bridge.

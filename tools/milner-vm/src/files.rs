@@ -1,9 +1,11 @@
 //! Creates, grows, moves and deletes the files in the pools.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use milner_core::{Error, Node, Resource, Result, Size, progress};
+use milner_core::{Document, Error, Node, Resource, Result, Size, progress};
 use milner_host::{Explain, Libvirt, optional, xml};
+use milner_plan::files::images;
 use milner_plan::host::Volume;
 use milner_plan::record::{File, FileState, Installed, RecordedFile};
 use milner_plan::teardown;
@@ -77,18 +79,31 @@ impl Session<'_> {
         }
         let installed =
             (file.resource() == Resource::Disk).then_some(Installed { arch: self.doc.host.arch, ip: node.ip });
-        self.make(file, &xml::storage::qcow2(&file.name, size), installed, |_, _| Ok(()))?;
+        let base = installed.and(images::new_base(&self.doc, &self.host)).map(|base| base.name);
+        self.make(file, &xml::storage::qcow2(&file.name, size, base.as_deref()), installed, |_, _| Ok(()))?;
+        match base {
+            Some(base) => self.host.record.bases.insert(file.name.clone(), base),
+            None => self.host.record.bases.remove(&file.name),
+        };
         self.host.record.set_state(file, FileState::Ready);
         self.save_record()
     }
 
     pub fn upload_iso(&mut self, file: &File) -> Result<()> {
-        let iso = self.doc.image.resolved.clone().ok_or_else(no_iso)?;
-        transfer::check_room(&file.path(), Size(iso.bytes))?;
+        let iso = self.doc.image.resolved.clone().ok_or_else(|| no_iso(&self.doc))?;
+        let without_holes = iso.path.metadata().map_or(iso.bytes, |file| iso.bytes.min(file.blocks() * 512));
+        transfer::check_room(&file.path(), Size(without_holes))?;
         self.make(file, &xml::storage::raw(&file.name, Size(iso.bytes)), None, |session, volume| {
             transfer::upload(&session.libvirt, &iso, volume)
         })?;
         self.host.record.set_state(file, FileState::Ready);
+        self.save_record()
+    }
+
+    /// An image never changes, so both copies are good until the first has no more use.
+    pub fn copy_image(&mut self, from: &File, to: &File) -> Result<()> {
+        self.copy(from, to)?;
+        self.host.record.set_state(to, FileState::Ready);
         self.save_record()
     }
 
@@ -119,10 +134,10 @@ impl Session<'_> {
     }
 }
 
-pub fn no_iso() -> Error {
+pub fn no_iso(doc: &Document) -> Error {
     Error::input(
         "no-iso",
-        "the pool lacks the ISO, and the document names none",
+        format!("the pool lacks the {}, and the document names none", doc.image.boot.noun()),
         "put `milner-image fetch` earlier in the pipe",
     )
 }

@@ -151,7 +151,7 @@ impl Session<'_> {
         if let Some(pool) = self.host.pool_at(folder).filter(|pool| pools::is_ours(&self.host, pool)) {
             self.close_pool(&pool.name, with_folder)?;
         }
-        self.host.record.pools.remove(folder);
+        self.host.record.remove_pool(folder);
         self.save_record()
     }
 }

@@ -1,10 +1,11 @@
 //! Moves bytes through libvirt's streams, so that no file under `data_root` is opened directly.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use milner_core::{Error, ResolvedImage, Result, Size, progress};
+use milner_core::{Boot, Error, ResolvedImage, Result, Size, progress};
 use milner_host::{Explain, Libvirt, send_hole};
 use sha2::{Digest, Sha256};
 use virt::storage_vol::StorageVol;
@@ -60,6 +61,33 @@ fn pump(
     }
 }
 
+fn is_zero(chunk: &[u8]) -> bool {
+    chunk == &ZEROS[..chunk.len()]
+}
+
+/// The parts of an upload that are not holes, and their hash.
+#[derive(Default)]
+struct Data {
+    ranges: VecDeque<Range<u64>>,
+    hash: Sha256,
+    position: u64,
+}
+
+impl Data {
+    fn note(&mut self, chunk: &[u8]) {
+        let range = self.position..self.position + chunk.len() as u64;
+        self.position = range.end;
+        if is_zero(chunk) {
+            return;
+        }
+        self.hash.update(chunk);
+        match self.ranges.back_mut().filter(|last| last.end == range.start) {
+            Some(last) => last.end = range.end,
+            None => self.ranges.push_back(range),
+        }
+    }
+}
+
 /// An upload that leaves one hole for each run of zeros.
 struct Upload {
     stream: Stream,
@@ -75,7 +103,7 @@ impl Upload {
     }
 
     fn send(&mut self, mut chunk: &[u8]) -> Virt<()> {
-        if chunk == &ZEROS[..chunk.len()] {
+        if is_zero(chunk) {
             self.hole += chunk.len() as u64;
             return Ok(());
         }
@@ -100,18 +128,22 @@ pub fn check_room(file: &Path, needed: Size) -> Result<()> {
 }
 
 /// Writes `source` into a volume, leaving holes for its zeros, and reads it back. Returns its SHA-256.
+///
+/// With `data`, the holes are not read back. They are gigabytes of a disk image.
 fn write(
     verb: &str,
     name: &str,
     length: Size,
     source: &mut impl Read,
     (libvirt, target): (&Libvirt, &StorageVol),
+    mut data: Option<Data>,
 ) -> Result<String> {
     let path = PathBuf::from(target.path().to("find a volume")?);
     let action = format!("write {}", path.display());
     let mut upload = Upload { stream: Stream::new(&libvirt.connection, 0).to(&action)?, hole: 0 };
     target.upload(&upload.stream, 0, 0, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM).to(&action)?;
     let sent = pump(&format!("{verb} {name}"), length, source, |chunk| {
+        data.iter_mut().for_each(|data| data.note(chunk));
         // Running guests may be filling the same drive.
         check_room(&path, Size(0)).and_then(|()| upload.send(chunk).to(&action))
     });
@@ -125,8 +157,17 @@ fn write(
     // libvirt leaves the bytes in the page cache, and the record is about to call them good.
     rustix::fs::sync();
 
-    let stored = pump(&format!("verifying {name}"), length, &mut Windows::new((libvirt, target), length), |_| Ok(()))?;
-    if sent == stored && self::length(target)? == length {
+    let mut windows = Windows::new((libvirt, target), length);
+    let expected = match data {
+        Some(Data { ranges, hash, .. }) => {
+            windows.rest = ranges;
+            hex::encode(hash.finalize())
+        }
+        None => sent.clone(),
+    };
+    let to_read = Size(windows.rest.iter().map(|range| range.end - range.start).sum());
+    let stored = pump(&format!("verifying {name}"), to_read, &mut windows, |_| Ok(()))?;
+    if expected == stored && self::length(target)? == length {
         return Ok(sent);
     }
     let message = format!("{} differs from what was written to it; the original is kept", path.display());
@@ -139,22 +180,24 @@ struct Windows<'a> {
     libvirt: &'a Libvirt,
     volume: &'a StorageVol,
     /// The bytes that no window has been opened on yet.
-    rest: Range<u64>,
+    rest: VecDeque<Range<u64>>,
     open: Option<Download>,
 }
 
 impl<'a> Windows<'a> {
     fn new((libvirt, volume): (&'a Libvirt, &'a StorageVol), length: Size) -> Self {
-        Self { libvirt, volume, rest: 0..length.0, open: None }
+        Self { libvirt, volume, rest: std::iter::once(0..length.0).filter(|all| !all.is_empty()).collect(), open: None }
     }
 
     fn slide(&mut self) -> Virt<()> {
         self.open.take().map(|Download(stream)| stream.finish()).transpose()?;
-        if !self.rest.is_empty() {
+        if let Some(next) = self.rest.pop_front() {
             let stream = Stream::new(&self.libvirt.connection, 0)?;
-            let length = WINDOW.min(self.rest.end - self.rest.start);
-            self.volume.download(&stream, self.rest.start, length, 0)?;
-            self.rest.start += length;
+            let end = next.end.min(next.start + WINDOW);
+            self.volume.download(&stream, next.start, end - next.start, 0)?;
+            if end < next.end {
+                self.rest.push_front(end..next.end);
+            }
             self.open = Some(Download(stream));
         }
         Ok(())
@@ -175,7 +218,8 @@ impl Read for Windows<'_> {
 
 pub fn upload(libvirt: &Libvirt, iso: &ResolvedImage, target: &StorageVol) -> Result<()> {
     let mut file = std::fs::File::open(&iso.path).map_err(|cause| Error::io("read", &iso.path, cause))?;
-    if write("uploading", "the ISO", Size(iso.bytes), &mut file, (libvirt, target))? == iso.sha256 {
+    let (name, data) = (format!("the {}", iso.boot.noun()), (iso.boot == Boot::Disk).then(Data::default));
+    if write("uploading", &name, Size(iso.bytes), &mut file, (libvirt, target), data)? == iso.sha256 {
         return Ok(());
     }
     let message = format!("{} has changed since it was verified", iso.path.display());
@@ -184,7 +228,7 @@ pub fn upload(libvirt: &Libvirt, iso: &ResolvedImage, target: &StorageVol) -> Re
 
 /// Copies a file byte for byte.
 pub fn copy(name: &str, source: (&Libvirt, &StorageVol), target: (&Libvirt, &StorageVol), length: Size) -> Result<()> {
-    write("copying", name, length, &mut Windows::new(source, length), target)?;
+    write("copying", name, length, &mut Windows::new(source, length), target, None)?;
     if self::length(source.1)? == length {
         return Ok(());
     }

@@ -67,6 +67,8 @@ pub(super) struct Host {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Image {
+    /// What new nodes start from: the ISO, from which they install, or an overlay on the disk image.
+    pub boot: crate::Boot,
     /// The Image Factory. MILNER_FACTORY_URL replaces the default.
     pub factory: Option<String>,
     /// A PEM file with the CA of a self-hosted Factory, trusted besides the system's.
@@ -76,7 +78,7 @@ pub(super) struct Image {
     pub kernel_args: Vec<String>,
     /// A schematic's ID or file, instead of `extensions` and `kernel_args`.
     pub schematic: Option<String>,
-    /// The SHA-256 that the ISO must have.
+    /// The SHA-256 that the ISO, or the decompressed disk image, must have.
     pub sha256: Option<String>,
     /// A local ISO, used instead of a download.
     pub iso: Option<String>,

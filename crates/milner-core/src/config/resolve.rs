@@ -154,6 +154,7 @@ impl Resolver<'_> {
             None => None,
         };
         Ok(Image {
+            boot: keys.boot,
             factory: factory.trim().trim_end_matches('/').to_owned(),
             ca: keys.ca.as_ref().map(|ca| self.text_file("image.ca", ca, "bad-config")).transpose()?,
             extensions: keys.extensions.clone(),

@@ -65,17 +65,16 @@ pub(super) fn disk(index: usize, letter: char, disk: &Disk) -> String {
 }
 
 /// SCSI, because arm64 firmware finds no other kind of CD-ROM.
-pub fn cdrom(iso: &Path) -> String {
+pub fn cdrom(iso: Option<&Path>) -> String {
+    let source = iso.map(|iso| format!("\n      <source file='{}'/>", escape(iso.display()))).unwrap_or_default();
     format!(
         "
     <disk type='file' device='cdrom'>
-      <driver name='qemu' type='raw'/>
-      <source file='{}'/>
+      <driver name='qemu' type='raw'/>{source}
       <target dev='sda' bus='scsi'/>
       <readonly/>
       <boot order='2'/>
-    </disk>",
-        escape(iso.display())
+    </disk>"
     )
 }
 
@@ -99,7 +98,7 @@ pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware
         (false, Arch::Arm64) => "<cpu mode='custom'><model>cortex-a57</model></cpu>",
     };
     let disks = hardware.disks.iter().zip('a'..='z').enumerate().map(|(index, (it, letter))| disk(index, letter, it));
-    let disks: String = disks.chain(hardware.iso.as_deref().map(cdrom)).collect();
+    let disks: String = disks.chain([cdrom(hardware.iso.as_deref())]).collect();
     // Given no ports, libvirt adds a spare one, and Apple silicon is short of PCI address space.
     let ports =
         "\n    <controller type='pci' model='pcie-root-port'/>".repeat(OTHER_PCI_DEVICES + hardware.disks.len());
@@ -185,6 +184,11 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
     if let Some(system) = disks.first_mut().filter(|_| adopted) {
         system.serial = names::SYSTEM_SERIAL.into();
     }
+    let link = |(index, card)| {
+        let network = attribute(card, "source", "network");
+        let name = network.or(attribute(card, "source", "bridge")).unwrap_or_default();
+        (index > 0 || network.is_none()).then(|| name.to_owned())
+    };
     let mut isos = drives("cdrom").filter_map(source);
     let hardware = Hardware {
         arch,
@@ -197,6 +201,7 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
         address: marked("address").and_then(|address| address.parse().ok()),
         mac: of_card("mac", "address").and_then(|mac| mac.parse().ok()),
         network: of_card("source", "network").map(str::to_owned),
+        other_links: children(devices, "interface").enumerate().filter_map(link).collect(),
         disks,
         iso: isos.next(),
         other_isos: isos.collect(),

@@ -76,6 +76,7 @@ mod tests {
             (Class::Persistent, FileState::Moved, false),
         ];
         assert_eq!(files, expected);
+        assert!(record.bases.is_empty() && !render("lab", None, &record).unwrap().contains("bases"));
         assert_eq!(parse(&render("lab", None, &record).unwrap(), "lab").unwrap(), Some((cluster, record)));
         assert_eq!(marker("lab", Class::Persistent), "milner.v1.lab.persistent.marker");
         assert_eq!(parse_marker("milner.v2.lab.persistent.marker"), Some((2, "lab")));

@@ -17,19 +17,27 @@ pub(crate) fn pool_folder(xml: &str) -> Result<PathBuf> {
     Ok(at(xml.root_element(), "target/path").and_then(|path| path.text()).unwrap_or_default().into())
 }
 
-/// A thin disk. Version 3 of the format can give trimmed space back to the host.
-pub fn qcow2(name: &str, size: Size) -> String {
-    volume(name, size, "<format type='qcow2'/><compat>1.1</compat>")
+/// The file that a volume is an overlay on.
+pub(crate) fn backing(xml: &str) -> Result<Option<PathBuf>> {
+    let xml = read(xml)?;
+    Ok(at(xml.root_element(), "backingStore/path").and_then(|path| path.text()).map(PathBuf::from))
+}
+
+/// A thin disk, empty or on a raw `base` beside it. Version 3 of the format can give trimmed space back to the host.
+pub fn qcow2(name: &str, size: Size, base: Option<&str>) -> String {
+    let backing =
+        base.map(|base| format!("<backingStore><path>{}</path><format type='raw'/></backingStore>", escape(base)));
+    volume(name, size, "<format type='qcow2'/><compat>1.1</compat>", &backing.unwrap_or_default())
 }
 
 /// A sparse file to upload into.
 pub fn raw(name: &str, size: Size) -> String {
-    volume(name, size, "<format type='raw'/>")
+    volume(name, size, "<format type='raw'/>", "")
 }
 
-fn volume(name: &str, Size(bytes): Size, target: &str) -> String {
+fn volume(name: &str, Size(bytes): Size, target: &str, backing: &str) -> String {
     let name = escape(name);
     format!(
-        "<volume><name>{name}</name><capacity>{bytes}</capacity><allocation>0</allocation><target>{target}</target></volume>"
+        "<volume><name>{name}</name><capacity>{bytes}</capacity><allocation>0</allocation><target>{target}</target>{backing}</volume>"
     )
 }

@@ -138,7 +138,10 @@ pub fn follow_cluster(doc: &mut Document, cluster: &Cluster, host: Option<&Host>
     let running = |name: &str| Some(cluster.facts(name)?.version.clone());
     let of_iso = || {
         let host = host.filter(|_| quorum::control_planes(doc).any(|name| !quorum::is_blank(doc, cluster, name)))?;
-        host.record.ready_files().filter_map(|file| iso_version(&file.name)).min()
+        let images = |bases: bool| host.record.ready_files().filter(move |file| file.is_base() == bases);
+        let versions = |bases| images(bases).filter_map(|file| iso_version(&file.name));
+        // Older bases stay under the nodes that were upgraded from them.
+        versions(true).max().max(versions(false).min())
     };
     let own = (quorum::control_planes(doc).filter_map(running).min())
         .or_else(|| doc.known().filter_map(|(name, _)| running(name)).min())

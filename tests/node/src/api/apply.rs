@@ -74,7 +74,7 @@ impl Api {
                 _ => {}
             }
             if state.stage == Stage::Maintenance && state.config.is_some() {
-                state.stage = Stage::Installing;
+                state.stage = if self.node.on_iso { Stage::Installing } else { Stage::Booting };
             }
         });
     }

@@ -10,11 +10,19 @@ use crate::{disk, sys};
 
 fn identify(domain: &Domain) -> Result<Option<String>> {
     let Some(system) = domain.system_disk() else { return Ok(None) };
-    match disk::read_id(system)? {
-        // A domain that cannot boot Talos is someone else's, and its disk stays as it is.
-        None if firmware::has_talos_iso(domain) => disk::write_id(system).map(Some),
-        id => Ok(id),
+    if let Some(id) = disk::read_id(system)? {
+        return Ok(Some(id));
     }
+    let image = disk::read_image(system)?;
+    // A domain that cannot boot Talos is someone else's, and its disk stays as it is.
+    if image.is_none() && !firmware::has_talos_iso(domain) {
+        return Ok(None);
+    }
+    let id = disk::write_id(system)?;
+    if let Some(image) = image {
+        sys::replace(&disk::image_note(&id), serde_json::to_vec(&image)?)?;
+    }
+    Ok(Some(id))
 }
 
 /// `args` are libvirt's: the domain, the operation and its phase.

@@ -87,6 +87,10 @@ async fn finish_boot(node: &Node, needed: &[&str]) {
 }
 
 async fn start_system(node: &'static Node) {
+    // A disk image is installed and has no config. Given one, it boots on.
+    if node.config().is_none() {
+        install::await_config(node).await;
+    }
     node.say("boot sequence: 9 phase(s)");
     sys::pause(MOUNT_MILLIS).await;
     if node.is_on_trial() && node.has_fault(Fault::UpgradeRollsBack) {

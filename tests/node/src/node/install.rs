@@ -108,11 +108,16 @@ async fn install(node: &Node, section: &Install) -> Result<Installed> {
     Ok(Installed { installer, arch: node.domain.arch.clone(), disk })
 }
 
+pub async fn await_config(node: &Node) {
+    node.controller_says("config.AcquireController", "entering maintenance service", None);
+    node.when(|state| state.config.is_some()).await;
+    node.controller_says("config.AcquireController", "leaving maintenance service", None);
+}
+
 /// Waits for a config, installs, and asks for the reboot: into the new system, or back to maintenance.
 pub async fn run(node: &Node) {
-    node.controller_says("config.AcquireController", "entering maintenance service", None);
+    await_config(node).await;
     let section = node.until(|state| state.config.as_ref()?.machine.install.clone()).await;
-    node.controller_says("config.AcquireController", "leaving maintenance service", None);
     node.say("install sequence: 8 phase(s)");
     // The installer is an image to pull.
     node.when(|state| state.ip.is_some()).await;
