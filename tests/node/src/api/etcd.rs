@@ -70,7 +70,7 @@ impl Api {
                 Ok(members) => return Ok((local.clone(), members)),
                 Err(error) => error,
             };
-            if !only_local && let Ok(found) = local.find(&discovery::control_planes(self.node)).await {
+            if !only_local && let Ok(found) = local.find(&discovery::etcd_hosts(self.node).await).await {
                 return Ok(found);
             }
             if !is_unreachable(&error) {

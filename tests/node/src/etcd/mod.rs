@@ -50,7 +50,7 @@ pub fn has_data(node: &Node) -> bool {
 
 /// Adds this node as a learner. Returns its id and the cluster as `--initial-cluster` lists it.
 async fn join(node: &Node, spec: &Spec, local: &Client) -> Result<(Id, String)> {
-    let (cluster, members) = local.find(&discovery::control_planes(node)).await?;
+    let (cluster, members) = local.find(&discovery::etcd_hosts(node).await).await?;
     let peer_url = spec.peer_url();
     for member in members {
         // A nameless member at this address is an earlier attempt whose reply was lost.
@@ -121,7 +121,7 @@ async fn advertise(spec: &Spec, local: &Client) -> Result<()> {
 /// Promotes a learner, then reports health for ever.
 async fn attend(node: &Node, spec: &Spec, local: &Client, learner: Option<Id>) {
     if let Some(id) = learner {
-        let promote = async || local.find(&discovery::control_planes(node)).await?.0.promote(id).await;
+        let promote = async || local.find(&discovery::etcd_hosts(node).await).await?.0.promote(id).await;
         while let Err(error) = promote().await {
             if error.to_string().contains("can only promote a learner member") && !error.to_string().contains("in sync")
             {

@@ -8,8 +8,21 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Node, State};
+use crate::config::sections;
 use crate::faults::Fault;
+use crate::kube::client::Client;
 use crate::sys;
+
+const API_SERVERS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+
+sections! {
+    struct EndpointSlice {
+        endpoints: Option<Vec<Endpoint>>,
+    }
+    struct Endpoint {
+        addresses: Vec<String>,
+    }
+}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
@@ -63,5 +76,25 @@ pub fn control_planes(node: &Node) -> Vec<String> {
             hosts.push(member.ip.to_string());
         }
     }
+    hosts
+}
+
+async fn api_servers(node: &Node) -> Option<Vec<String>> {
+    let cluster = &node.config()?.cluster;
+    let api = Client::admin(&cluster.ca, &cluster.control_plane.endpoint).ok()?;
+    let slice = api.get::<EndpointSlice>(API_SERVERS).await.ok()??;
+    Some(slice.endpoints?.into_iter().flat_map(|endpoint| endpoint.addresses).collect())
+}
+
+/// Where a control plane looks for etcd. Without discovery it still learns of the API servers from
+/// the cluster's endpoint, which it needs behind a VIP: etcd's certificate does not name that.
+pub async fn etcd_hosts(node: &Node) -> Vec<String> {
+    if members(node).is_empty()
+        && let Some(found) = api_servers(node).await
+    {
+        node.update(|state| state.api_servers = found);
+    }
+    let mut hosts = control_planes(node);
+    hosts.extend(node.state().api_servers.iter().cloned());
     hosts
 }

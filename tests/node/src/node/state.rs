@@ -65,6 +65,8 @@ pub struct State {
     pub left_etcd: bool,
     pub kubelet_restarts: u32,
     pub apiserver_ready: bool,
+    /// As Kubernetes last listed them.
+    pub api_servers: Vec<String>,
     pub registration: Option<Registration>,
 }
 

@@ -168,7 +168,7 @@ fn slow_control_planes_join_share_a_vip_and_leave() {
         let interface = r#"{"deviceSelector": {"physical": true}, "dhcp": true, "vip": {"ip": "10.5.0.10"}}"#;
         let patch =
             format!(r#"--config-patch-control-plane '{{"machine": {{"network": {{"interfaces": [{interface}]}}}}}}'"#);
-        generate_configs("v1.12.6", "10.5.0.10", &patch);
+        generate_configs("v1.12.6", "10.5.0.10", &format!("--with-cluster-discovery=false {patch}"));
         vms.iter().for_each(|vm| vm.install("-f controlplane.yaml"));
         let [first, second, third] = &vms;
         eventually(&first.talosctl("bootstrap"), "");

@@ -44,9 +44,13 @@ fn we_generate_configs_from_talosctls_secrets_and_it_accepts_them() {
 
         let installer =
             "127.0.0.1:8480/metal-installer/4a0d65c669d46663f377e7161e50cfd570c401f26fd9e7bda34a0216b6f1922b";
+        let tailscale =
+            "apiVersion: v1alpha1\nkind: ExtensionServiceConfig\nname: tailscale\nenvironment: [TS_AUTHKEY=key]";
+        lab.write("tailscale.yaml", tailscale);
         for (version, control_planes) in [("v1.11.6", 3), ("v1.12.6", 1), ("v1.12.11", 3), ("v1.13.9", 3)] {
             lab.config(&format!(
-                "[cluster]\ntalos_version = '{version}'\nsecrets_dir = 'keys'\n[image]\nextensions = ['tailscale']\n\
+                "[cluster]\ntalos_version = '{version}'\nsecrets_dir = 'keys'\npatches = ['tailscale.yaml']\n\
+                 [image]\nextensions = ['tailscale']\n\
                  [control_plane]\ncount = {control_planes}\n[workers]\nvolumes = {{ data = '1GiB' }}"
             ));
             for node in ["cp-1", "worker-1"] {
