@@ -4,23 +4,26 @@ set shell := ["bash", "-euo", "pipefail", "-c"]
 root := justfile_directory()
 recipes := quote(root / "scripts/recipes")
 
-# With MILNER_BIN set, the tools are taken from there and nothing is built.
-bin := env("MILNER_BIN", env("CARGO_TARGET_DIR", root / "target") / "release")
+# In a checkout the tools are built. Installed, or with MILNER_BIN set, they are not.
+in_checkout := path_exists(root / "Cargo.toml")
+built := env("CARGO_TARGET_DIR", root / "target") / "release"
+bin := env("MILNER_BIN", if in_checkout == "true" { built } else { clean(root / "../../bin") })
 here := invocation_directory() / "milner.toml"
+fallback := if in_checkout == "true" { root / "milner.toml" } else { here }
 export PATH := bin + ":" + env("PATH")
-export MILNER_CONFIG := env("MILNER_CONFIG", if path_exists(here) == "true" { here } else { root / "milner.toml" })
+export MILNER_CONFIG := env("MILNER_CONFIG", if path_exists(here) == "true" { here } else { fallback })
 
 _list:
     @just --justfile {{ quote(justfile()) }} --list --unsorted
 
 _build:
-    @[[ -n ${MILNER_BIN-} ]] || cargo build --release --locked $([[ ! -x {{ quote(bin) }}/milner-state ]] || echo --quiet)
+    @[[ -n ${MILNER_BIN-} ]] || ! {{ in_checkout }} || cargo build --release --locked $([[ ! -x {{ quote(bin) }}/milner-state ]] || echo --quiet)
 
 # Make the cluster match the config
 [no-cd, no-exit-message]
 up *flags: _build
     @{{ recipes }}/converge up "$@"
-    @printf '\nThe cluster is up. Next:\n  eval "$(just env%s)"\n  kubectl get nodes\n' "${*:+ ${*@Q}}"
+    @printf '\nThe cluster is up. Next:\n  eval "$(%s env%s)"\n  kubectl get nodes\n' "${MILNER_COMMAND:-just}" "${*:+ ${*@Q}}"
 
 # The same, for the control planes alone
 [no-cd, no-exit-message]
@@ -132,25 +135,9 @@ delete-volume volume *name: _build
 forget-drive *name: _build
     @{{ recipes }}/remove forget-drive "$@"
 
-# Run `up` in the lab, on stand-in nodes, and open a shell there
-[no-exit-message]
-demo:
-    @scripts/lab scripts/recipes/demo
+# Try a throwaway cluster on this host, and print a report of what real Talos did
+[no-cd, no-exit-message]
+smoke *flags: _build
+    @{{ recipes }}/smoke "$@"
 
-# Run every test
-test *args:
-    scripts/recipes/test all "$@"
-
-# Run all but the slow scenarios, the booted tier and the crash sweep
-test-quick *args:
-    scripts/recipes/test quick "$@"
-
-# Kill up, down, a scale-down and a move at every one of their steps
-sweep *args:
-    scripts/recipes/test sweep "$@"
-
-# Check formatting, types and lints
-lint:
-    cargo fmt --all --check
-    cargo clippy --workspace --all-targets --locked -- -D warnings
-    git ls-files -z scripts tests/guest .ci | xargs -0 grep -lE '^#!.*sh$|^# shellcheck shell' | xargs shellcheck -x
+import? "checkout.just"

@@ -9,7 +9,7 @@ need_lab() {
     [[ $1 == quick || $distribution == debian ]] ||
         die "the lab's booted tier is built from Debian's packages; here, run: scripts/setup test-quick"
     need_packages libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-system-arm qemu-utils ipxe-qemu \
-        ovmf qemu-efi-aarch64 dnsmasq-base iptables iproute2 procps curl jq mtools xorriso cpio xz-utils fdisk
+        ovmf qemu-efi-aarch64 dnsmasq-base iptables iproute2 procps curl jq mtools xorriso cpio xz-utils fdisk zstd time
     need_lab_programs
     [[ $1 == quick ]] || as_root "$CHECKOUT/tests/guest/build" "$LAB_ISOS"
 }

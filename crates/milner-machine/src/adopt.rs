@@ -1,6 +1,8 @@
 //! Takes over a config that milner did not make: marks it, and finds the patches that give it from milner's own.
 
 mod edits;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -8,7 +10,7 @@ use std::io;
 use std::path::Path;
 
 use milner_core::labels::Labels;
-use milner_core::{Minor, Role};
+use milner_core::{Mac, Minor, Role};
 
 use crate::config::CONTRACT;
 use crate::generate::{EXCLUDE_FROM_LOAD_BALANCERS, machine_type};
@@ -16,6 +18,7 @@ use crate::yaml::{Yaml, map};
 use crate::{MachineConfig, folder};
 pub use edits::{Edit, edits, patches};
 
+const NO_KEXEC: &str = "kernel.kexec_load_disabled";
 /// A node that has one of these is in the form of Talos 1.14, which has no place for milner's marks.
 const NEWER_FORM: [&str; 2] = ["KubeNodeConfig", "UnattendedInstallConfig"];
 
@@ -45,34 +48,66 @@ impl MachineConfig {
         labels
     }
 
-    /// This config with the fields of `ours` that milner relies on. None alters what a running node does:
-    /// it has that hostname and that DHCP already, and the install section counts only on a blank disk.
-    pub fn marked_like(&self, ours: &Self) -> Self {
+    pub fn is_marked(&self) -> bool {
+        self.main().and_then(|main| main.at("machine.nodeAnnotations")?.get(CONTRACT)).is_some()
+    }
+
+    pub fn installs_to_first_virtio_disk(&self) -> bool {
+        let selector = self.main().and_then(|main| main.at("machine.install.diskSelector"));
+        selector.is_none_or(|it| it.entries().is_empty()) && self.text("machine.install.disk") == Some("/dev/vda")
+    }
+
+    /// This config with the fields of `ours` that milner relies on. None disturbs a running node: it has that
+    /// hostname and that network already, and the install section counts only on a blank disk.
+    pub fn marked_like(&self, ours: &Self, node: &Adoptee) -> Self {
         let mut marked = self.clone();
         let is_hostname = |document: &Yaml| document.text_at("kind") == Some("HostnameConfig");
-        let of_links = |document: &Yaml| {
-            let kind = document.text_at("kind").unwrap_or_default();
-            ["Link", "DHCP", "Bond", "Bridge", "VLAN", "Layer2VIP"].iter().any(|it| kind.starts_with(it))
-        };
-        let interfaces = self.main().and_then(|main| main.at("machine.network.interfaces"));
-        let has_default_dhcp =
-            interfaces.is_none_or(|it| it.items().is_empty()) && !self.documents.iter().any(of_links);
         marked.documents.retain(|document| !is_hostname(document));
         marked.documents.extend(ours.documents.iter().filter(|document| is_hostname(document)).cloned());
-        let mut paths = vec![
-            ["machine", "nodeAnnotations", CONTRACT],
-            ["machine", "network", "hostname"],
-            ["machine", "install", "image"],
-            ["machine", "install", "disk"],
-            ["machine", "install", "diskSelector"],
+        let Some((main, ours)) = marked.main_mut().zip(ours.main()) else {
+            return marked;
+        };
+        let lacks = |key| self.main().and_then(|main| main.at("machine.sysctls")?.get(key)).is_none();
+        // From 1.12 the default DHCP sends another client id than a listed interface, and changing it drops the lease.
+        let takes_our_interface = node.runs <= Minor(11) && self.interfaces().is_empty();
+        let paths = [
+            (true, ["machine", "nodeAnnotations", CONTRACT]),
+            (true, ["machine", "network", "hostname"]),
+            (true, ["machine", "install", "disk"]),
+            (true, ["machine", "install", "diskSelector"]),
+            (node.has_the_clusters_image && self.has_metal_installer(), ["machine", "install", "image"]),
+            (takes_our_interface, ["machine", "network", "interfaces"]),
+            (lacks(NO_KEXEC), ["machine", "sysctls", NO_KEXEC]),
         ];
-        paths.extend(has_default_dhcp.then_some(["machine", "network", "interfaces"]));
-        let main = marked.documents.iter_mut().find(|document| document.get("kind").is_none());
-        if let Some((main, ours)) = main.zip(ours.main()) {
-            paths.iter().for_each(|path| put(main, path, path.iter().try_fold(ours, |it, key| it.get(key)).cloned()));
+        for (_, path) in paths.iter().filter(|(applies, _)| *applies) {
+            put(main, path, path.iter().try_fold(ours, |it, key| it.get(key)).cloned());
+        }
+        // A name such as ens3 comes from the card's PCI slot, which is another in a VM that milner makes.
+        if let (Some(mac), [named]) = (node.only_card, self.interfaces())
+            && named.text_at("interface").is_some_and(|name| name.starts_with("en") || name.starts_with("eth"))
+        {
+            let mut selected = named.clone();
+            selected.remove("interface");
+            selected.set("deviceSelector", map! { "hardwareAddr" => mac.to_string() });
+            put(main, &["machine", "network", "interfaces"], Some(Yaml::List(vec![selected])));
         }
         marked
     }
+
+    /// Any other, such as one for Secure Boot or another platform, has no equal among milner's.
+    fn has_metal_installer(&self) -> bool {
+        let is_plain = |part: &str| ["installer", "metal-installer"].contains(&part.split(':').next().unwrap_or(part));
+        self.installer_image().is_none_or(|image| image.split('/').any(is_plain))
+    }
+}
+
+/// What is known of a node besides its config.
+pub struct Adoptee {
+    pub runs: Minor,
+    /// It has the schematic that the config is to name.
+    pub has_the_clusters_image: bool,
+    /// Its MAC, unless it has more cards than one.
+    pub only_card: Option<Mac>,
 }
 
 /// Sets or removes the value at a path, making the maps above it.

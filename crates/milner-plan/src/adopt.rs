@@ -9,7 +9,7 @@ use milner_core::{Action, Change, Document, Error, Exit, Resource, Result, names
 
 use crate::host::{Domain, Hardware, Host, Network, Pool, Wiring};
 use crate::record::{Adopted, File};
-pub use describe::describe;
+pub use describe::{Devices, describe};
 
 /// Whether milner's node of this name would be one that a count gives, or that the config names.
 fn is_node_name(doc: &Document, name: &str) -> bool {

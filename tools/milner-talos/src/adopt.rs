@@ -10,8 +10,8 @@ use milner_client::Observer;
 use milner_client::talos::Apply;
 use milner_core::pipe::{Input, Output};
 use milner_core::{Action, Change, Document, Error, Resource, Result, lock};
-use milner_machine::{SECRETS_FILE, Secrets, adopt};
-use milner_plan::adopt::{claim, require};
+use milner_machine::{MachineConfig, SECRETS_FILE, Secrets, adopt};
+use milner_plan::adopt::{Devices, claim, require};
 
 use crate::private;
 use local::Local;
@@ -22,6 +22,9 @@ use survey::Survey;
 pub struct Options {
     /// The cluster's secrets: a secrets.yaml, a controlplane.yaml or a Terraform state
     file: PathBuf,
+    /// Which talos_machine_secrets to take, where a state has several
+    #[arg(long, value_name = "ADDRESS")]
+    resource: Option<String>,
     /// Only add to the document's changes what would be written and marked
     #[arg(long)]
     plan: bool,
@@ -29,17 +32,24 @@ pub struct Options {
 
 pub fn run(input: &Input, options: &Options) -> Result<Output> {
     let mut doc = input.read()?;
-    let secrets = Secrets::import(&options.file)?;
-    let listed = if options.plan { &doc.changes } else { &doc.approved };
-    if !listed.iter().any(|change| (change.action, change.resource) == (Action::Adopt, Resource::Domain)) {
+    let secrets = Secrets::import_resource(&options.file, options.resource.as_deref())?;
+    // `milner-state adopt` describes no VM of a cluster that milner made.
+    if doc.nodes.iter().all(|node| Devices::of(node).is_none()) {
         return Output::json(&doc);
     }
     let _lock = lock::take(&doc)?;
     let observer = Observer::new(Some(secrets.clone()))?;
     milner_client::block_on(async {
         let survey = Survey::take(&mut doc, &observer, &options.file).await?;
+        let is_imported = Secrets::load(&doc.cluster.secrets_dir)?.is_some_and(|stored| stored.same_as(&secrets));
+        let claims_a_vm = doc.changes.iter().chain(&doc.approved).any(|change| change.resource == Resource::Domain);
+        if is_imported && !claims_a_vm && survey.configs.values().all(MachineConfig::is_marked) {
+            return Ok(());
+        }
         let mut local = Local::matching(&doc, &survey)?;
-        let derived = Derived::find(&local.load()?, &survey, &secrets, &folder(&doc))?;
+        let mut configured = local.load()?;
+        configured.nodes.iter_mut().for_each(|node| node.vm = doc.node(&node.name).and_then(|found| found.vm.clone()));
+        let derived = Derived::find(&configured, &survey, &secrets, &folder(&doc))?;
         local.add_patches(&derived.files, &folder(&doc))?;
         let changes = changes(&doc, &secrets, &local, &derived)?;
         if options.plan {

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use ipnet::Ipv4Net;
 use milner_core::Result;
+use milner_core::names::SYSTEM_SERIAL;
 use milner_plan::host::Hardware;
 use roxmltree::Node;
 
@@ -111,5 +112,10 @@ fn edit_disks(edits: &mut Edits, devices: Node, from: &Hardware, to: &Hardware) 
     let letters = ('b'..='z').filter(|letter| !taken.contains(&format!("vd{letter}").as_str()));
     let added = to.disks.iter().filter(|new| from.disks.iter().all(|old| old.serial != new.serial));
     let added: String = added.zip(letters).map(|(disk, letter)| domain::disk(1, letter, disk)).collect();
+    // The config of a node with volumes names its install disk by this serial.
+    if let Some(system) = elements.first().filter(|_| !added.is_empty()) {
+        edits.replace(at(*system, "serial"), "");
+        edits.insert_after(at(*system, "target"), format!("<serial>{SYSTEM_SERIAL}</serial>"));
+    }
     edits.insert_after(elements.last().copied(), added);
 }

@@ -22,10 +22,13 @@ enum Kind {
 }
 
 impl Edit {
-    /// Whether it sets a value that holds this text.
+    /// Whether it sets a value that holds this address or name as a whole.
     pub fn mentions(&self, text: &str) -> bool {
         let (Kind::Merge(_, value) | Kind::Replace(_, value) | Kind::Remove(value) | Kind::Add(value)) = &self.0;
-        yaml::write(&[map! { "value" => value.clone() }]).to_lowercase().contains(text)
+        let all = yaml::write(&[map! { "value" => value.clone() }]).to_lowercase();
+        let goes_on = |c: char| c.is_ascii_alphanumeric();
+        all.match_indices(text)
+            .any(|(at, _)| !all[..at].ends_with(goes_on) && !all[at + text.len()..].starts_with(goes_on))
     }
 }
 

@@ -2,10 +2,33 @@
 
 use milner_core::document::Extra;
 use milner_core::{Document, Error, Node, Result, Role, Vm, VmState, names};
+use serde::{Deserialize, Serialize};
 
 use super::{address, members, network_of, refusal, subnet};
-use crate::host::{Domain, Host, Volume};
+use crate::host::{Domain, Hardware, Host, Volume};
 use crate::record::File;
+
+/// What a node's VM has beyond one disk and one network card. It travels in the node's `vm`.
+#[derive(Serialize, Deserialize)]
+pub struct Devices {
+    pub other_disks: usize,
+    pub other_cards: usize,
+}
+
+impl Devices {
+    const FIELD: &str = "devices";
+
+    pub fn of(node: &Node) -> Option<Self> {
+        Self::deserialize(node.vm.as_ref()?.extra.get(Self::FIELD)?).ok()
+    }
+
+    fn in_vm(live: &Hardware) -> Vm {
+        let other_disks = live.disks.iter().skip(1).filter(|disk| !disk.is_volume()).count();
+        let devices = serde_json::to_value(Self { other_disks, other_cards: 0 /*OTHER_CARDS*/ });
+        let extra = devices.into_iter().map(|value| (Self::FIELD.to_owned(), value)).collect();
+        Vm { state: Some(VmState::Running), has_disk: Some(true), extra, ..Vm::default() }
+    }
+}
 
 pub fn describe(doc: &Document, host: &Host) -> Result<Document> {
     let mut domains: Vec<&Domain> = members(doc, host).collect();
@@ -119,7 +142,7 @@ fn node(doc: &Document, host: &Host, domain: &Domain) -> Result<Node> {
         memory: live.memory,
         vcpus: live.vcpus,
         disk: system_disk(domain).and_then(|file| host.volume(&file)).map_or(like.disk, Volume::size),
-        vm: Some(Vm { state: Some(VmState::Running), has_disk: Some(true), ..Vm::default() }),
+        vm: Some(Devices::in_vm(live)),
         hostname: None,
         extra: Extra::new(),
         ..like.clone()

@@ -108,16 +108,28 @@ fn slow_a_virt_install_node_keeps_its_other_disk_and_the_pool_that_it_shares() {
         lab.just(&adopt).exits(1).says("the VM windows is on the network default too");
         lab.virsh("detach-interface windows network --config");
         let boots = lab.node("talos-cp-1")["boots"].as_u64().unwrap();
-        lab.just(&adopt).ok().says("never deletes any of them");
+        // Claimed while it seemed to be a leftover, then cut short, then with its secrets from a pipe.
+        lab.virsh("suspend talos-cp-1");
+        lab.just("MILNER_YES=1 adopt")
+            .ok()
+            .says("talos-cp-1 is paused and does not answer")
+            .says("never deletes any of them");
+        lab.virsh("resume talos-cp-1");
+        let mut run = lab.spawn_just(&adopt);
+        run.until_it_says("Note:");
+        run.kill();
+        lab.just(&format!("MILNER_YES=1 adopt <(cat {})", lab.path("controlplane.yaml").display())).ok();
+        lab.just("up").ok();
         lab.just("plan --check").ok();
         assert_eq!(lab.node("talos-cp-1")["boots"], boots);
 
         lab.just("MILNER_YES=1 up --set network.name=renamed --set control_plane.volumes.data=1GiB").ok();
         let attached = lab.attached_files("talos-cp-1").join(" ");
         assert!(attached.contains("longhorn.qcow2") && attached.contains("talos-cp-1-data.qcow2"), "{attached}");
+        lab.virsh("dumpxml talos-cp-1").says("<serial>system</serial>");
         lab.just("MILNER_YES=1 down").ok();
         assert_eq!(lab.domains(), ["windows"]);
-        let kept = lab.virsh("vol-list default | awk '{ print $1 }'").lines();
+        let kept = lab.virsh("'pool-refresh default; vol-list default' | awk 'NF { print $1 }'").lines();
         assert_eq!(kept, ["longhorn.qcow2", "metal-amd64.iso", "one.qcow2", "windows.qcow2"]);
     });
 }

@@ -10,7 +10,7 @@ use milner_schematic::{Memory, Schematic};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value};
 
 use super::patches::{PatchFile, Scope};
-use super::survey::Survey;
+use super::survey::{Survey, plain_schematic};
 
 pub struct Local {
     config: PathBuf,
@@ -120,9 +120,7 @@ impl Local {
     /// What is on the disks came from the installer, whatever the ISO had.
     fn set_image(&mut self, found: &Document, survey: &Survey) -> Result<()> {
         let memory = Memory::of(&found.image)?;
-        let plain =
-            milner_core::Image { extensions: vec![], kernel_args: vec![], schematic: None, ..found.image.clone() };
-        let plain = Schematic::of(&plain)?.id(&memory);
+        let plain = plain_schematic(&found.image)?;
         let installed = survey.schematic.as_ref().unwrap_or(&plain);
         if *installed != Schematic::of(&found.image)?.id(&memory) {
             self.set(&["image", "extensions"], Array::new());

@@ -7,7 +7,7 @@ use milner_machine::adopt::{Edit, edits, patches};
 use milner_machine::{MachineConfig, Secrets};
 use milner_plan::adopt::refusal;
 
-use super::survey::Survey;
+use super::survey::{Survey, plain_schematic};
 
 /// Whose `patches` a file is listed in.
 #[derive(Clone, PartialEq)]
@@ -36,6 +36,7 @@ impl Derived {
         let installer = milner_schematic::installer(&doc)?;
         let render = |node: &Node| milner_machine::render(&doc, node, &survey.settings, secrets, &installer);
         let differences = |from: &_, to: &_| milner_machine::diff(from, to, &doc.cluster.talos_version);
+        let plain = plain_schematic(&doc.image)?;
         let mut derived = Self::default();
         for role in [Role::ControlPlane, Role::Worker] {
             let mut found = Vec::new();
@@ -43,7 +44,7 @@ impl Derived {
                 doc.nodes.iter().filter(|it| it.role == role).filter_map(|it| Some((it, survey.configs.get(&it.name)?)))
             {
                 let ours = render(node)?;
-                let marked = live.marked_like(&ours);
+                let marked = live.marked_like(&ours, &survey.adoptee(node, &plain));
                 if !differences(live, &marked).is_empty() {
                     derived.marked.push((node.name.clone(), marked.clone()));
                 }

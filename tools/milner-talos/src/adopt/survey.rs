@@ -5,10 +5,12 @@ use std::path::Path;
 
 use milner_client::talos::Client;
 use milner_client::{Live, Observer};
-use milner_core::{Document, Node, Result, Settings};
+use milner_core::{Document, Image, Node, Result, Settings};
 use milner_machine::MachineConfig;
-use milner_plan::adopt::refusal;
+use milner_machine::adopt::Adoptee;
+use milner_plan::adopt::{Devices, refusal};
 use milner_plan::cluster::{Facts, Talos};
+use milner_schematic::{Memory, Schematic};
 
 pub struct Survey {
     live: Live,
@@ -29,8 +31,18 @@ impl Survey {
             let (facts, client) = answer(&live, node, file)?;
             let config = MachineConfig::parse(&client.active_config().await?)?;
             check_form(node, &config)?;
-            let hostname = config.hostname().or(facts.hostname.as_deref());
-            node.hostname = hostname.filter(|hostname| *hostname != node.name).map(str::to_owned);
+            let hostname = match config.hostname() {
+                Some(hostname) => hostname.to_owned(),
+                // Early in a boot it has a name that DHCP may yet replace.
+                None if facts.kubelet_running => client.hostname().await?,
+                None => {
+                    return Err(refusal(
+                        format!("{} has not started its kubelet", node.name),
+                        "adopt again once it has",
+                    ));
+                }
+            };
+            node.hostname = Some(hostname).filter(|hostname| *hostname != node.name);
             node.labels = config.chosen_labels(has_workers);
             if first.is_none() {
                 first = Some((config.settings(config.likely_contract(facts.version.minor()))?, facts.clone()));
@@ -44,6 +56,17 @@ impl Survey {
         doc.image.resolved = None;
         doc.validate().map_err(|error| refusal(error.message, "change that with talosctl, then adopt again"))?;
         Ok(Self { live, configs, settings, schematic: facts.schematic })
+    }
+
+    /// `plain` is the ID of the schematic that adds nothing.
+    pub fn adoptee(&self, node: &Node, plain: &str) -> Adoptee {
+        let facts = self.live.cluster.facts(&node.name).cloned().unwrap_or_default();
+        Adoptee {
+            runs: facts.version.minor(),
+            has_the_clusters_image: facts.schematic.as_deref().unwrap_or(plain)
+                == self.schematic.as_deref().unwrap_or(plain),
+            only_card: Devices::of(node).is_some_and(|it| it.other_cards == 0).then_some(node.mac),
+        }
     }
 
     pub fn client(&self, node: &str) -> Result<&Client> {
@@ -73,10 +96,24 @@ fn check_form(node: &Node, config: &MachineConfig) -> Result<()> {
         let hint = "control planes, and only they, must be named NAME-cp-N: shut it down and rename it with virsh";
         return Err(refusal(format!("{name} is named as a {}, and its config says otherwise", node.role), hint));
     }
+    if Devices::of(node).is_some_and(|it| it.other_disks > 0) && !config.installs_to_first_virtio_disk() {
+        return Err(refusal(
+            format!(
+                "{name} has several disks, and its config does not install to /dev/vda, which might then hold data"
+            ),
+            "if Talos is on /dev/vda, set machine.install.disk to that; otherwise detach the other disks to adopt it",
+        ));
+    }
     config.newer_form().map_or(Ok(()), |kind| {
         Err(refusal(
             format!("{name} has a {kind}, so its config is in the form of Talos 1.14"),
             "milner adopts configs in the forms up to 1.13; `milner-talos secrets import` can still take its secrets",
         ))
     })
+}
+
+/// The ID of the schematic that adds nothing, which is what the stock installer amounts to.
+pub fn plain_schematic(image: &Image) -> Result<String> {
+    let plain = Image { extensions: Vec::new(), kernel_args: Vec::new(), schematic: None, ..image.clone() };
+    Ok(Schematic::of(&plain)?.id(&Memory::of(image)?))
 }

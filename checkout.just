@@ -1,0 +1,39 @@
+# The recipes that need a checkout. They are not installed.
+
+# Install the tools, the recipes, completions and man pages under $PREFIX, by default ~/.local
+[no-cd]
+install prefix=env("PREFIX", home_directory() / ".local"): _build
+    @{{ quote(root / "scripts/package/install") }} {{ quote(bin) }} "${DESTDIR-}$1"
+
+# Build a release tarball in target/dist, or in another folder
+[no-cd]
+dist folder=(root / "target/dist"): _build
+    @{{ quote(root / "scripts/package/dist") }} {{ quote(bin) }} "$1"
+
+# Run `up` in the lab, on stand-in nodes, and open a shell there
+[no-exit-message]
+demo:
+    @scripts/lab scripts/checkout/demo
+
+# Run every test
+test *args:
+    scripts/checkout/test all "$@"
+
+# Run all but the slow scenarios, the booted tier and the crash sweep
+test-quick *args:
+    scripts/checkout/test quick "$@"
+
+# Kill up, down, a scale-down and a move at every one of their steps
+sweep *args:
+    scripts/checkout/test sweep "$@"
+
+# Time the release build against a script of virsh, virt-install, talosctl and kubectl
+bench *parts: _build
+    cargo build --locked --workspace --bins
+    scripts/checkout/bench {{ quote(bin) }} "$@"
+
+# Check formatting, types and lints
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets --locked -- -D warnings
+    git ls-files -z scripts tests/guest tests/bench .ci | xargs -0 grep -lE '^#!.*sh$|^# shellcheck shell' | xargs shellcheck -x
