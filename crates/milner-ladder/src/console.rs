@@ -11,6 +11,9 @@ const LONGEST_LINE: usize = 8192;
 /// The firmware has tried every drive. It also fails to load the blank disk of a healthy first boot, so that is no sign.
 const GAVE_UP: &[&str] =
     &["\"EFI Internal Shell\"", "UEFI Interactive Shell", "Shell>", "No bootable option", "\"UiApp\""];
+/// The last is from a task that pauses for half an hour before it fails the boot.
+const BOOT_FAILED: &[&str] =
+    &["boot sequence: failed", "initialize sequence: failed", "[initramfs] recovered from:", "failed, rebooting in"];
 const TRYING: &[&str] = &["BdsDxe: loading", "BdsDxe: failed to load"];
 const REFUSED: &[&str] = &["Access Denied", "Security Violation"];
 
@@ -135,14 +138,12 @@ impl Console {
     }
 
     fn read_talos(&mut self, line: &str) {
-        let failures = ["): failed: ", "sequence: failed", "recovered from:", "failed to pull image"];
+        let failures = [BOOT_FAILED, &["): failed: ", "sequence: failed", "failed to pull image"]].concat();
         // A reboot that is asked for during a boot cancels it, which Talos also logs as a failure.
         let is_cancelled = || self.recent.iter().rev().take(4).any(|it| it.contains("context canceled"));
         if line.contains("install sequence: failed") && !is_cancelled() {
             self.found(Sign::InstallFailed, &failures);
-        } else if says(line, &["boot sequence: failed", "initialize sequence: failed", "[initramfs] recovered from:"])
-            && !is_cancelled()
-        {
+        } else if says(line, BOOT_FAILED) && !is_cancelled() {
             self.found(Sign::TalosFailed, &failures);
         } else if line.contains("Talos is already installed to disk") {
             self.found(Sign::OnTheIso, &["Talos is already installed to disk"]);

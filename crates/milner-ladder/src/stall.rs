@@ -76,8 +76,15 @@ pub(crate) fn of<'a>(cluster: &'a Cluster, node: &Node, log: &'a str) -> Stall<'
     };
     let has_quorum = cluster.members().is_some();
     let is_up = ["booting", "running"].contains(&facts.stage.as_str());
-    let trouble = cluster.kube_node(&node.name).map(|it| it.trouble.as_deref());
-    let quorum = || (is_up && !has_quorum).then(|| stall(Cause::Quorum, &[ETCD_WAITS, "service[etcd]", "etcd: "]));
+    let is_joining = facts.etcd.is_some() && !cluster.is_healthy_member(&node.name);
+    let quorum = || {
+        let cause = if has_quorum { Cause::Unknown } else { Cause::Quorum };
+        (is_up && (is_joining || !has_quorum)).then(|| stall(cause, &[ETCD_WAITS, "service[etcd]", "etcd: "]))
+    };
+    // What the Node says matters only once all below it is well.
+    let kube_node =
+        cluster.kube_node(&node.name).filter(|it| is_up && facts.api_trouble.is_none() && it.boot_id == facts.boot_id);
+    let trouble = kube_node.map(|it| it.trouble.as_deref());
     let pods = || pod_image(log).filter(|_| facts.api_trouble.is_some() || trouble.flatten().is_some());
     let cni = || {
         trouble.flatten().filter(|it| nodes::is_about_cni(it)).map(|it| Stall { cause: Cause::Cni, lines: vec![it] })

@@ -107,7 +107,12 @@ fn booted_guest_whose_install_fails_is_reported_in_its_own_words() {
     booted_lab(|lab| {
         one_control_plane(lab, "amd64", "");
         lab.write(&format!("/run/lab/faults/{CP}"), "fail-install");
-        lab.just("up").exits(1).says("Talos failed on milner-cp-1").says("install sequence: failed");
+        lab.up_without_talos();
+        // In `just up` the wait would race the watch: unlike Talos, the stand-in is back in maintenance at once.
+        let mut watch = lab.spawn("milner-state spec | milner-vm watch");
+        watch.until_it_says("] Talos port");
+        lab.sh("milner-state spec | milner-talos secrets | milner-talos apply");
+        watch.wait().error(1, "install-failed").says("Talos failed on milner-cp-1").says("install sequence: failed");
         let found = diagnosis(lab);
         assert!(
             found[0]["code"] == "install-failed" && found[0].to_string().contains("sequence: failed"),

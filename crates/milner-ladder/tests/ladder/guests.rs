@@ -113,6 +113,12 @@ fn later_faults_quote_the_guest() {
         (PANIC, "kernel-panic", "deadlocked on memory", "its memory"),
         (NO_INSTALL, "install-failed", "lstat /dev/sda", "`just up` tries again"),
         (old_cpu, "guest-cpu", "level 2", "the host's CPU"),
+        (
+            "[    9.0] [talos] task writeUserFiles (1/1): writeUserFiles failed, rebooting in 35 minutes.\n",
+            "talos-failed",
+            "writeUserFiles",
+            "--log",
+        ),
         (iso, "booted-the-iso", "another media", "just rebuild"),
         (no_boot, "talos-failed", "token=<hidden> is bad", "`just up`"),
     ] {

@@ -168,3 +168,12 @@ fn a_node_in_maintenance_and_one_that_etcd_has_dropped_end_the_wait() {
         assert!(fault.code == code && fault.fix.contains("`just up`"), "{fault:?}");
     }
 }
+
+#[test]
+fn a_control_plane_that_has_not_joined_etcd_does_not_wait_for_the_cni_yet() {
+    let (mut cluster, _, other) = scene(Scene::without_cni);
+    let facts = Facts { etcd: Some(Etcd::default()), ..cluster.facts(&other.name).unwrap().clone() };
+    cluster.nodes.insert(other.name.clone(), Talos::Ours(facts));
+    let stall = talos::stall(&cluster, &Node { role: Role::ControlPlane, ..other }, ETCD_WAITS).unwrap();
+    assert!(stall.code == "not-ready" && stall.evidence == [ETCD_WAITS.trim()], "{stall:?}");
+}
