@@ -33,7 +33,9 @@ fn slow_the_platform_example_comes_up_and_takes_its_cni_from_a_manifest() {
         assert_eq!(lab.etcd_members("10.5.0.3"), [CP1, CP2, CP3]);
         lab.kubectl("config view --minify").ok().says("https://10.5.0.10:6443");
         assert_eq!(lab.kubectl("-n kube-system get daemonsets -o name").ok().text(), "");
-        let config = lab.talosctl("-e 10.5.0.20 -n 10.5.0.20 get machineconfig v1alpha1 -o jsonpath='{.spec}'").ok();
+        // An empty plan says that the node runs this very config.
+        lab.just("plan --check").ok();
+        let config = lab.sh("milner-state spec | milner-talos render --node worker-1").ok();
         let words =
             ["nbds_max=32", "nas.home.arpa", "replace-this-password", "virtio-vol-data", "forwardKubeDNSToHost"];
         words.into_iter().fold(config, |config, word| config.says(word));
