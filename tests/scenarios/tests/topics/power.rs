@@ -44,7 +44,7 @@ fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then
     lab(|lab| {
         let all = [CP1, CP2, CP3, W1];
         start(lab, "[control_plane]\ncount = 3");
-        assert_eq!(ailments(lab), [""; 0]);
+        eventually("the cluster is healthy", || ailments(lab).is_empty());
 
         let stop = lab.just("MILNER_YES=1 stop").ok().stderr;
         let at = |text: &str| stop.rfind(text).unwrap();
@@ -66,7 +66,8 @@ fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then
         until_kubernetes_answers(lab);
         lab.kubectl("config view --minify").ok().says("https://10.5.0.10:6443");
         eventually("a write goes through the VIP", || lab.kubectl("create configmap later").succeeded());
-        assert_eq!(ailments(lab), ["vm-not-running"]);
+        // etcd's own health check fails while a leader is elected.
+        eventually("only the lost node is amiss", || ailments(lab) == ["vm-not-running"]);
 
         // An archive of the limping cluster does not push out the last one of the whole.
         lab.config("[control_plane]\ncount = 3\n[backup]\nkeep = 1");
@@ -83,6 +84,7 @@ fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then
         settled(lab, &all);
         lab.kubectl("get configmap later").exits(1).says("NotFound");
         assert_eq!(lab.etcd_members("10.5.0.4"), [CP1, CP2, CP3]);
-        assert_eq!((lab.node(W1)["disk_id"].clone(), ailments(lab)), (worker, vec![]));
+        assert_eq!(lab.node(W1)["disk_id"], worker);
+        lab.just("health --wait").ok();
     });
 }
