@@ -9,6 +9,9 @@ const SHAPES: &[&str] = &[
     r"()-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z0-9 ]+-----)?",
     r"(://[^/\s:@]*:)[^/\s]+(?:@)",
     r#"(?i)((?:password|passwd|token|secret|auth_?key|api_?key|passphrase|signature)"?(?:=|": ?)"?)[^\s"&]+"#,
+    // A line of YAML, which Talos dumps when it refuses a config; and a config on the kernel's command line.
+    r"(?im)(^(?:\[[^\]\n]*\] *)*[ -]*\w*(?:password|passphrase|token|secret|key): )\S+",
+    r"(talos\.config\.(?:inline|early)=)\S+",
     r"((?:Bearer|Basic) )[A-Za-z0-9+/=._-]{12,}",
     // A bootstrap or machine token, a key in base64, any PEM text in base64, and Tailscale's key.
     r"()\b(?:[a-z0-9]{6}\.[a-z0-9]{16}\b|[A-Za-z0-9+/_-]{43}=|LS0tLS1CRUdJTi[A-Za-z0-9+/=]+|tskey-[\w-]+)",
@@ -56,6 +59,8 @@ mod tests {
         for (line, shown) in [
             ("joining with abcdef.0123456789abcdef now", "joining with <hidden> now"),
             ("Head \"https://me:p@ss@mirror.lan/v2/\": EOF", "Head \"https://me:<hidden>@mirror.lan/v2/\": EOF"),
+            ("auth:\n[  9.1] [talos]     password: hunter22", "auth:\n[  9.1] [talos]     password: <hidden>"),
+            ("Command line: talos.config.inline=KLUv/QBY quiet", "Command line: talos.config.inline=<hidden> quiet"),
             ("env TS_AUTHKEY=hunter22 set", "env TS_AUTHKEY=<hidden> set"),
             (r#"{"password": "hunter22", "user": "me"}"#, r#"{"password": "<hidden>", "user": "me"}"#),
             ("GET /blob?X-Amz-Signature=abc123&x=1", "GET /blob?X-Amz-Signature=<hidden>&x=1"),

@@ -92,3 +92,8 @@ pub fn caveats(cluster: &Cluster, node: &Node) -> Vec<Finding> {
     };
     nodes::caveats(cluster, node).into_iter().map(|caveat| finding(caveat).on(name)).collect()
 }
+
+/// Whether a stall quotes an error. A healthy boot also waits for images, etcd and its CNI, if not for long.
+pub fn is_alarming(stall: &Finding) -> bool {
+    [code::NO_DNS, code::NO_TIME_SYNC, code::IMAGE_PULL].contains(&stall.code.as_str()) && !stall.evidence.is_empty()
+}

@@ -40,7 +40,7 @@ pub fn credentials(doc: &Document, resource: Resource) -> Change {
 }
 
 pub fn install(node: &Node) -> Change {
-    Change::new(Action::Create, Resource::MachineConfig, &node.name).note("and install Talos")
+    Change::new(Action::Create, Resource::MachineConfig, &node.name).note("and set Talos up")
 }
 
 /// A kubelet registers its Node only when it starts.
@@ -215,6 +215,7 @@ pub fn check_trust(doc: &Document, cluster: &Cluster) -> Result<()> {
 pub fn untrusted(doc: &Document, has_secrets: bool, nodes: &[&str]) -> Error {
     let (file, nodes) = (doc.cluster.secrets_dir.join("secrets.yaml"), nodes.join(", "));
     let hint = "put the cluster's own secrets.yaml there, or set cluster.secrets_dir to its folder; \
+                a backup holds it (`tar -xzf ARCHIVE secrets.yaml`, or `just restore ARCHIVE`); \
                 if it is lost, `just down` removes the nodes and keeps the persistent volumes";
     if has_secrets {
         Error::failed(

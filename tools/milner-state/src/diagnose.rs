@@ -9,7 +9,7 @@ use milner_core::{Document, Error, Finding, Node, Result, Severity};
 use milner_host::Libvirt;
 use milner_host::console::Log;
 use milner_ladder::vm::{Card, Guest, Power};
-use milner_ladder::{Console, Vm, code, talos};
+use milner_ladder::{Console, Rung, Vm, code, talos};
 use milner_plan::cluster::Talos;
 use milner_plan::{Host, nodes};
 
@@ -65,7 +65,14 @@ async fn diagnose(guest: Guest<'_>, live: &Live) -> Option<Finding> {
             let Error { code, message, hint, .. } = nodes::untrusted(doc, cluster.has_secrets, &[&node.name]);
             Some(Finding::new(Severity::Error, &code, message, hint).on(&node.name))
         }
-        _ => match guest.fault().or_else(|| talos::fault(cluster, node)) {
+        Some(Talos::Maintenance(_)) => guest.fault().or_else(|| match guest.console.rung {
+            // Its console would show a failed install.
+            Some(Rung::Kernel) => {
+                talos::stall(cluster, node, "").map(|it| Finding { fix: "`just up` sets it up".into(), ..it })
+            }
+            _ => Some(Finding { severity: Severity::Warning, ..talos::unconfigured(&node.name) }),
+        }),
+        _ => match guest.fault() {
             None if vm.card == Card::Plugged && is_on_the_network(node.ip).await => {
                 guest.stall().or_else(|| talos::stall(cluster, node, ""))
             }

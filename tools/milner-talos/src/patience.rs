@@ -108,8 +108,14 @@ impl Patience {
         for (name, told) in self.told.iter_mut().filter(|(name, _)| due.iter().any(|(due, _)| due == name)) {
             told.asked = Instant::now();
             let stall = stalls.iter().find(|it| it.node.as_ref() == Some(name) && it.code != code::NOT_READY);
-            if let Some(stall) = stall.filter(|stall| told.stall.as_ref().is_none_or(|last| last.code != stall.code)) {
-                progress::finding(stall);
+            let gist = |stall: &Finding| (stall.code.clone(), talos::is_alarming(stall));
+            if let Some(stall) = stall.filter(|stall| told.stall.as_ref().map(gist) != Some(gist(stall))) {
+                match talos::is_alarming(stall) {
+                    true => progress::finding(stall),
+                    false => progress::say(
+                        [&[layer(&stall.message).to_owned()], &stall.evidence[..]].concat().join("\n    "),
+                    ),
+                }
                 told.stall = Some(stall.clone());
             }
         }

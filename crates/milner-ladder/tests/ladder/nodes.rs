@@ -177,3 +177,19 @@ fn a_control_plane_that_has_not_joined_etcd_does_not_wait_for_the_cni_yet() {
     let stall = talos::stall(&cluster, &Node { role: Role::ControlPlane, ..other }, ETCD_WAITS).unwrap();
     assert!(stall.code == "not-ready" && stall.evidence == [ETCD_WAITS.trim()], "{stall:?}");
 }
+
+#[test]
+fn only_an_error_line_makes_a_slow_boot_alarming() {
+    let cases: [(Change, &[&str], bool); 5] = [
+        (|it| it.waits("kubelet", "Running pre state"), &[NO_LOOKUP], false),
+        (|it| it.without_etcd("Running pre state"), &[NO_LOOKUP, ETCD_WAITS], false),
+        (|it| it.node.trouble = Some(NO_CNI.into()), &[], false),
+        (|it| it.waits("kubelet", "Running pre state"), &[NO_PULL], true),
+        (|it| it.without_etcd("Waiting for time sync"), &[NO_NTP], true),
+    ];
+    for (change, log, is_alarming) in cases {
+        let (cluster, cp, _) = scene(change);
+        let stall = talos::stall(&cluster, &cp, &log.concat()).unwrap();
+        assert_eq!(talos::is_alarming(&stall), is_alarming, "{stall:?}");
+    }
+}

@@ -127,7 +127,7 @@ fn slow_the_watch_and_the_doctor_name_each_fault_of_a_vm_alike() {
 }
 
 #[test]
-fn a_log_that_earlier_boots_wrote_to_blames_nothing_on_this_one() {
+fn slow_a_log_that_earlier_boots_wrote_to_blames_nothing_on_this_one() {
     lab(|lab| {
         lab.config("[workers]\ncount = 0");
         lab.up_without_talos();
@@ -142,6 +142,17 @@ fn a_log_that_earlier_boots_wrote_to_blames_nothing_on_this_one() {
         watch.until_it_says("] Talos port");
         print_on_console(lab, "[   20.0] [talos] boot sequence: done: 9s\r\n");
         watch.wait().ok();
+        assert_eq!(diagnosis(lab)[0]["fix"], "`just up` sets it up");
+
+        // Only a guest that stays silent until the limit is judged by the log's old end.
+        print_on_console(lab, PANIC);
+        lab.faults(CP, &["hang"]);
+        lab.sh(&format!("{WATCH} --boot-timeout 1s")).error(1, "kernel-panic");
+
+        lab.virsh(&format!("pool-define-as theirs dir --target {FOLDER}"));
+        let mut watch = lab.spawn(WATCH);
+        watch.until_it_says("following the console of milner-cp-1 from now on");
+        watch.kill();
     });
 }
 

@@ -10,24 +10,26 @@ use milner_ladder::{Console, Vm};
 
 use crate::console;
 
+/// A log that has failed this often in a row is given up.
+const MOST_FAILURES: u32 = 3;
+
 pub enum Feed {
-    Unread(Log, Past),
-    Log(Log),
+    Log { log: Log, is_unread: bool, appends: bool, failures: u32 },
     Live(Receiver<Vec<u8>>),
 }
 
-/// Whether what a log holds at first is known to be from this power-on.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Past {
-    ThisBoot,
-    AnyBoot,
+#[derive(Default)]
+pub struct Consoles {
+    pub current: Console,
+    /// What a log that is not emptied at power-on held at first. It may be from an earlier boot.
+    pub doubtful: Console,
 }
 
 impl Feed {
     pub fn of(doc: &Document, node: &Node, vm: &Vm) -> Self {
         match &vm.log {
             Some(file) => {
-                Self::Unread(Log::new(file.clone()), if file.appends { Past::AnyBoot } else { Past::ThisBoot })
+                Self::Log { log: Log::new(file.clone()), is_unread: true, appends: file.appends, failures: 0 }
             }
             None => Self::live(doc, node),
         }
@@ -45,30 +47,25 @@ impl Feed {
     }
 
     /// Gives the console what is new.
-    pub fn pour(self, doc: &Document, node: &Node, libvirt: &Libvirt, console: &mut Console) -> Self {
-        let (mut log, past) = match self {
-            Self::Live(ref chunks) => {
-                chunks.try_iter().for_each(|chunk| console.feed(&chunk));
-                return self;
-            }
-            Self::Unread(log, past) => (log, Some(past)),
-            Self::Log(log) => (log, None),
-        };
-        match (log.read(libvirt), past) {
-            (Ok(_), Some(Past::AnyBoot)) => {}
-            (Ok(bytes), Some(Past::ThisBoot)) => {
-                console.feed(&bytes);
-                console.forget_the_past();
-            }
-            (Ok(bytes), None) => console.feed(&bytes),
-            // It has been read before, so this will pass.
-            (Err(_), None) => {}
-            (Err(_), Some(past)) if !libvirt.connection.is_alive().unwrap_or(false) => return Self::Unread(log, past),
-            (Err(error), Some(_)) => {
-                progress::warn(format!("{error}; following the console of {} from now on", node.name));
-                return Self::live(doc, node);
-            }
+    pub fn pour(&mut self, doc: &Document, node: &Node, libvirt: &Libvirt, consoles: &mut Consoles) {
+        match self {
+            Self::Live(chunks) => chunks.try_iter().for_each(|chunk| consoles.current.feed(&chunk)),
+            Self::Log { log, is_unread, appends, failures } => match log.read(libvirt) {
+                Ok(bytes) => {
+                    let console = if *is_unread && *appends { &mut consoles.doubtful } else { &mut consoles.current };
+                    console.feed(&bytes);
+                    if *is_unread {
+                        console.forget_the_past();
+                    }
+                    (*is_unread, *failures) = (false, 0);
+                }
+                Err(_) if !libvirt.connection.is_alive().unwrap_or(false) => {}
+                Err(_) if *failures + 1 < MOST_FAILURES => *failures += 1,
+                Err(error) => {
+                    progress::warn(format!("{error}; following the console of {} from now on", node.name));
+                    *self = Self::live(doc, node);
+                }
+            },
         }
-        Self::Log(log)
     }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use milner_core::{Document, Finding, Node, Result, progress};
 use milner_host::Libvirt;
 use milner_ladder::vm::{Card, Guest, Power};
-use milner_ladder::{Board, Console, Rung, Vm};
+use milner_ladder::{Board, Rung, Vm};
 
-use super::feed::Feed;
+use super::feed::{Consoles, Feed};
 use super::{Options, Signals};
 use crate::presence::talos_port;
 
@@ -17,6 +17,8 @@ const BOOT_LIMIT: Duration = Duration::from_secs(120);
 const EMULATION_SLOWDOWN: u32 = 4;
 /// How often a guest is looked at while its Talos port is open.
 const AT_EASE: Duration = Duration::from_secs(1);
+/// And how often its log is read then, which takes a pool. A fault closes the port, or silences the guest.
+const LOG_AT_EASE: Duration = Duration::from_secs(4);
 
 pub struct Sentry<'a> {
     doc: &'a Document,
@@ -25,7 +27,7 @@ pub struct Sentry<'a> {
     /// The limit of the Talos wait beside this watch.
     timeout: Duration,
     vm: Vm,
-    console: Console,
+    consoles: Consoles,
     feed: Option<Feed>,
     /// Dialling a guest that is not there takes a while.
     knock: Option<JoinHandle<Option<bool>>>,
@@ -35,19 +37,35 @@ pub struct Sentry<'a> {
     shown: Option<Rung>,
     told: Option<String>,
     looked: Instant,
+    poured: Option<Instant>,
     /// When it last answered, or its firmware or kernel last wrote.
     stirred: Instant,
 }
 
 impl<'a> Sentry<'a> {
     pub fn new(doc: &'a Document, node: &'a Node, options: &'a Options, timeout: Duration) -> Self {
-        let (vm, console, now) = (Vm::default(), Console::default(), Instant::now());
+        let (vm, consoles, now) = (Vm::default(), Consoles::default(), Instant::now());
         let (feed, knock, port, shown, told) = (None, None, None, None, None);
-        Self { doc, node, options, timeout, vm, console, feed, knock, port, shown, told, looked: now, stirred: now }
+        Self {
+            doc,
+            node,
+            options,
+            timeout,
+            vm,
+            consoles,
+            feed,
+            knock,
+            port,
+            shown,
+            told,
+            looked: now,
+            poured: None,
+            stirred: now,
+        }
     }
 
     pub fn has_booted(&self) -> bool {
-        self.console.has_booted && self.port.is_some()
+        self.consoles.current.has_booted && self.port.is_some()
     }
 
     pub(super) fn look(&mut self, libvirt: &Libvirt, signals: &Signals) -> Result<()> {
@@ -61,9 +79,12 @@ impl<'a> Sentry<'a> {
         }
         (self.vm, self.looked) = (vm, Instant::now());
 
-        let (steps, mut answered) = (self.console.steps, false);
-        let pour = |feed: Feed| signals.hold(|| feed.pour(self.doc, self.node, libvirt, &mut self.console));
-        self.feed = self.feed.take().map(pour);
+        let (steps, mut answered) = (self.consoles.current.steps, false);
+        let is_due = self.port != Some(true) || self.poured.is_none_or(|at| at.elapsed() > LOG_AT_EASE);
+        if let Some(feed) = self.feed.as_mut().filter(|_| is_due) {
+            signals.hold(|| feed.pour(self.doc, self.node, libvirt, &mut self.consoles));
+            self.poured = Some(Instant::now());
+        }
         if let Some(knock) = self.knock.take_if(|knock| knock.is_finished()) {
             self.port = knock.join().ok().flatten();
             answered = self.port.is_some();
@@ -75,7 +96,7 @@ impl<'a> Sentry<'a> {
             let ip = self.node.ip;
             self.knock = Some(thread::spawn(move || talos_port(ip)));
         }
-        if answered || self.console.steps > steps {
+        if answered || self.consoles.current.steps > steps {
             self.stirred = Instant::now();
         }
         Ok(())
@@ -83,7 +104,7 @@ impl<'a> Sentry<'a> {
 
     /// Shows what is new, and returns what ends the wait.
     pub fn judge(&mut self, board: &mut Board) -> Option<Finding> {
-        let guest = Guest { doc: self.doc, node: self.node, vm: &self.vm, console: &self.console };
+        let guest = Guest { doc: self.doc, node: self.node, vm: &self.vm, console: &self.consoles.current };
         let rung = guest.rung(self.port);
         // From the Talos port up, the wait beside the watch shows the rungs, and may be well ahead.
         let is_ours = !self.options.follow || rung < Rung::TalosPort || self.shown > Some(Rung::VmRunning);
@@ -103,7 +124,11 @@ impl<'a> Sentry<'a> {
             // Just ahead of the Talos wait beside it, whose message would say less.
             let limit = if self.vm.has_lease { limit } else { limit.min(self.timeout * 9 / 10) };
             let away = self.stirred.elapsed();
-            (self.port.is_none() && away > limit).then(|| guest.absence(Some(away)))
+            (self.port.is_none() && away > limit).then(|| {
+                // A new boot would have written something by now.
+                let earlier = Guest { console: &self.consoles.doubtful, ..guest };
+                earlier.fault().filter(|_| guest.console.rung.is_none()).unwrap_or_else(|| guest.absence(Some(away)))
+            })
         })
     }
 }
