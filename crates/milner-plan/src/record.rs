@@ -245,6 +245,15 @@ impl Record {
         self.insert(file, RecordedFile { state, installed: self.entry(file).and_then(|entry| entry.installed) });
     }
 
+    /// Marks a new disk as good, and as an overlay on `base` if there is one.
+    pub fn set_made(&mut self, disk: &File, base: Option<&File>) {
+        self.set_state(disk, FileState::Ready);
+        match base {
+            Some(base) => self.bases.insert(disk.name.clone(), base.name.clone()),
+            None => self.bases.remove(&disk.name),
+        };
+    }
+
     pub fn remove(&mut self, file: &File) {
         self.adopted.remove(&file.path());
         if let Some(pool) = self.pools.get_mut(&file.folder) {

@@ -1,6 +1,6 @@
 //! The verbs that bring the host closer to the config: `prepare`, `apply`, `restart`, `replace` and `tidy`.
 
-use milner_core::{Accel, Boot, Error, Exit, Node, Result, progress};
+use milner_core::{Boot, Error, Exit, Node, Result, progress};
 use milner_plan::{Op, Planned, domains, files, machines, network};
 
 use crate::files::no_iso;
@@ -117,15 +117,6 @@ impl Session<'_> {
 
     /// Starts these nodes even after `errors`: one whose change failed is better running as it was.
     fn start_all(&mut self, starts: &[&Planned], mut errors: Vec<Error>) -> Result<()> {
-        let is_news = |it: &&Planned| {
-            self.host.own_domain(&it.change.name).is_none_or(|domain| domain.hardware().is_some_and(|it| it.kvm))
-        };
-        if starts.iter().any(is_news) && self.doc.host.accel == Accel::Auto && !self.host.has_kvm {
-            progress::warn(format!(
-                "libvirt has no KVM for {}, so the nodes are emulated, and slow",
-                self.doc.host.arch
-            ));
-        }
         let failed_before = !errors.is_empty();
         let names: Vec<&str> = starts.iter().map(|it| it.change.name.as_str()).collect();
         for (planned, outcome) in starts.iter().zip(self.start(&names)) {

@@ -79,13 +79,10 @@ impl Session<'_> {
         }
         let installed =
             (file.resource() == Resource::Disk).then_some(Installed { arch: self.doc.host.arch, ip: node.ip });
-        let base = installed.and(images::new_base(&self.doc, &self.host)).map(|base| base.name);
-        self.make(file, &xml::storage::qcow2(&file.name, size, base.as_deref()), installed, |_, _| Ok(()))?;
-        match base {
-            Some(base) => self.host.record.bases.insert(file.name.clone(), base),
-            None => self.host.record.bases.remove(&file.name),
-        };
-        self.host.record.set_state(file, FileState::Ready);
+        let base = installed.and(images::new_base(&self.doc, &self.host));
+        let xml = xml::storage::qcow2(&file.name, size, base.as_ref().map(|base| base.name.as_str()));
+        self.make(file, &xml, installed, |_, _| Ok(()))?;
+        self.host.record.set_made(file, base.as_ref());
         self.save_record()
     }
 

@@ -13,7 +13,7 @@ use crate::world::World;
 #[derive(Clone, Debug, Default)]
 pub struct Wishes([u8; KNOBS]);
 
-const KNOBS: usize = 17;
+const KNOBS: usize = 18;
 
 impl Wishes {
     pub fn document(&self) -> Document {
@@ -35,11 +35,13 @@ impl Wishes {
             absent,
             version,
             kubernetes,
+            boot,
         ] = self.0.map(usize::from);
         let subnet = [5, 5, 6][subnet];
         let mut text = format!(
             "cluster = {{ talos_version = '{version}', {kubernetes} patches = [{patches}] }}
             host = {{ data_root = '/root{root}', pool = 'pool{pool}', arch = '{arch}' }}
+            image.boot = '{boot}'
             network = {{ name = 'net{network}', bridge = 'bridge{bridge}', cidr = '10.{subnet}.0.0/24' }}
             control_plane = {{ count = {control_planes}, memory = '{memory}GiB' }}
             [workers]
@@ -52,6 +54,7 @@ impl Wishes {
             patches = "'a: b',".repeat(patch),
             version = ["v1.13.0", "v1.13.1", "v1.14.0"][version],
             kubernetes = ["", "kubernetes_version = '1.36.4',", "kubernetes_version = '1.36.5',"][kubernetes],
+            boot = ["iso", "disk", "disk"][boot],
             arch = ["arm64", "arm64", "amd64"][arch],
             control_planes = [1, 3, 3][control_planes],
             workers = [1, 2, 0][workers],
@@ -97,7 +100,7 @@ pub enum Event {
 }
 
 pub fn wishes() -> impl Strategy<Value = Wishes> {
-    prop::array::uniform17(prop_oneof![3 => Just(0), 1 => 0..3_u8]).prop_map(Wishes)
+    prop::array::uniform18(prop_oneof![3 => Just(0), 1 => 0..3_u8]).prop_map(Wishes)
 }
 
 pub fn history() -> impl Strategy<Value = Vec<Event>> {

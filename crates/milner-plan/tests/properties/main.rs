@@ -37,6 +37,7 @@ fn play(history: &[Event], mut check: impl FnMut(&mut World, &Wishes)) {
     let (mut world, mut wishes) = (World::with_strangers(), Wishes::default());
     for event in history {
         event.happen(&mut world, &mut wishes);
+        world.assert_bases();
         check(&mut world, &wishes);
     }
 }

@@ -95,3 +95,31 @@ fn a_moves_source_outlives_a_copy_that_is_out_of_reach() {
     world.up(&doc, Request::Whole).unwrap();
     assert_eq!(world.attached_volumes(), [("milner-worker-1-data.qcow2".to_owned(), content)]);
 }
+
+#[test]
+fn overlays_on_two_bases_survive_a_move_that_is_killed_anywhere() {
+    let text = |root: &str, version: &str, workers: u8| {
+        format!(
+            "image.boot = 'disk'\nhost.data_root = '{root}'\ncluster.talos_version = '{version}'\nworkers.count = {workers}"
+        )
+    };
+    let mut before = running(&text("/old", "v1.13.0", 0));
+    before.up(&spec(&text("/old", "v1.13.1", 1)), Request::Whole).unwrap();
+    // Disks, and the two bases.
+    let contents =
+        |world: &World| world.volumes().into_iter().filter(|(name, _)| !name.ends_with(".marker")).collect::<Vec<_>>();
+    assert_eq!(contents(&before).iter().filter(|(name, _)| name.ends_with(".raw")).count(), 2);
+    for fuel in 0.. {
+        let mut killed = World { fuel: Some(fuel), ..before.clone() };
+        if killed.up(&spec(&text("/new", "v1.13.1", 1)), Request::Whole).is_ok() {
+            return assert!(fuel > 20, "a move has more steps than {fuel}");
+        }
+        killed.assert_bases();
+        for root in ["/old", "/new", "/third"] {
+            let (mut world, doc) = (World { fuel: None, ..killed.clone() }, spec(&text(root, "v1.13.1", 1)));
+            world.up(&doc, Request::Whole).unwrap();
+            world.assert_matches(&doc);
+            assert_eq!(contents(&world), contents(&before), "killed at {fuel}, then sent to {root}");
+        }
+    }
+}

@@ -135,7 +135,7 @@ impl World {
                 self.prepare(doc)?;
                 self.open_recorded_pools(doc)?;
                 let host = self.observe(doc);
-                let planned = files::tidy(doc, &host, |file| host.user_of(file).is_none())?;
+                let planned = files::tidy(doc, &host, |file| file.node().is_none() && host.user_of(file).is_none())?;
                 self.move_files(&planned, |_| Ok(()))?;
                 self.remove(&planned)
             }
@@ -206,15 +206,20 @@ impl World {
                 Some(Op::OpenPool { class, folder, name }) => self.open_pool(*class, folder, name)?,
                 Some(Op::MarkPool { class, folder }) => self.mark_pool(*class, folder)?,
                 Some(Op::Discard(file)) => self.delete(file)?,
-                Some(Op::UploadIso(file)) => self.create(file, Size(1), None)?,
+                Some(Op::UploadIso(file)) => self.create(file, Size(1), None, None)?,
+                Some(Op::CopyImage { from, to }) => {
+                    self.make(to, Size(0), Some(from), None)?;
+                    self.save(|record| record.set_state(to, FileState::Ready))?;
+                }
                 _ => return Ok(planned),
             }
         }
     }
 
-    fn create(&mut self, file: &File, size: Size, installed: Option<Installed>) -> Done {
+    fn create(&mut self, file: &File, size: Size, installed: Option<Installed>, base: Option<File>) -> Done {
         self.make(file, size, None, installed)?;
-        self.save(|record| record.set_state(file, FileState::Ready))
+        self.headers.extend(base.iter().map(|base| (self.next_content, base.name.clone())));
+        self.save(|record| record.set_made(file, base.as_ref()))
     }
 
     fn move_files(&mut self, planned: &[Planned], switch: impl FnOnce(&mut Self) -> Done) -> Done {
@@ -259,7 +264,9 @@ impl World {
                         self.require(&planned.change)?;
                         let installed = (file.resource() == Resource::Disk)
                             .then_some(Installed { arch: doc.host.arch, ip: node.ip });
-                        self.create(file, *size, installed)?;
+                        let host = self.observe(doc);
+                        let base = installed.and(files::images::new_base(doc, &host));
+                        self.create(file, *size, installed, base)?;
                     }
                     Op::GrowFile(file, size) if is_off => self.files.get_mut(&file.path()).unwrap().0 = *size,
                     _ => {}

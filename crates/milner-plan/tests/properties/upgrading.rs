@@ -98,6 +98,12 @@ impl World {
             }
         }
         let isos = self.files.keys().filter(|path| path.to_string_lossy().contains(ISO_PREFIX));
-        assert_eq!(isos.count(), 1, "{:#?}", self.files);
+        let is_used = |path: &&std::path::PathBuf| self.host.own_domains().any(|domain| domain.uses(path));
+        let for_new_nodes = format!("{ISO_PREFIX}{}-{}", doc.cluster.talos_version, doc.host.arch);
+        let suffix = if doc.image.boot == milner_core::Boot::Iso { "iso" } else { "raw" };
+        let for_new_nodes = doc.images_dir().join(format!("{for_new_nodes}.{suffix}"));
+        assert!(self.files.contains_key(&for_new_nodes), "{:#?}", self.files);
+        assert!(isos.clone().all(|path| *path == for_new_nodes || is_used(&path)), "{:#?}", self.files);
+        assert!(isos.filter(|path| path.extension().unwrap() == "iso").count() <= 1, "{:#?}", self.files);
     }
 }

@@ -19,6 +19,8 @@ pub struct World {
     /// libvirt's own state. Listings and the corrected record are filled in by `observe`.
     pub host: Host,
     pub files: BTreeMap<PathBuf, (Size, Content)>,
+    /// The name of the base that each overlay has in its header.
+    pub headers: BTreeMap<Content, String>,
     pub guests: Guests,
     pub approved: Vec<Change>,
     /// How many more operations succeed before the run is killed.
@@ -61,7 +63,15 @@ impl World {
         let files =
             ["/root0/images/talos-kvm/stranger.qcow2", "/root1/volumes/milner/stranger.iso", "/elsewhere/stranger"];
         let files = files.map(|path| (path.into(), (Size(1), 0))).into();
-        Self { host, files, guests: Guests::default(), approved: Vec::new(), fuel: None, next_content: 1 }
+        Self {
+            host,
+            files,
+            headers: [].into(),
+            guests: Guests::default(),
+            approved: Vec::new(),
+            fuel: None,
+            next_content: 1,
+        }
     }
 
     pub fn strangers(&self) -> String {
@@ -86,6 +96,21 @@ impl World {
         disks.map(|disk| (name_of(&disk.path), self.files[&disk.path].1)).collect()
     }
 
+    pub fn base_of(&self, disk: &Path) -> Option<PathBuf> {
+        Some(disk.with_file_name(self.headers.get(&self.files.get(disk)?.1)?))
+    }
+
+    /// Every overlay that has not been given up has a whole base beside it.
+    pub fn assert_bases(&self) {
+        let Some(record) = &self.host.stored_record else { return };
+        for (disk, _) in record.files().filter(|(_, entry)| entry.state != FileState::Pending) {
+            if let Some(base) = self.base_of(&disk.path()) {
+                let is_whole = record.ready_files().any(|file| file.path() == base);
+                assert!(is_whole && self.files.contains_key(&base), "{disk:?} lacks {base:?}");
+            }
+        }
+    }
+
     pub fn observe(&self, doc: &mut Document) -> Host {
         let listing = |folder: &Path| {
             let inside = self.files.iter().filter(move |(path, _)| path.parent() == Some(folder));
@@ -105,6 +130,9 @@ impl World {
                 Folder { seen: Some(listing(&folder).into_keys().collect()), ..Folder::default() },
             );
         }
+        let is_listed = |path: &&PathBuf| host.listing(path.parent().unwrap()).is_some();
+        let backing = self.files.keys().filter(is_listed).filter_map(|path| Some((path.clone(), self.base_of(path)?)));
+        host.backing = backing.collect();
         host.record = pools::reconcile(&host);
         host.annotate(doc);
         host
@@ -179,6 +207,7 @@ impl World {
     pub fn delete(&mut self, file: &File) -> Result<(), Stop> {
         self.tick()?;
         self.files.remove(&file.path());
+        self.assert_bases();
         self.save(|record| record.remove(file))
     }
 
@@ -226,8 +255,11 @@ impl World {
         );
         let mut paths = hardware.disks.iter().map(|disk| &disk.path).chain(&hardware.iso);
         assert!(paths.all(|path| self.files.contains_key(path)), "{name} lacks a file: {hardware:?}");
+        self.assert_bases();
+        let base = self.base_of(&hardware.disks[0].path);
         self.guests.boot(name, self.files[&hardware.disks[0].path].1);
         let domain = self.domain(name).unwrap();
+        let hardware = Hardware { backing: base.into_iter().collect(), ..hardware };
         (domain.state, domain.live, domain.plugged_into) = (VmState::Running, Some(hardware), Some(wiring.bridge));
         Ok(())
     }
