@@ -1,5 +1,7 @@
 //! The codes of a node's findings. Scripts match on them, so they never change.
 
+use milner_core::{Error, Finding};
+
 macro_rules! codes {
     ($($name:ident = $code:literal,)*) => {
         $(pub const $name: &str = $code;)*
@@ -34,4 +36,16 @@ codes! {
     EXTENSION_WAITING = "extension-waiting",
     NOT_READY = "not-ready",
     CONSOLE_UNREADABLE = "console-unreadable",
+}
+
+/// The error that a finding ends the watch with. Scripts know a fault by its kind, so the finer code is in the message.
+pub fn end_of_watch(finding: Finding) -> Error {
+    let kind = match finding.code.as_str() {
+        SECURE_BOOT | CDROM_BUS | CDROM_CONTROLLER => STUCK_IN_FIRMWARE,
+        VM_CRASHED | VM_DISK_FULL => VM_STOPPED,
+        INSTALL_FAILED => TALOS_FAILED,
+        NO_NETWORK => NO_LEASE,
+        code => code,
+    };
+    Finding { code: kind.into(), message: format!("{} [{}]", finding.message, finding.code), ..finding }.into()
 }

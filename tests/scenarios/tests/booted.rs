@@ -29,7 +29,8 @@ fn start_edited(lab: &Lab, script: &str) {
 /// No time limit is in reach, so only the fault itself can end the watch. `doctor` then says the same.
 #[track_caller]
 fn assert_named(lab: &Lab, code: &str, fix: &str) -> Output {
-    let failed = lab.sh("milner-state spec | milner-vm watch --timeout 1h --boot-timeout 1h").error(1, code);
+    let failed = lab.sh("milner-state spec | milner-vm watch --timeout 1h --boot-timeout 1h");
+    let failed = failed.any_error(1).says(&format!("[{code}]"));
     assert!(failed.text_at("/hint").contains(fix), "{failed}");
     let found = diagnosis(lab);
     assert!(found.len() == 1 && found[0]["code"] == code && found[0]["fix"] == failed.at("/hint"), "{found:#?}");
@@ -112,7 +113,12 @@ fn booted_guest_whose_install_fails_is_reported_in_its_own_words() {
         let mut watch = lab.spawn("milner-state spec | milner-vm watch");
         watch.until_it_says("] Talos port");
         lab.sh("milner-state spec | milner-talos secrets | milner-talos apply");
-        watch.wait().error(1, "install-failed").says("Talos failed on milner-cp-1").says("install sequence: failed");
+        watch
+            .wait()
+            .error(1, "talos-failed")
+            .says("[install-failed]")
+            .says("Talos failed on milner-cp-1")
+            .says("install sequence: failed");
         let found = diagnosis(lab);
         assert!(
             found[0]["code"] == "install-failed" && found[0].to_string().contains("sequence: failed"),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use milner_core::pipe::{Input, Output};
 use milner_core::{Error, Result};
 use milner_host::Libvirt;
-use milner_ladder::Board;
+use milner_ladder::{Board, code};
 use sentry::Sentry;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -76,7 +76,7 @@ pub fn run(input: &Input, options: &Options) -> Result<Output> {
             .or_else(|| Libvirt::connect(&doc).ok())
             .filter(|libvirt| sentries.iter_mut().all(|sentry| sentry.look(libvirt, &signals).is_ok()));
         if libvirt.is_some() {
-            Error::gather(sentries.iter_mut().filter_map(|sentry| sentry.judge(&mut board)).map(Error::from))?;
+            Error::gather(sentries.iter_mut().filter_map(|sentry| sentry.judge(&mut board)).map(code::end_of_watch))?;
         }
         let is_over = sentries.iter().all(Sentry::has_booted) || began.elapsed() > input.timeout;
         if is_over && (!options.follow || sentries.is_empty()) {

@@ -211,3 +211,20 @@ fn a_slow_kernel_counts_as_progress_and_a_talos_that_repeats_itself_does_not() {
     assert_eq!(fed(&[FIRMWARE, KERNEL, "[  300.0] Freeing initrd memory\n"]).steps, 3);
     assert_eq!(fed(&[FIRMWARE, KERNEL, MAINTENANCE, MAINTENANCE]).steps, 2);
 }
+
+#[test]
+fn the_watch_ends_with_the_code_of_the_kind_and_names_the_finer_one() {
+    for (fine, kind) in [
+        ("secure-boot", "stuck-in-firmware"),
+        ("cdrom-bus", "stuck-in-firmware"),
+        ("cdrom-controller", "stuck-in-firmware"),
+        ("vm-crashed", "vm-stopped"),
+        ("vm-disk-full", "vm-stopped"),
+        ("install-failed", "talos-failed"),
+        ("no-network", "no-lease"),
+        ("kernel-panic", "kernel-panic"),
+    ] {
+        let error = milner_ladder::code::end_of_watch(Finding::new(Severity::Error, fine, "stuck", "fix"));
+        assert_eq!((error.code.as_str(), error.message), (kind, format!("stuck [{fine}]")));
+    }
+}

@@ -33,7 +33,11 @@ fn diagnosis(lab: &Lab) -> Vec<Value> {
 
 #[track_caller]
 fn assert_named(lab: &Lab, failed: Output, code: &str, fix: &str) {
-    let failed = failed.error(1, code);
+    let failed = match code {
+        "no-network" => failed.error(1, "no-lease").says("[no-network]"),
+        "vm-crashed" => failed.error(1, "vm-stopped").says("[vm-crashed]"),
+        _ => failed.error(1, code),
+    };
     assert!(failed.text_at("/hint").contains(fix), "{failed}");
     let found = diagnosis(lab);
     assert!(found.len() == 1 && found[0]["code"] == code && found[0]["fix"] == failed.at("/hint"), "{found:#?}");
