@@ -27,6 +27,10 @@ test-quick *args:
 sweep *args:
     scripts/checkout/test sweep "$@"
 
+# Install each tool from this checkout's git URL, and build a cluster with them in the lab
+test-cargo-install *flags:
+    scripts/checkout/test-cargo-install "$@"
+
 # Time the release build against a script of virsh, virt-install, talosctl and kubectl
 bench *parts: _build
     cargo build --locked --workspace --bins

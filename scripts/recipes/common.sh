@@ -25,3 +25,8 @@ export_flags() {
         shift
     done
 }
+
+# Notes that a phase has ended, where a run is being timed: that has descriptor 8 open.
+phase() {
+    [[ -z ${MILNER_TIMED-} ]] || printf '%s\t%s\n' "${EPOCHREALTIME/[.,]/}" "$1" >&8
+}

@@ -10,6 +10,7 @@ pub mod finding;
 pub mod images;
 pub mod labels;
 pub mod lock;
+mod manual;
 pub mod names;
 pub mod patch;
 pub mod pipe;

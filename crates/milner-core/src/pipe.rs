@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::document::{API_VERSION, KIND};
-use crate::{Change, Document, Error, Exit, Impact, Result, Role, config, files, progress};
+use crate::{Change, Document, Error, Exit, Impact, Result, Role, config, files, manual, progress};
 
 /// The flags of every tool.
 #[derive(Clone, Debug, clap::Args)]
@@ -149,9 +149,14 @@ impl Output {
 }
 
 /// The whole of a tool's `main`: parses the arguments, runs the verb and reports the outcome.
-pub fn main<Cli: clap::Parser>(tool: &str, run: impl FnOnce(Cli) -> Result<Output>) -> ExitCode {
-    let outcome = match Cli::try_parse() {
-        Ok(cli) => run(cli),
+pub fn main<Cli: clap::Parser>(tool: &str, examples: &str, run: impl FnOnce(Cli) -> Result<Output>) -> ExitCode {
+    let command = || manual::complete(Cli::command(), examples);
+    let parsed = command().try_get_matches().and_then(|matches| match manual::Verb::of(&matches) {
+        Some(verb) => Ok(verb.run(command())),
+        None => Cli::from_arg_matches(&matches).map(run),
+    });
+    let outcome = match parsed {
+        Ok(outcome) => outcome,
         Err(help) if !help.use_stderr() => Ok(Output::text(help.to_string())),
         Err(cause) => Err(usage(tool, &cause)),
     };

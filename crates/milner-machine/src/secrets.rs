@@ -15,6 +15,7 @@ use crate::folder;
 use crate::pki::{Algorithm, Block, Identity, Pair, service_account_key};
 use crate::yaml::{self, Yaml, map};
 
+const PROMISE_FILE: &str = "secrets.v1.pending";
 pub const SECRETS_FILE: &str = "secrets.yaml";
 
 #[derive(Clone)]
@@ -42,6 +43,11 @@ pub(crate) struct Encryption {
 const SECRETBOX: &str = "secretboxEncryptionSecret";
 const AES_CBC: &str = "aescbcEncryptionSecret";
 
+fn withdraw_promise(dir: &Path) -> Result<()> {
+    let path = dir.join(PROMISE_FILE);
+    if path.exists() { fs::remove_file(&path).map_err(|error| Error::io("delete", &path, error)) } else { Ok(()) }
+}
+
 impl Secrets {
     /// The secrets in `dir`, or `None` if there is no such file. A damaged file is an error.
     pub fn load(dir: &Path) -> Result<Option<Self>> {
@@ -63,12 +69,22 @@ impl Secrets {
     /// The secrets in `dir`, made first if there are none. Racing callers all get the same ones.
     pub fn create(dir: &Path) -> Result<Self> {
         if let Some(secrets) = Self::load(dir)? {
-            return Ok(secrets);
+            return withdraw_promise(dir).map(|()| secrets);
         }
         let path = dir.join(SECRETS_FILE);
         folder::write_new(dir, SECRETS_FILE, &Self::generate()?.to_yaml())
             .map_err(|error| Error::io("write", &path, error))?;
+        withdraw_promise(dir)?;
         Self::load(dir)?.ok_or_else(|| damaged_secrets(&path, "it vanished as soon as it was written"))
+    }
+
+    /// Notes that no node has been given any secrets, so that VMs can be made while the slow keys still are.
+    pub fn promise(dir: &Path) -> Result<()> {
+        folder::write_new(dir, PROMISE_FILE, "").map_err(|error| Error::io("write", &dir.join(PROMISE_FILE), error))
+    }
+
+    pub fn are_promised(dir: &Path) -> bool {
+        dir.join(PROMISE_FILE).exists()
     }
 
     /// Makes these the secrets in `dir`. Other ones there, even damaged ones, are first copied to the returned file.
@@ -84,7 +100,7 @@ impl Secrets {
             }
         };
         folder::replace(dir, SECRETS_FILE, &self.to_yaml()).map_err(|error| Error::io("write", &path, error))?;
-        Ok(aside)
+        withdraw_promise(dir).map(|()| aside)
     }
 
     /// Equal in every token, key and certificate, however those were encoded.

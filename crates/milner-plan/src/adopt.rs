@@ -8,6 +8,7 @@ use ipnet::Ipv4Net;
 use milner_core::{Action, Change, Document, Error, Exit, Resource, Result, names};
 
 use crate::host::{Domain, Hardware, Host, Network, Pool, Wiring};
+use crate::network::is_on;
 use crate::record::{Adopted, File};
 pub use describe::{Devices, describe};
 
@@ -44,7 +45,7 @@ pub fn networks<'a>(doc: &Document, host: &'a Host) -> Result<Vec<&'a Network>> 
     };
     let found: Vec<&Network> = host.networks.iter().filter(|it| it.owner.is_none()).filter(is_wanted).collect();
     for domain in strangers(doc, host) {
-        if let Some(shared) = network_of(host, domain).filter(|it| found.contains(it)) {
+        if let Some(shared) = found.iter().find(|network| domain.hardware().is_some_and(|it| is_on(it, network))) {
             let (name, cluster) = (&domain.name, &doc.cluster.name);
             return Err(refusal(
                 format!("the VM {name} is on the network {} too, and is not a node of cluster {cluster}", shared.name),

@@ -168,9 +168,15 @@ fn repairs(network: &Network, wanted: &Wiring) -> Vec<Change> {
     changes
 }
 
+/// By any of its cards, and by the network's name or its bridge's.
+pub(crate) fn is_on(hardware: &crate::host::Hardware, network: &Network) -> bool {
+    let is_its = |link: &String| *link == network.name || network.wiring().is_some_and(|it| it.bridge == *link);
+    hardware.network.iter().chain(&hardware.other_links).any(is_its)
+}
+
 /// Removing a network would cut off a VM that is not this cluster's.
 pub(crate) fn check_no_strangers(doc: &Document, host: &Host, network: &Network) -> Result<()> {
-    let on_it = |hardware: &crate::host::Hardware| hardware.network.as_ref() == Some(&network.name);
+    let on_it = |hardware: &crate::host::Hardware| is_on(hardware, network);
     match host.domains.iter().find(|domain| !host.owns(&domain.owner) && domain.live.as_ref().is_some_and(on_it)) {
         Some(domain) => Err(not_ours(
             format!("the VM {}, which is running on the network {},", domain.name, network.name),

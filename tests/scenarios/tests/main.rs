@@ -14,6 +14,7 @@ mod topics {
     mod image_cache;
     mod image_checks;
     mod image_factory;
+    mod install;
     mod ladder;
     mod mishaps;
     mod missing;

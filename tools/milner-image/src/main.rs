@@ -52,7 +52,7 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-image", |Cli { verb, input }| {
+    pipe::main("milner-image", include_str!("examples.txt"), |Cli { verb, input }| {
         let mut doc = input.read()?;
         match verb {
             Verb::Fetch => block_on(fetch::fetch(&mut doc, input.timeout))?,

@@ -37,7 +37,7 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-net", |Cli { verb, input }| match verb {
+    pipe::main("milner-net", include_str!("examples.txt"), |Cli { verb, input }| match verb {
         Verb::Apply => locked(input.read()?, &input, apply::apply),
         Verb::Adopt => locked(input.read()?, &input, adopt::adopt),
         Verb::Release => locked(input.read_for_removal()?, &input, remove::release),

@@ -120,7 +120,7 @@ enum Schema {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-state", run)
+    pipe::main("milner-state", include_str!("examples.txt"), run)
 }
 
 fn run(Cli { verb, source: first, table, watch, input }: Cli) -> Result<Output> {

@@ -4,6 +4,7 @@ use milner_client::{Live, Observer, Renderer};
 use milner_core::{Document, KubernetesVersion, Node, Resource, Result, Settings};
 use milner_host::Libvirt;
 use milner_machine::Secrets;
+use milner_plan::cluster::Talos;
 use milner_plan::nodes::ConfigState;
 use milner_plan::plan::{self, Configs, Plan, Request};
 use milner_plan::upgrades::{self, Goal};
@@ -71,7 +72,12 @@ fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
         _ => Request::Whole,
     };
     let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
-    let live = look(doc, &observer, true)?;
+    let mut live = look(doc, &observer, true)?;
+    // A run was killed before it had made the secrets, so it cannot have given any node a config.
+    if observer.secrets.is_none() && Secrets::are_promised(&doc.cluster.secrets_dir) {
+        let silent = live.cluster.nodes.values_mut().filter(|talos| matches!(talos, Talos::Silent(_)));
+        silent.for_each(|talos| *talos = Talos::Maintenance(None));
+    }
     doc.cluster.live.clone_from(&live.cluster.settings);
     // The name of the wanted ISO hangs on the version.
     let follows = upgrades::follow_cluster(doc, &live.cluster, Some(host));

@@ -5,6 +5,7 @@ mod apply;
 mod backup;
 mod bootstrap;
 mod drain;
+mod inspect;
 mod leave;
 mod logs;
 mod merge_config;
@@ -59,6 +60,8 @@ enum Verb {
     Adopt(adopt::Options),
     /// Print a node's kernel log, or a service's
     Logs(logs::Options),
+    /// Check from inside each node what milner assumes of Talos; exit 4 if any of it is not so
+    Inspect(inspect::Options),
     /// Reissue talosconfig and kubeconfig if they are missing or near their end
     Renew,
     /// Add the cluster to ~/.kube/config and ~/.talos/config
@@ -74,7 +77,7 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-talos", |Cli { verb, input }| match verb {
+    pipe::main("milner-talos", include_str!("examples.txt"), |Cli { verb, input }| match verb {
         Verb::Apply(options) => Run::locked(&input, async |run| run.apply(options).await),
         Verb::Bootstrap => Run::locked(&input, async |run| run.bootstrap().await),
         Verb::Wait => Run::locked(&input, async |run| run.wait().await),
@@ -88,6 +91,7 @@ fn main() -> ExitCode {
         Verb::Logs(options) => logs::run(&input, &options),
         Verb::MergeConfig(options) => merge_config::run(&input, &options),
         Verb::Secrets(options) => secrets::run(&input, &options),
+        Verb::Inspect(options) => inspect::run(&input, &options),
         Verb::Renew => renew::run(input.read()?),
         Verb::Render => offline::render(input.read()?),
         Verb::Kubeconfig => offline::kubeconfig(&input.read()?),

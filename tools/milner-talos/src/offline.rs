@@ -27,17 +27,31 @@ fn load(doc: &Document) -> Result<Secrets> {
 fn load_or_create(doc: &mut Document) -> Result<Secrets> {
     let folder = doc.cluster.secrets_dir.clone();
     let _lock = (!folder.join(SECRETS_FILE).exists()).then(|| lock::take(doc)).transpose()?;
-    if let Some(secrets) = Secrets::load(&folder)? {
-        return Ok(secrets);
+    if folder.join(SECRETS_FILE).exists() {
+        return Secrets::create(&folder);
     }
-    // A node with a disk may have been set up with earlier secrets, unless a plan has seen that it was not.
+    check_none_has_any(doc)?;
+    create_secrets(doc)
+}
+
+/// A node with a disk may have been set up with earlier secrets, unless a plan has seen that it was not.
+fn check_none_has_any(doc: &Document) -> Result<()> {
     let may_be_set_up = |node: &&milner_core::Node| node.vm.as_ref().is_some_and(|vm| vm.has_disk == Some(true));
     let set_up: Vec<&str> = doc.nodes.iter().filter(may_be_set_up).map(|node| node.name.as_str()).collect();
     let planned = doc.approved.iter().any(|change| change.resource == Resource::Secrets);
-    if !set_up.is_empty() && !planned {
-        return Err(nodes::untrusted(doc, false, &set_up));
+    if set_up.is_empty() || planned || Secrets::are_promised(&doc.cluster.secrets_dir) {
+        return Ok(());
     }
-    create_secrets(doc)
+    Err(nodes::untrusted(doc, false, &set_up))
+}
+
+pub fn promise(doc: &Document) -> Result<Output> {
+    let _lock = lock::take(doc)?;
+    if Secrets::load(&doc.cluster.secrets_dir)?.is_none() {
+        check_none_has_any(doc)?;
+        Secrets::promise(&doc.cluster.secrets_dir)?;
+    }
+    Output::json(doc)
 }
 
 pub fn secrets(mut doc: Document) -> Result<Output> {

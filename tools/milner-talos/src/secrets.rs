@@ -18,6 +18,8 @@ pub struct Options {
 
 #[derive(clap::Subcommand)]
 enum Verb {
+    /// Where there are none, note that no node has any, so that VMs can be made before the secrets are
+    Promise,
     /// Take the secrets from a secrets.yaml, a controlplane.yaml, or a Terraform or OpenTofu state
     Import {
         file: PathBuf,
@@ -30,6 +32,7 @@ enum Verb {
 pub fn run(input: &Input, options: &Options) -> Result<Output> {
     match &options.verb {
         None => crate::offline::secrets(input.read()?),
+        Some(Verb::Promise) => crate::offline::promise(&input.read()?),
         Some(Verb::Import { file, resource }) => {
             import(input.read()?, &Secrets::import_resource(file, resource.as_deref())?, file)
         }

@@ -72,7 +72,7 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-vm", |Cli { verb, input }| match verb {
+    pipe::main("milner-vm", include_str!("examples.txt"), |Cli { verb, input }| match verb {
         Verb::Apply => Session::run(input.read()?, &input, Session::apply),
         Verb::Prepare => Session::run(input.read()?, &input, Session::prepare),
         Verb::Restart => Session::run(input.read()?, &input, |session| session.restart(false)),

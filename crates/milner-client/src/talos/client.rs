@@ -93,16 +93,25 @@ impl Client {
 
     /// The kernel's boot id, which the kubelet also reports in its Node.
     pub async fn boot_id(&self) -> CallResult<String> {
-        let request = machine::ReadRequest { path: "/proc/sys/kernel/random/boot_id".into() };
-        self.read("read the boot id", async {
+        Ok(self.read_file("/proc/sys/kernel/random/boot_id").await?.trim().to_owned())
+    }
+
+    /// A small text file of the node's.
+    pub async fn read_file(&self, path: &str) -> CallResult<String> {
+        self.read(&format!("read {path}"), async {
+            let request = machine::ReadRequest { path: path.into() };
             let mut chunks = self.connection.machine().read(request).await?.into_inner();
             let mut bytes = Vec::new();
             while let Some(chunk) = chunks.message().await? {
                 bytes.extend(chunk.bytes);
             }
-            only(String::from_utf8_lossy(&bytes).split_whitespace().map(str::to_owned))
+            only(Some(String::from_utf8_lossy(&bytes).into_owned()).filter(|text| !text.is_empty()))
         })
         .await
+    }
+
+    pub async fn names_in(&self, folder: &str) -> CallResult<Vec<String>> {
+        Ok(self.list(folder).await?.into_iter().map(|entry| entry.relative_name).filter(|name| name != ".").collect())
     }
 
     /// Whether this control plane holds etcd data; `None` where that cannot be known yet.

@@ -24,7 +24,7 @@ impl Devices {
 
     fn in_vm(live: &Hardware) -> Vm {
         let other_disks = live.disks.iter().skip(1).filter(|disk| !disk.is_volume()).count();
-        let devices = serde_json::to_value(Self { other_disks, other_cards: 0 /*OTHER_CARDS*/ });
+        let devices = serde_json::to_value(Self { other_disks, other_cards: live.other_links.len() });
         let extra = devices.into_iter().map(|value| (Self::FIELD.to_owned(), value)).collect();
         Vm { state: Some(VmState::Running), has_disk: Some(true), extra, ..Vm::default() }
     }

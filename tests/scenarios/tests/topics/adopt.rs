@@ -106,7 +106,9 @@ fn slow_a_virt_install_node_keeps_its_other_disk_and_the_pool_that_it_shares() {
             .says("no VM is named k8s-cp-1")
             .says("talos-cp-1");
         lab.just(&adopt).exits(1).says("the VM windows is on the network default too");
-        lab.virsh("detach-interface windows network --config");
+        lab.virsh("'detach-interface windows network --config; attach-interface windows bridge virbr0 --config'");
+        lab.just(&adopt).exits(1).says("the VM windows is on the network default too");
+        lab.virsh("detach-interface windows bridge --config");
         let boots = lab.node("talos-cp-1")["boots"].as_u64().unwrap();
         // Claimed while it seemed to be a leftover, then cut short, then with its secrets from a pipe.
         lab.virsh("suspend talos-cp-1");
