@@ -1,8 +1,10 @@
 //! Reaching libvirt, and what stands in the way.
 
+use std::path::Path;
+
 use milner_core::{Document, Error, Finding, Result, names};
 use milner_host::Libvirt;
-use milner_plan::{Host, machines, network};
+use milner_plan::{Host, machines, network, pools};
 use url::Url;
 
 use crate::system::Family;
@@ -128,8 +130,33 @@ fn is_clash(error: &Error) -> bool {
 pub(crate) fn names(subject: &Subject) -> Checked {
     let (doc, host) = (subject.doc, &subject.sight()?.host);
     let networks = network::clashes(doc, host).into_iter().filter(|(clash, _)| *clash == network::Clash::Name);
-    let errors = networks.map(|(_, error)| error).chain(machines::diff(doc, host).err().filter(is_clash));
-    Ok(errors.map(|error| Code::NameTaken.refusal(error)).collect())
+    let machines = judge_machines(machines::diff(doc, host).err(), pools::hides_files(doc, host));
+    Ok(networks.map(|(_, error)| Code::NameTaken.refusal(error)).chain(machines).collect())
+}
+
+/// The diff ends at its first refusal, so one that is no clash may hide one that is.
+fn judge_machines(refusal: Option<Error>, hides_files: bool) -> Option<Finding> {
+    match refusal {
+        Some(error) if is_clash(&error) => Some(Code::NameTaken.refusal(error)),
+        Some(error) => Some(Code::NameTaken.unchecked(error.message, error.hint)),
+        None => hides_files.then(|| {
+            Code::NameTaken.unchecked("a pool is not running, so its files are hidden", "`just up` starts it")
+        }),
+    }
+}
+
+/// libvirt first needs virtlogd when a VM starts.
+pub(crate) fn log_daemon(subject: &Subject) -> Checked {
+    subject.system()?;
+    Ok(judge_log_daemon("/run/libvirt/virtlogd-sock".as_ref()).filter(|_| subject.sight.is_ok()).into_iter().collect())
+}
+
+/// A warning, since qemu.conf can do without it.
+fn judge_log_daemon(socket: &Path) -> Option<Finding> {
+    let fix = "start it with `sudo systemctl enable --now virtlogd.socket`";
+    let finding =
+        Code::LibvirtDaemonMissing.warning("virtlogd does not listen, and libvirt needs it to start a VM", fix);
+    matches!(socket.try_exists(), Ok(false)).then(|| finding.seen([format!("{} is missing", socket.display())]))
 }
 
 #[cfg(test)]
@@ -167,5 +194,21 @@ mod tests {
         ] {
             assert_eq!(remote_host(&doc(&format!("host.uri = '{uri}'"))).as_deref(), host);
         }
+    }
+
+    #[test]
+    fn names_that_were_not_all_looked_at_are_unchecked() {
+        let refusal = |code| Some(Error::failed(code, "the cause", ""));
+        assert_eq!(judge_machines(None, false), None);
+        assert_found(judge_machines(refusal("not-ours"), true), Severity::Error, "name-taken", &["the cause"]);
+        assert_found(judge_machines(refusal("no-kvm"), false), Severity::Unchecked, "name-taken", &["the cause"]);
+        assert_found(judge_machines(None, true), Severity::Unchecked, "name-taken", &["pool"]);
+    }
+
+    #[test]
+    fn a_missing_virtlogd_is_a_warning() {
+        assert_eq!(judge_log_daemon("/".as_ref()), None);
+        let found = judge_log_daemon("/nowhere/virtlogd-sock".as_ref());
+        assert_found(found, Severity::Warning, "libvirt-daemon-missing", &["--now virtlogd.socket"]);
     }
 }

@@ -40,6 +40,16 @@ struct Place {
     label: Option<String>,
 }
 
+impl Place {
+    fn is_served(&self) -> bool {
+        self.file_system.split('.').next().is_some_and(|kind| SERVED.contains(&kind))
+    }
+
+    fn is_foreign(&self) -> bool {
+        FOREIGN.contains(&self.file_system.as_str())
+    }
+}
+
 fn folders(doc: &Document) -> impl Iterator<Item = PathBuf> + use<> {
     let has_volumes = doc.nodes.iter().any(|node| !node.volumes.is_empty());
     [doc.images_dir()].into_iter().chain(has_volumes.then(|| doc.volumes_dir()))
@@ -63,7 +73,7 @@ pub(crate) fn check(subject: &Subject) -> Checked {
         }
         let place = gather(&folder, &mounts);
         findings.extend(judge_writing(&place));
-        findings.extend(traversal::check(subject, &folder));
+        findings.extend(traversal::check(subject, &folder, &place));
         findings.extend(judge_file_system(&place));
         findings.extend(judge_label(&place, &subject.doc.host.data_root, system));
         findings.extend(boot::check(system, &place.mount, &place.file_system));
@@ -113,10 +123,9 @@ fn judge_writing(place: &Place) -> Option<Finding> {
     } else if place.is_immutable {
         (format!("{existing} is immutable"), format!("run `sudo chattr -i {}`", quoted(&place.existing)))
     } else {
-        let is_served = place.file_system.split('.').next().is_some_and(|kind| SERVED.contains(&kind));
         let reason = format!("{mount} is {}, where only root can try whether root may write", place.file_system);
         let fix = format!("try `sudo touch {}`", quoted(&place.existing));
-        return is_served.then(|| Code::DataRootUnwritable.unchecked(reason, fix));
+        return place.is_served().then(|| Code::DataRootUnwritable.unchecked(reason, fix));
     };
     let fix = format!("{fix}, or set another host.data_root");
     Some(Code::DataRootUnwritable.error("libvirt cannot write under host.data_root", fix).seen([seen]))
@@ -126,7 +135,7 @@ fn judge_file_system(place: &Place) -> Option<Finding> {
     let message = "the disks are on exFAT, FAT or NTFS, where libvirt cannot hand them to QEMU's user";
     let fix = "use a drive with ext4, XFS or btrfs, mounted from /etc/fstab, and point host.data_root at it";
     let seen = format!("{} is {}", place.mount.display(), place.file_system);
-    FOREIGN.contains(&place.file_system.as_str()).then(|| Code::DataRootFileSystem.warning(message, fix).seen([seen]))
+    place.is_foreign().then(|| Code::DataRootFileSystem.warning(message, fix).seen([seen]))
 }
 
 fn judge_label(place: &Place, root: &Path, system: &System) -> Option<Finding> {

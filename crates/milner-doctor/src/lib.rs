@@ -83,14 +83,19 @@ const CHECKS: &[(Check, &[Code])] = &[
     (network::leases, &[Code::StaleLease]),
     (network::docker::check, &[Code::DockerForwarding]),
     (certificates::check, &[Code::CertificateExpiring]),
+    (access::log_daemon, &[Code::LibvirtDaemonMissing]),
 ];
 
 /// Makes every check. `sight` is `None` where [`reach`] has failed.
 pub fn examine(doc: &Document, system: &System, sight: Option<&Sight>) -> Vec<Finding> {
     let remote = |host| Blind::new(format!("libvirt is on another machine, {host}"), "run `just doctor` there");
+    let local = match system.is_container_without_libvirt && sight.is_some() {
+        true => Err(Blind::new("libvirt is outside this container", "run `just doctor` on the host")),
+        false => Ok(system),
+    };
     let subject = Subject {
         doc,
-        system: access::remote_host(doc).map_or(Ok(system), |host| Err(remote(host))),
+        system: access::remote_host(doc).map_or(local, |host| Err(remote(host))),
         sight: sight.ok_or_else(|| Blind::new("libvirt does not answer", "see to libvirt, then run `just doctor`")),
     };
     let mut findings = Vec::new();

@@ -41,9 +41,11 @@ pub(crate) fn interfaces(subject: &Subject) -> Checked {
     let runs = host.own_networks().any(|it| it.live.as_ref().is_some_and(|live| live.bridge == doc.network.bridge));
     match routes::gather() {
         Ok(routing) => {
-            findings.extend(routes::judge(doc, &routing, &bridges).map(|found| match subnets.is_empty() || runs {
-                true => found,
-                false => Finding { severity: Severity::Error, ..found },
+            findings.extend(routes::judge(doc, &routing, &bridges, runs).map(|found| {
+                match subnets.is_empty() || runs {
+                    true => found,
+                    false => Finding { severity: Severity::Error, ..found },
+                }
             }))
         }
         Err(cause) => {

@@ -12,7 +12,7 @@ pub fn preflight(plan: &Document, system: &System, sight: &Sight) -> Result<()> 
     let (mut unchecked, mut errors) = (Vec::new(), Vec::new());
     for finding in examine(plan, system, Some(sight)) {
         match finding.severity {
-            Severity::Unchecked if unchecked.contains(&finding.code) => {}
+            Severity::Unchecked if unchecked.contains(&finding.code) || Code::NameTaken.is_of(&finding) => {}
             Severity::Unchecked => unchecked.push(finding.code),
             _ if PLANNED.iter().any(|code| code.is_of(&finding)) || finding.fix == certificates::REISSUE => {}
             Severity::Error if stops(&finding, plan) => errors.push(Error::from(finding)),

@@ -21,6 +21,8 @@ pub struct System {
     pub(crate) arch: Option<Arch>,
     /// libvirt runs as a daemon for each driver, rather than as libvirtd.
     pub(crate) modular: bool,
+    /// Such as a toolbox on the host's socket, whose files and mounts are not those that libvirt sees.
+    pub(crate) is_container_without_libvirt: bool,
 }
 
 /// The text of a file that may be missing or closed.
@@ -39,12 +41,22 @@ pub(crate) fn quoted(path: &Path) -> String {
     names::shell_word(path.display())
 }
 
+fn is_container_without_libvirt(exists: impl Fn(&str) -> bool) -> bool {
+    let folders = ["/usr/sbin", "/usr/bin", "/usr/local/sbin"];
+    let is_installed = |daemon| folders.iter().any(|folder| exists(&format!("{folder}/{daemon}")));
+    (exists("/run/.containerenv") || exists("/.dockerenv")) && !is_installed("libvirtd") && !is_installed("virtqemud")
+}
+
 impl System {
     pub fn read() -> Self {
         let release = read("/etc/os-release").or_else(|| read("/usr/lib/os-release")).unwrap_or_default();
         let system = Self::of(&release, Arch::native());
         let listens = |socket: &str| Path::new("/run/libvirt").join(socket).exists();
-        Self { modular: listens("virtqemud-sock") || (system.modular && !listens("libvirt-sock")), ..system }
+        Self {
+            modular: listens("virtqemud-sock") || (system.modular && !listens("libvirt-sock")),
+            is_container_without_libvirt: is_container_without_libvirt(|path| Path::new(path).exists()),
+            ..system
+        }
     }
 
     pub(crate) fn of(os_release: &str, arch: Option<Arch>) -> Self {
@@ -57,7 +69,7 @@ impl System {
         };
         let family = ids.split_whitespace().find_map(known).unwrap_or(Family::Other);
         let name = setting(os_release, "PRETTY_NAME").unwrap_or_else(|| "Linux".into());
-        Self { name, family, arch, modular: family == Family::Fedora }
+        Self { name, family, arch, modular: family == Family::Fedora, is_container_without_libvirt: false }
     }
 
     /// The instruction to install `what`, given its packages on Fedora and on Debian and Ubuntu.
@@ -92,6 +104,19 @@ mod tests {
             ("", Family::Other),
         ] {
             assert_eq!(System::of(release, None).family, family, "{release}");
+        }
+    }
+
+    #[test]
+    fn a_container_with_its_own_libvirt_is_a_host() {
+        for (files, expected) in [
+            (&["/run/.containerenv"][..], true),
+            (&["/.dockerenv"], true),
+            (&["/.dockerenv", "/usr/sbin/libvirtd"], false),
+            (&["/run/.containerenv", "/usr/bin/virtqemud"], false),
+            (&[], false),
+        ] {
+            assert_eq!(is_container_without_libvirt(|path| files.contains(&path)), expected, "{files:?}");
         }
     }
 }

@@ -23,6 +23,16 @@ pub struct Report {
     findings: Vec<Finding>,
 }
 
+impl Report {
+    /// A node's evidence quotes its logs.
+    pub fn without_evidence(mut self, is_withheld: impl Fn(&str) -> bool) -> Self {
+        for finding in self.findings.iter_mut().filter(|it| it.node.as_deref().is_some_and(&is_withheld)) {
+            finding.evidence.clear();
+        }
+        self
+    }
+}
+
 pub struct Examination {
     pub report: Report,
     pub sight: Result<Sight>,
@@ -127,5 +137,15 @@ mod tests {
         documented.sort_unstable();
         real.sort_unstable();
         assert_eq!(documented, real);
+    }
+
+    #[test]
+    fn only_a_withheld_node_loses_its_evidence() {
+        let found = milner_core::Finding::new(milner_core::Severity::Error, "talos-failed", "", "").seen(["a line"]);
+        let findings = vec![found.clone().on("a"), found.clone().on("b"), found];
+        let report =
+            super::Report { api_version: "", kind: "", cluster: String::new(), distribution: String::new(), findings };
+        let left = report.without_evidence(|node| node == "a").findings;
+        assert_eq!(left.iter().map(|it| it.evidence.len()).collect::<Vec<_>>(), [0, 1, 1]);
     }
 }

@@ -10,7 +10,7 @@ use milner_core::{Error, Node, Result, progress};
 use milner_plan::cluster::{Facts, RUNNING};
 use milner_plan::nodes;
 use milner_plan::quorum::Voters;
-use milner_plan::upgrades::TalosUpgrade;
+use milner_plan::upgrades::{self, TalosUpgrade};
 
 use crate::run::{Run, silence};
 use health::or_wait;
@@ -98,8 +98,10 @@ impl Run<'_> {
                 let _ = api.mark_installed(live.cluster.kube_name(name), Some(&upgrade.image)).await;
             }
         }
+        // Minutes have passed since the last look, and only the legacy call checks etcd on the node.
+        let now = self.settled(|mut voters| voters.stop(name)).await?;
         progress::say(format!("{name}: rebooting into Talos {}", upgrade.to));
-        self.hand_over(live, name).await;
+        self.hand_over(&now, name).await;
         Ok(client.reboot().await?)
     }
 
@@ -111,7 +113,7 @@ impl Run<'_> {
             let live = self.look().await?;
             let obstacle = match live.cluster.facts(name) {
                 Some(facts) if facts.boot_id.is_some() && facts.boot_id != before.boot_id => {
-                    let obstacle = match nodes::obstacle(&live.cluster, node) {
+                    let obstacle = match upgrades::obstacle(&live.cluster, node) {
                         None => or_wait(self.release(&live, node).await.map(|()| None))?,
                         obstacle => obstacle,
                     };

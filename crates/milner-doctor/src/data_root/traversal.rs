@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use milner_core::Finding;
 use milner_host::Explain;
 
+use super::Place;
 use crate::system::quoted;
 use crate::{Blind, Code, Subject};
 
@@ -78,7 +79,7 @@ impl Gate {
     }
 }
 
-pub(super) fn check(subject: &Subject, folder: &Path) -> Option<Finding> {
+pub(super) fn check(subject: &Subject, folder: &Path, place: &Place) -> Option<Finding> {
     // A link is passed on the way to its target, so the folders above both count.
     let mut paths: Vec<PathBuf> = Vec::new();
     for real in folder.ancestors().map(milner_host::real_path) {
@@ -95,7 +96,7 @@ pub(super) fn check(subject: &Subject, folder: &Path) -> Option<Finding> {
         Err(blind) => return blind.about(&[Code::DataRootClosed]).pop(),
     };
     let is_hidden = |path: &&PathBuf| path.metadata().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
-    judge(&gates, &user).or_else(|| {
+    judge(&gates, &user, place).or_else(|| {
         let reason = format!("this user cannot see {}", paths.iter().find(is_hidden)?.display());
         Some(Code::DataRootClosed.unchecked(reason, format!("try `sudo -u {} stat {}/.`", user.name, quoted(folder))))
     })
@@ -126,14 +127,29 @@ fn base_label(capabilities: &str) -> Option<(u32, u32)> {
     })
 }
 
-fn judge(gates: &[Gate], user: &User) -> Option<Finding> {
-    let closed: Vec<&Gate> = gates.iter().filter(|gate| !gate.admits(user)).collect();
+fn judge(gates: &[Gate], user: &User, place: &Place) -> Option<Finding> {
+    // On these drives a mode is not the folder's own, so the folders above them are judged first.
+    let has_no_own_mode =
+        |gate: &&Gate| (place.is_served() || place.is_foreign()) && gate.path.starts_with(&place.mount);
+    let (on_drive, plain): (Vec<&Gate>, Vec<&Gate>) =
+        gates.iter().filter(|gate| !gate.admits(user)).partition(has_no_own_mode);
+    let is_the_drive = plain.is_empty();
+    let closed = if is_the_drive { on_drive } else { plain };
     let first = &closed.first()?.path;
+    if is_the_drive && place.is_served() {
+        let reason =
+            format!("{} is on {}, where its mode may not decide who enters", first.display(), place.file_system);
+        let fix = format!("try `sudo -u {} stat {}/.`", user.name, quoted(&place.existing));
+        return Some(Code::DataRootClosed.unchecked(reason, fix));
+    }
     let words: Vec<String> = closed.iter().map(|gate| quoted(&gate.path)).collect();
     let fix = match first.starts_with("/run/media") || first.starts_with("/media") {
         true => "the desktop mounted this drive for you alone: mount it from /etc/fstab, such as at /mnt/data, \
                  and point host.data_root there"
             .into(),
+        false if is_the_drive => {
+            format!("mount {} with the option `dmask=022`, or set another host.data_root", place.mount.display())
+        }
         false => format!("run `sudo chmod a+x {}`, or set another host.data_root", words.join(" ")),
     };
     let seen = |gate: &&Gate| {
@@ -190,7 +206,7 @@ mod tests {
         let gate = Gate { path: "/run/media/me".into(), mode: 0o750, ..Gate::default() };
         let gate = gate.with_list(&list(&[(2, 5, 200), (4, 0, 0)]));
         assert_found(
-            judge(&[gate], &qemu()),
+            judge(&[gate], &qemu(), &Place::default()),
             Severity::Error,
             "data-root-closed",
             &["enter /run/media/me", "/etc/fstab"],
@@ -202,5 +218,20 @@ mod tests {
         let host = "<host><secmodel><baselabel type='kvm'>system_u:system_r:svirt_t:s0</baselabel></secmodel>
             <secmodel><model>dac</model><baselabel type='kvm'>+107:+36</baselabel></secmodel></host>";
         assert_eq!(base_label(host), Some((107, 36)));
+    }
+
+    #[test]
+    fn a_mode_counts_as_far_as_its_file_system_keeps_it() {
+        for (kind, path, severity, fix) in [
+            ("ext4", "/mnt/a/vms", Severity::Error, "chmod a+x /mnt/a/vms`"),
+            ("cifs", "/mnt/a/vms", Severity::Unchecked, "sudo -u qemu stat"),
+            ("fuse.sshfs", "/mnt/a", Severity::Unchecked, "sudo -u qemu stat"),
+            ("cifs", "/mnt", Severity::Error, "chmod a+x /mnt`"),
+            ("exfat", "/mnt/a", Severity::Error, "dmask=022"),
+        ] {
+            let gate = Gate { path: path.into(), mode: 0o700, ..Gate::default() };
+            let place = Place { mount: "/mnt/a".into(), file_system: kind.into(), ..Place::default() };
+            assert_found(judge(&[gate], &qemu(), &place), severity, "data-root-closed", &[fix]);
+        }
     }
 }

@@ -106,8 +106,9 @@ impl Routing {
     }
 }
 
-/// `bridges` are those of libvirt's networks, whose clashes are judged by their definitions.
-pub(super) fn judge(doc: &Document, routing: &Routing, bridges: &[String]) -> Option<Finding> {
+/// `bridges` are those of libvirt's networks, whose clashes are judged by their definitions. `runs` is whether
+/// the cluster's own is up.
+pub(super) fn judge(doc: &Document, routing: &Routing, bridges: &[String], runs: bool) -> Option<Finding> {
     let cidr = doc.network.cidr;
     let is_foreign = |route: &&Route| route.device.as_ref().is_none_or(|device| !bridges.contains(device));
     let overlaps = |route: &&Route| route.to.prefix_len() > 0 && !route.throws && overlap(route.to, cidr);
@@ -127,6 +128,12 @@ pub(super) fn judge(doc: &Document, routing: &Routing, bridges: &[String]) -> Op
     };
     let fix = format!("set another network.cidr, or {other_way}; {ADOPT_HINT}");
     let finding = match rival {
+        // Tailscale exempts a subnet only once an interface has it, so its setting does not show yet.
+        Some((_, route)) if !runs && route.table == TAILSCALE && route.to.prefix_len() == 0 => Code::SubnetInUse
+            .warning(
+                format!("Tailscale's exit node will take the packets for {cidr}, unless it allows LAN access"),
+                format!("if it does not, {other_way}"),
+            ),
         Some((node, _)) => {
             Code::SubnetInUse.error(format!("this host sends packets for {}, {}, elsewhere", node.name, node.ip), fix)
         }
@@ -144,6 +151,10 @@ mod tests {
 
     /// Each route is `SUBNET DEVICE TABLE`, where the device `throw` throws.
     fn judged(routes: &[&str], tables: &[u32]) -> Option<Finding> {
+        judged_while(true, routes, tables)
+    }
+
+    fn judged_while(runs: bool, routes: &[&str], tables: &[u32]) -> Option<Finding> {
         let route = |line: &&str| {
             let words: Vec<&str> = line.split(' ').collect();
             let (to, table) = (words[0].parse().unwrap(), words[2].parse().unwrap());
@@ -154,7 +165,7 @@ mod tests {
             routes: usual.iter().chain(routes).map(route).collect(),
             rules: tables.iter().map(|table| (*table, Ipv4Net::default())).collect(),
         };
-        judge(&doc(""), &routing, &["cp-bridge".into()])
+        judge(&doc(""), &routing, &["cp-bridge".into()], runs)
     }
 
     #[test]
@@ -173,6 +184,13 @@ mod tests {
             ("10.5.0.2/32 lo 255", &[255, 254], Error, "table local"),
         ] {
             assert_found(judged(&[route], tables), severity, "subnet-in-use", &[text]);
+        }
+    }
+
+    #[test]
+    fn an_exit_node_is_only_a_warning_until_the_bridge_is_up() {
+        for (route, severity) in [("0.0.0.0/0 tailscale0 52", Warning), ("10.0.0.0/8 tailscale0 52", Error)] {
+            assert_found(judged_while(false, &[route], &[255, 52, 254]), severity, "subnet-in-use", &["tailscale set"]);
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::Cluster;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubernetesUpgrade {
-    /// The oldest version that any component has.
+    /// The oldest version that any component has, or the newest if none is older than `to`.
     pub from: KubernetesVersion,
     pub to: KubernetesVersion,
     /// In order, with those that an earlier run has made.
@@ -33,6 +33,10 @@ impl KubernetesUpgrade {
     }
 }
 
+pub(super) fn is_under_way(cluster: &Cluster) -> bool {
+    cluster.kubernetes.iter().flat_map(|it| it.nodes.values()).any(|node| node.upgrading)
+}
+
 pub(super) fn find(
     doc: &Document,
     cluster: &Cluster,
@@ -51,8 +55,7 @@ pub(super) fn find(
         pairs.partition(|it| it.to.kubernetes_version().as_ref() == Some(to));
     let versions = || replacements.iter().filter_map(|it| it.from.kubernetes_version());
     let (oldest, newest) = (versions().fold(running.clone(), Ord::min), versions().fold(running.clone(), Ord::max));
-    let is_marked = cluster.kubernetes.iter().flat_map(|it| it.nodes.values()).any(|node| node.upgrading);
-    if oldest == *to && newest == *to && !is_marked {
+    if oldest == *to && newest == *to && !is_under_way(cluster) {
         return Ok(None);
     }
     if doc.cluster.kubernetes_version.is_none() {
@@ -60,11 +63,15 @@ pub(super) fn find(
             .push(format!("an upgrade of Kubernetes is half done; set kubernetes_version = \"{newest}\" to finish it"));
         return Ok(None);
     }
-    check(&oldest, &newest, to, &pinned)?;
+    // Only an API server stores what an older one cannot read. A kubelet that outlived a restore can go back.
+    let servers = replacements.iter().filter(|it| it.component == Component::ApiServer);
+    let newest_server = servers.filter_map(|it| it.from.kubernetes_version()).fold(running.clone(), Ord::max);
+    check(&oldest, &newest_server, to, &pinned)?;
     notes.extend(
         pinned.iter().map(|it| format!("{} on {} stays {}, to which a patch pins it", it.component, it.node, it.to)),
     );
-    Ok(Some(KubernetesUpgrade { from: oldest, to: to.clone(), replacements }))
+    let from = if oldest < *to { oldest } else { newest };
+    Ok(Some(KubernetesUpgrade { from, to: to.clone(), replacements }))
 }
 
 fn check(

@@ -9,6 +9,7 @@ use milner_core::images::Images;
 use milner_core::{Document, Error, KubernetesVersion, Node, Result, Role, TalosVersion};
 
 use crate::cluster::{Cluster, Facts, RUNNING, Talos};
+use crate::nodes;
 pub use kubernetes::{KubernetesUpgrade, Replacement};
 pub use talos::{TalosUpgrade, follow_cluster};
 
@@ -56,7 +57,19 @@ pub fn find(
         .collect();
     let mut notes = Vec::new();
     let mut talos = talos::find(doc, cluster, &installed, &mut notes)?;
-    let mut kubernetes = kubernetes::find(doc, cluster, &installed, running, &mut notes)?;
+    let joining = doc.selected().filter(|node| node.role == Role::ControlPlane && !stays(node));
+    for node in joining {
+        let installs = goal.images.get(&node.name).and_then(|it| it.installer.as_ref()?.talos_version());
+        talos::check_can_join(node, installs.as_ref().unwrap_or(&doc.cluster.talos_version), cluster, &installed)?;
+    }
+    let mut kubernetes = match kubernetes::find(doc, cluster, &installed, running, &mut notes) {
+        // A selection leaves Kubernetes alone, and may be the repair of a node.
+        Err(refusal) if !doc.selects_all() => {
+            notes.push(refusal.message);
+            None
+        }
+        found => found?,
+    };
 
     // What a silent node runs is unknown, and one that is in the middle of an upgrade must finish it first.
     let is_away = |node: &&Node| cluster.facts(&node.name).is_none_or(|it| ![RUNNING, "booting"].contains(&&*it.stage));
@@ -77,6 +90,16 @@ pub fn find(
         upgrades = Upgrades { notes: [upgrades.notes, vec![note]].concat(), ..Upgrades::default() };
     }
     Ok(upgrades)
+}
+
+/// Why an upgrade cannot go on past this node. Talos keeps a new system on trial until its own conditions are met.
+pub fn obstacle(cluster: &Cluster, node: &Node) -> Option<String> {
+    nodes::obstacle(cluster, node).or_else(|| {
+        // An upgrade of Kubernetes watches each static pod itself, and must be able to replace one that fails.
+        let is_excused = |it: &&String| it.starts_with("staticPods:") && kubernetes::is_under_way(cluster);
+        let unmet = cluster.facts(&node.name)?.unmet.iter().find(|it| !is_excused(it))?;
+        Some(format!("Talos is not ready ({unmet})"))
+    })
 }
 
 impl Upgrades {

@@ -1,7 +1,7 @@
 //! The nodes whose Talos is not the one that their config would install.
 
 use milner_core::images::ImageRef;
-use milner_core::{Action, Change, Document, Error, Impact, Minor, Resource, Result, Role, TalosVersion};
+use milner_core::{Action, Change, Document, Error, Impact, Minor, Node, Resource, Result, Role, TalosVersion};
 
 use super::{Installed, path};
 use crate::cluster::{Cluster, Facts};
@@ -10,6 +10,9 @@ use crate::{Host, quorum};
 
 /// The schematic without extensions, which is what an installer from ghcr.io amounts to.
 const PLAIN: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
+
+/// The first release of Talos with etcd 3.7. The earlier ones have 3.6.
+const NEWER_ETCD: Minor = Minor(14);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TalosUpgrade {
@@ -98,6 +101,27 @@ pub(super) fn find(
     Ok(upgrades)
 }
 
+/// etcd turns away a member whose minor release is older than that of all the others.
+pub(super) fn check_can_join(
+    node: &Node,
+    installs: &TalosVersion,
+    cluster: &Cluster,
+    installed: &[Installed],
+) -> Result<()> {
+    let members = installed.iter().filter(|it| cluster.is_healthy_member(&it.node.name));
+    match members.map(|it| &it.facts.version).min() {
+        Some(oldest) if installs.minor() < NEWER_ETCD && oldest.minor() >= NEWER_ETCD => Err(Error::input(
+            "unsupported-versions",
+            format!(
+                "{} would get Talos {installs}, whose etcd is too old to join control planes that run {oldest}",
+                node.name
+            ),
+            format!("set talos_version = \"{oldest}\", and give that tag to any patch that pins the installer"),
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// The error says why a node stays as it is, although the config names something else.
 fn judge(
     doc: &Document,
@@ -112,10 +136,11 @@ fn judge(
         return Err(format!("the config sets no talos_version, and new nodes get {to}"));
     }
     if to < *from {
-        let downgrade = format!(
-            "milner never downgrades a node; set talos_version = \"{from}\", or `just rebuild {}` installs {to}",
-            node.name
-        );
+        let other_way = match node.role {
+            Role::Worker => format!(", or `just rebuild {}` installs {to}", node.name),
+            Role::ControlPlane => String::new(),
+        };
+        let downgrade = format!("milner never downgrades a node; set talos_version = \"{from}\"{other_way}");
         return Err(if is_pinned { pinned() } else { downgrade });
     }
     // A Factory of one's own may have another ID for the plain schematic.

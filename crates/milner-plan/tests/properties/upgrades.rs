@@ -238,3 +238,59 @@ fn an_installed_node_keeps_its_hostname_unless_it_is_rebuilt() {
         assert_eq!((holder("talos-abc-def"), holder("stale")), (Some(W1), None));
     }
 }
+
+#[test]
+fn an_upgrade_waits_for_the_conditions_of_talos_but_may_replace_a_failing_static_pod() {
+    let (world, doc) = (running(""), spec(""));
+    for (unmet, is_marked, waits) in [
+        (None, false, false),
+        (Some("staticPods: kube-scheduler not ready"), false, true),
+        (Some("staticPods: kube-scheduler not ready"), true, false),
+        (Some("time: not in sync"), true, true),
+    ] {
+        let mut cluster = world.cluster(&doc);
+        facts(&mut cluster, CP1).unmet.extend(unmet.map(Into::into));
+        cluster.kubernetes.as_mut().unwrap().nodes.get_mut(W1).unwrap().upgrading = is_marked;
+        let obstacle = upgrades::obstacle(&cluster, &doc.nodes[0]);
+        assert_eq!(obstacle.is_some(), waits, "{unmet:?}: {obstacle:?}");
+    }
+}
+
+#[test]
+fn a_kubelet_that_outlived_a_restore_goes_back_and_an_api_server_does_not() {
+    let text = versions("1.13.9", "1.35.4");
+    let mut world = running(&text);
+    world.guests.of(W1).unwrap().components.insert(Component::Kubelet, "1.36.3".parse().unwrap());
+    let back = plan(&world, &text).unwrap();
+    assert_eq!(steps(&back), "Backup; UpgradeKubernetes cp-1 worker-1");
+    assert!(back.planned.iter().any(|it| it.change.from.as_deref() == Some("v1.36.3")), "{back:#?}");
+
+    world.guests.of(CP1).unwrap().components.insert(Component::ApiServer, "1.36.3".parse().unwrap());
+    assert_eq!(plan(&world, &text).unwrap_err().code, "kubernetes-version");
+}
+
+#[test]
+fn a_refused_kubernetes_does_not_block_the_repair_of_a_node() {
+    let world = running(&versions("1.13.9", "1.35.4"));
+    for request in [Request::Selected, Request::Reboot, Request::Rebuild] {
+        let mut doc = spec(&versions("1.13.9", "1.34.1"));
+        doc.narrow(None, &[W1.into()]).unwrap();
+        let plan = world.plan(&mut doc, request).unwrap();
+        assert!(plan.notes.concat().contains("cannot be downgraded"), "{:?}", plan.notes);
+    }
+}
+
+#[test]
+fn no_control_plane_is_installed_with_an_etcd_that_the_others_would_turn_away() {
+    let text = |talos| versions(talos, "1.35.4") + "control_plane.count = 3";
+    for (runs, installs, node, refused) in
+        [("1.14.0", "1.13.9", CP1, true), ("1.14.0", "1.13.9", W1, false), ("1.13.9", "1.12.6", CP1, false)]
+    {
+        let (world, mut doc) = (running(&text(runs)), spec(&text(installs)));
+        let notes = plan(&world, &text(installs)).unwrap().notes.concat();
+        assert_eq!(notes.contains(&format!("just rebuild {node}")), node == W1, "{notes}");
+        doc.narrow(None, &[node.into()]).unwrap();
+        let code = world.plan(&mut doc, Request::Rebuild).err().map(|error| error.code);
+        assert_eq!(code.as_deref(), refused.then_some("unsupported-versions"), "{node} from {runs}");
+    }
+}

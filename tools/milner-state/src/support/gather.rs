@@ -4,6 +4,7 @@ use std::fs;
 
 use milner_client::Live;
 use milner_client::talos::logs::Log;
+use milner_core::document::Schematic;
 use milner_core::pipe::Input;
 use milner_core::{Document, Error, Patch, Result, config, files, names};
 use milner_host::{Explain, Libvirt};
@@ -26,8 +27,9 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
     archive.json("spec.json", Ok(spec));
     let all_known = learn_secrets(archive, &doc);
     if let Err(error) = &all_known {
-        withhold_logs(archive, error);
+        withhold_logs(archive, "logs", error);
     }
+    let mut withheld = Vec::new();
 
     let Examination { report, sight, .. } = milner_client::block_on(async {
         let examination = doctor::examine(&mut doc).await;
@@ -36,8 +38,14 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
             let live = examination.live.as_ref();
             if let Some(client) = live.ok().and_then(|live| live.client(node)) {
                 // It may still hold a password that the patches have dropped.
-                let config = client.active_config().await.unwrap_or_default();
-                archive.secrets.learn(&String::from_utf8_lossy(&config), Which::ByName);
+                match client.active_config().await {
+                    Ok(config) => archive.secrets.learn(&String::from_utf8_lossy(&config), Which::ByName),
+                    Err(error) => {
+                        withhold_logs(archive, &format!("logs/{node}"), &error.into());
+                        withheld.push(node.clone());
+                        continue;
+                    }
+                }
             }
             if all_known.is_ok() {
                 let console = examination
@@ -51,6 +59,7 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
         }
         Ok(examination)
     })?;
+    let report = report.without_evidence(|node| all_known.is_err() || withheld.iter().any(|it| it == node));
     archive.json("findings.json", Ok(report));
     let plan = sight.and_then(|sight| plan::plan_on(doc.clone(), &sight.host, &plan::Aim::default()));
     archive.json("plan.json", plan.map(without_patch_text));
@@ -70,15 +79,15 @@ pub fn without_config(archive: &mut Archive, input: &Input, error: &Error) {
     for file in ["spec.json", "state.json", "plan.json", "findings.json"] {
         archive.lack(file, error);
     }
-    withhold_logs(archive, error);
+    withhold_logs(archive, "logs", error);
     match config::load_teardown(None, input.config.as_deref(), &input.set) {
         Ok(doc) => xml(archive, &doc),
         Err(error) => archive.lack("xml", error),
     }
 }
 
-fn withhold_logs(archive: &mut Archive, cause: &Error) {
-    archive.lack("logs", format!("not every secret is known, so they cannot be cleaned: {cause}"));
+fn withhold_logs(archive: &mut Archive, folder: &str, cause: &Error) {
+    archive.lack(folder, format!("not every secret is known, so they cannot be cleaned: {cause}"));
 }
 
 /// A patch that is typed into `--set` is the one kind that a document holds, rather than points to.
@@ -94,7 +103,7 @@ fn without_patch_text(mut doc: Document) -> Document {
     doc
 }
 
-/// Fails if a patch or a manifest cannot be read. What is in the secrets folder can also be told by its shape.
+/// Fails if a patch, a manifest or the schematic cannot be read. What is in the secrets folder can also be told by its shape.
 fn learn_secrets(archive: &mut Archive, doc: &Document) -> Result<()> {
     for file in fs::read_dir(&doc.cluster.secrets_dir).into_iter().flatten().flatten() {
         let which = match file.file_name().to_string_lossy().as_ref() {
@@ -120,6 +129,10 @@ fn learn_secrets(archive: &mut Archive, doc: &Document) -> Result<()> {
         let learned = files::yaml_tree(path).and_then(|files| {
             files.iter().try_for_each(|file| files::read_text(file).map(|text| archive.secrets.learn_manifests(&text)))
         });
+        errors.extend(learned.err().map(|cause| Error::io("read", path, cause)));
+    }
+    if let Some(Schematic::File(path)) = &doc.image.schematic {
+        let learned = files::read_text(path).map(|text| archive.secrets.learn(&text, Which::ByName));
         errors.extend(learned.err().map(|cause| Error::io("read", path, cause)));
     }
     Error::gather(errors)

@@ -14,6 +14,8 @@ const SHORTEST: usize = 6;
 const SHORTEST_NAMED: usize = 4;
 const SECRET_NAMES: [&str; 9] =
     ["password", "passwd", "passphrase", "pass", "secret", "token", "key", "key-data", "auth"];
+/// Kernel arguments that carry a whole machine config.
+const CONFIG_ARGUMENTS: [&str; 2] = ["talos.config.inline", "talos.config.early"];
 /// Keys whose values only say what a document or an operation is.
 const STRUCTURE: [&str; 8] = ["apiVersion", "kind", "name", "namespace", "type", "op", "path", "$patch"];
 
@@ -34,7 +36,10 @@ pub struct Secrets {
 
 fn is_secret_name(name: &str) -> bool {
     let ending = |length: usize| name.get(name.len().checked_sub(length)?..);
-    SECRET_NAMES.iter().any(|it| ending(it.len()).is_some_and(|ending| ending.eq_ignore_ascii_case(it)))
+    SECRET_NAMES
+        .iter()
+        .chain(&CONFIG_ARGUMENTS)
+        .any(|it| ending(it.len()).is_some_and(|ending| ending.eq_ignore_ascii_case(it)))
 }
 
 impl Secrets {
@@ -224,5 +229,16 @@ cluster: {inlineManifests: [{name: cilium,
         let line =
             "milner-cp-1 pulls ghcr.io/installer to /var/lib/libvirt for the DaemonSet kube-system/cilium node-role";
         assert_eq!(mask(patch, Which::All).hide(line), line);
+    }
+
+    #[test]
+    fn a_config_in_a_kernel_argument_is_a_secret() {
+        let config = "KLUv/QBYbWFjaGluZTo+e30=";
+        for text in [
+            format!("talos.config.inline={config}"),
+            format!("customization:\n  extraKernelArgs:\n    - talos.config.early={config}\n"),
+        ] {
+            assert_eq!(mask(&text, Which::ByName).hide(&format!("saw {config}")), format!("saw {MASK}"), "{text}");
+        }
     }
 }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use milner_client::{CallResult, Failure, Live, Renderer};
 use milner_core::{Error, Result, progress};
-use milner_plan::nodes;
 use milner_plan::upgrades::{self, Upgrades};
 
 use crate::patience::Patience;
@@ -19,7 +18,7 @@ impl Run<'_> {
         self.doc
             .nodes
             .iter()
-            .filter_map(|node| Some((node.name.as_str(), nodes::obstacle(&live.cluster, node)?)))
+            .filter_map(|node| Some((node.name.as_str(), upgrades::obstacle(&live.cluster, node)?)))
             .collect()
     }
 
