@@ -6,21 +6,24 @@ mod shelf;
 mod snapshot;
 
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use archive::{Contents, Manifest, Recipients};
 use milner_client::talos::Client;
 use milner_client::{Live, Observer};
 use milner_core::pipe::{Input, Output};
-use milner_core::{Action, Change, Document, Error, Resource, Result, Size, lock, progress};
+use milner_core::{Action, Change, Document, Error, Resource, Result, Size, VmState, lock, progress};
 use milner_machine::Secrets;
 use milner_plan::cluster::{Cluster, Talos};
-use milner_plan::{nodes, quorum};
+use milner_plan::{nodes, quorum, rebuild};
 use shelf::Name;
 use snapshot::Spool;
 
 use crate::offline::no_secrets;
 use crate::private;
+
+const ELECTION: Duration = Duration::from_secs(10);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,11 +55,11 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Result<()>> {
     let Some(secrets) = Secrets::load(&doc.cluster.secrets_dir)? else {
         return Ok(Err(no_secrets(doc)));
     };
-    let live = Observer::new(Some(secrets.clone()))?.look(doc, |_| false).await?;
+    let live = look(doc, &Observer::new(Some(secrets.clone()))?, options).await?;
     let cluster = &live.cluster;
     let has_snapshot = |name: &&str| {
         let has_data = cluster.etcd(name).is_some_and(|etcd| etcd.has_data == Some(true) && !etcd.ended);
-        cluster.is_healthy_member(name) || (options.salvage && has_data)
+        cluster.is_healthy_member(name) || ((options.salvage || options.if_answering) && has_data)
     };
     let mut sources: Vec<&str> = quorum::control_planes(doc).filter(has_snapshot).collect();
     sources.sort_by_key(|name| !cluster.is_healthy_member(name));
@@ -71,7 +74,11 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Result<()>> {
     let (taken, cluster_uid) = (SystemTime::now(), cluster_uid(&live).await);
     let name = Name::new(&doc.cluster.name, taken, cluster_uid.as_deref(), is_sound(cluster), !recipients.is_empty());
     let config = bundle::pack(doc, &name.stamp, &talos_version, &settings)?;
-    let spool = first_whole_snapshot(sources.iter().filter_map(|name| live.client(name)), &folder).await?;
+    let spool = match first_whole_snapshot(sources.iter().filter_map(|name| live.client(name)), &folder).await {
+        // Without quorum it was only worth a try, and must not stand in the way of a repair.
+        Err(error) if cluster.members().is_none() => return Ok(Err(error)),
+        spool => spool?,
+    };
     let manifest = Manifest {
         format: archive::FORMAT,
         cluster: doc.cluster.name.clone(),
@@ -98,6 +105,24 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Result<()>> {
     Ok(Ok(()))
 }
 
+/// One missed answer or an election is no reason to go without the backup before a destructive change.
+async fn look(doc: &Document, observer: &Observer, options: &Options) -> Result<Live> {
+    let began = Instant::now();
+    loop {
+        let live = observer.look(doc, |_| false).await?;
+        let may_yet_answer = |name| {
+            rebuild::vm_of(doc, name).is_some_and(|vm| vm.state == Some(VmState::Running))
+                && quorum::has_data(doc, &live.cluster, name) != Some(false)
+                && live.cluster.nodes.get(name) != Some(&Talos::Foreign)
+        };
+        let is_settled = live.cluster.members().is_some() || !quorum::control_planes(doc).any(may_yet_answer);
+        if is_settled || options.salvage || began.elapsed() > ELECTION {
+            return Ok(live);
+        }
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+    }
+}
+
 fn silence(doc: &Document, cluster: &Cluster) -> Error {
     let why = |name| match cluster.nodes.get(name) {
         Some(Talos::Silent(reason)) => format!("{name}: {reason}"),
@@ -116,7 +141,9 @@ async fn cluster_uid(live: &Live) -> Option<String> {
 
 /// Whether this is a state that one would want to go back to, as far as the control planes can tell.
 fn is_sound(cluster: &Cluster) -> bool {
-    cluster.kubernetes.as_ref().is_ok_and(|it| it.nodes.values().all(|node| node.trouble.is_none()))
+    let facts: Vec<_> = cluster.member_lists().filter_map(|(name, _)| cluster.facts(name)).collect();
+    facts.iter().all(|it| it.api_trouble.is_none() && it.unmet.is_empty() && it.version == facts[0].version)
+        && cluster.kubernetes.as_ref().is_ok_and(|it| it.nodes.values().all(|it| it.trouble.is_none() && !it.upgrading))
         && cluster.members().is_some_and(|members| members.len() == cluster.member_lists().count())
 }
 

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use journal::{Journal, Phase};
 use milner_core::pipe::{Input, Output};
-use milner_core::{Action, Change, Document, Error, Resource, Result, Settings, VmState, lock, progress};
+use milner_core::{Action, Change, Document, Error, Node, Resource, Result, Role, Settings, VmState, lock, progress};
 use milner_machine::SECRETS_FILE;
 use milner_plan::{quorum, rebuild};
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,8 @@ struct Restore {
     settings: Settings,
     /// The config that is still to be written from the archive.
     unpacks: Option<PathBuf>,
+    /// The workers whose system disks outlive the wipe.
+    kept: Vec<String>,
 }
 
 impl Restore {
@@ -158,6 +160,10 @@ fn secrets(doc: &mut Document) -> Result<()> {
     if journal.phase == Phase::Wiping {
         journal.save(doc, Phase::Wiped)?;
     }
+    let is_kept =
+        |node: &&Node| node.role == Role::Worker && node.vm.as_ref().is_some_and(|vm| vm.has_disk == Some(true));
+    let kept = doc.nodes.iter().filter(is_kept).map(|node| node.name.clone()).collect();
+    Restore { kept, ..restore }.add_to(doc)?;
     doc.select = doc.nodes.iter().map(|node| node.name.clone()).collect();
     // What was approved, and what was seen of the old cluster, ends with the wipe.
     doc.approved.clear();

@@ -42,6 +42,8 @@ fn slow_an_object_outlives_down_the_loss_of_the_secrets_and_a_killed_restore() {
 
         lab.sh(&format!("head -c -9 {archive} >cut")).ok();
         refused(lab, &format!("MILNER_YES=1 restore {}", lab.path("cut").display()), 2).says("damaged");
+        let too_old = format!("MILNER_YES=1 restore {archive} --set cluster.talos_version=v1.12.11");
+        refused(lab, &too_old, 2).says("the archive is from");
         refused(lab, &format!("restore {archive}"), 3).says("all later changes are lost");
 
         lab.just("MILNER_YES=1 down").ok();

@@ -62,6 +62,11 @@ fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then
         let holder = [CP1, CP2, CP3].into_iter().find(|node| lab.node(node)["vip"] == "10.5.0.10").unwrap();
         let rest = Vec::from_iter([CP1, CP2, CP3].into_iter().filter(|node| *node != holder));
         let whole = back_up(lab);
+        // As if Kubernetes had been changed since.
+        lab.sh("milner-state | milner-talos render --node worker-1 | sed 's/kubelet:v[0-9.]*/kubelet:v1.35.0/' >w1")
+            .ok();
+        lab.sh("grep kubelet:v1.35.0 w1").ok();
+        lab.talosctl("-e 10.5.0.20 -n 10.5.0.20 apply-config -f w1").ok();
         power_off(lab, holder);
         until_kubernetes_answers(lab);
         lab.kubectl("config view --minify").ok().says("https://10.5.0.10:6443");
@@ -78,13 +83,14 @@ fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then
         power_off(lab, rest[0]);
         lab.root(&format!("rm {disk}")).ok();
         eventually("quorum is lost", || ailments(lab).contains(&"no-quorum".into()));
-        let worker = lab.node(W1)["disk_id"].clone();
+        let worker = lab.node(W1);
         refused(lab, &format!("restore {whole}"), 3).says(rest[1]).never_says(&format!("rebuild node {W1}"));
         lab.just(&format!("MILNER_YES=1 restore {whole}")).ok().says("create backup");
         settled(lab, &all);
         lab.kubectl("get configmap later").exits(1).says("NotFound");
         assert_eq!(lab.etcd_members("10.5.0.4"), [CP1, CP2, CP3]);
-        assert_eq!(lab.node(W1)["disk_id"], worker);
+        assert!(lab.node(W1)["disk_id"] == worker["disk_id"] && lab.node(W1)["boot_id"] != worker["boot_id"]);
+        lab.kubectl("get nodes").ok().never_says("v1.35.0");
         lab.just("health --wait").ok();
     });
 }

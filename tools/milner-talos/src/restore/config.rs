@@ -41,7 +41,8 @@ pub fn document(input: &Input, archive: Archive, contents: &Contents, unpack: bo
         return Err(Error::input("other-cluster", message, USE_THE_ARCHIVES));
     }
     let settings = keep_settings(&mut doc, manifest);
-    Restore { archive, snapshot: manifest.snapshot.sha256.clone(), settings, unpacks }.add_to(&mut doc)?;
+    Restore { archive, snapshot: manifest.snapshot.sha256.clone(), settings, unpacks, kept: Vec::new() }
+        .add_to(&mut doc)?;
     Ok(doc)
 }
 

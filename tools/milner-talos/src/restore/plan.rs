@@ -1,9 +1,10 @@
 //! What a restore destroys. Every control plane goes; a worker stays if it can belong to the restored cluster.
 
 use milner_client::{Observer, Renderer};
-use milner_core::{Action, Change, Document, Error, Impact, Resource, Result, Role, VmState};
+use milner_core::{Action, Change, Document, Error, Impact, Resource, Result, Role, TalosVersion, VmState};
 use milner_machine::{SECRETS_FILE, Secrets};
 use milner_plan::cluster::{Cluster, Talos};
+use milner_plan::domains;
 use milner_plan::rebuild::{self, vm_of};
 
 use super::journal::{Journal, Phase};
@@ -14,6 +15,7 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     let contents = restore.contents()?;
     check_vms_are_known(doc)?;
     // A config that cannot be installed is found while the old disks are still there.
+    check_talos(doc, &contents.manifest.talos_version)?;
     let settings = Renderer::settings(doc, Some(&restore.settings))?;
     Renderer::check_installable(doc, &settings)?;
     if restore.unpacks.is_none() {
@@ -43,6 +45,9 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     let wipes = doomed.iter().filter(|(name, _)| exists(name)).map(|(name, why)| rebuild::removal(doc, name).note(why));
 
     let mut changes: Vec<Change> = restore.unpacks.as_deref().map(config::unpacking).into_iter().chain(wipes).collect();
+    let is_kept = |name: &&String| !resumes && doomed.iter().all(|(doomed, _)| doomed != *name);
+    let kept = doc.nodes.iter().map(|node| &node.name).filter(is_kept).filter(|name| exists(name));
+    changes.extend(kept.map(|name| domains::restart(name).note("so that its pods forget the old etcd")));
     let destroys = changes.iter().any(|change| change.impact == Impact::Destroy);
     if has_secrets != Ok(Some(true)) {
         let change =
@@ -52,7 +57,8 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     let taken = &contents.manifest.taken;
     let change = Change::new(Action::Restore, Resource::Cluster, &doc.cluster.name);
     changes.push(match (resumes, destroys) {
-        (true, _) => change.note(format!("as of {taken}, going on from where the last run ended")),
+        (true, _) => change
+            .note(format!("as of {taken}, going on from the last run; after `just restore --abandon` it starts over")),
         (false, true) => change.impact(Impact::Destroy).note(format!("as of {taken}; all later changes are lost")),
         (false, false) => change.note(format!("as of {taken}")),
     });
@@ -66,6 +72,15 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     doc.changes = changes;
     doc.select = doomed.into_iter().map(|(name, _)| name).collect();
     Ok(())
+}
+
+/// Each Talos brings its own etcd, and an older etcd may not open a newer one's snapshot.
+fn check_talos(doc: &Document, archived: &TalosVersion) -> Result<()> {
+    if doc.cluster.talos_version.minor() >= archived.minor() {
+        return Ok(());
+    }
+    let message = format!("cluster.talos_version is {}, but the archive is from {archived}", doc.cluster.talos_version);
+    Err(Error::input("talos-too-old", message, format!("set it to \"{archived}\", or restore an older archive")))
 }
 
 fn check_vms_are_known(doc: &Document) -> Result<()> {

@@ -1,12 +1,14 @@
 //! Starts etcd from the archive's snapshot, in place of an empty bootstrap.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::thread;
 
-use milner_client::talos::Client;
-use milner_client::{CallResult, Failure, Live};
-use milner_core::{Action, Change, Error, Resource, Result, Role};
-use milner_plan::{nodes, quorum};
+use futures::TryFutureExt;
+use milner_client::talos::{Apply, Client};
+use milner_client::{CallResult, Failure, Renderer};
+use milner_core::{Action, Change, Error, Node, Resource, Result};
+use milner_plan::{domains, nodes, quorum};
 use tokio::sync::mpsc;
 
 use super::journal::{Journal, Phase};
@@ -30,12 +32,13 @@ impl Run<'_> {
             self.check_state(&restore, first).await
         };
         match recovered.await {
-            Ok(live) => self.restart_kubelets(&live).await,
+            Ok(()) => {}
             // What it left on the disk is of no use, so the next run wipes that again.
             Err(error) if error.code == FAILED => return journal.save(&self.doc, Phase::Wiping).and(Err(error)),
             Err(error) => return Err(error),
         }
-        journal.save(&self.doc, Phase::Recovered).map(|()| true)
+        journal.save(&self.doc, Phase::Recovered)?;
+        self.reboot_kept_workers(&restore).await.map(|()| true)
     }
 
     /// As with a bootstrap, one control plane is called, and only once none can have data.
@@ -84,13 +87,13 @@ impl Run<'_> {
     }
 
     /// Waits for Kubernetes, which must be the cluster of the archive and not a new one.
-    async fn check_state(&self, restore: &Restore, first: &str) -> Result<Live> {
+    async fn check_state(&self, restore: &Restore, first: &str) -> Result<()> {
         let (archived, mut patience) = (restore.contents()?.manifest.cluster_uid, self.patience());
         loop {
             let live = self.look().await?;
             let obstacle = match (&live.api, &live.cluster.kubernetes) {
                 (Some(api), _) => match api.cluster_uid().await {
-                    Ok(uid) if archived.as_ref().is_none_or(|archived| *archived == uid) => return Ok(live),
+                    Ok(uid) if archived.as_ref().is_none_or(|archived| *archived == uid) => return Ok(()),
                     Ok(_) => return Err(failed("etcd has started with other data than the archive's")),
                     Err(error) => format!("Kubernetes does not answer: {error}"),
                 },
@@ -104,16 +107,35 @@ impl Run<'_> {
         }
     }
 
-    /// A kubelet that outlived the old etcd watches from revisions that the new one has yet to reach.
-    async fn restart_kubelets(&self, live: &Live) {
-        for node in self.doc.selected().filter(|node| node.role == Role::Worker) {
-            let has_joined = live.cluster.facts(&node.name).is_some_and(|facts| facts.has_joined == Some(true));
-            if let Some(client) = live.client(&node.name).filter(|_| has_joined)
-                && client.restart_service("kubelet").await.is_ok()
-            {
-                self.did(nodes::register(node));
+    /// Their kubelets and pods watch from revisions that the new etcd has yet to reach, and the kubelets may be
+    /// newer than the archive's Kubernetes.
+    async fn reboot_kept_workers(&self, restore: &Restore) -> Result<()> {
+        let settings = Renderer::settings(&self.doc, Some(&restore.settings))?;
+        let renderer = Renderer::new(&self.doc, self.secrets()?)?;
+        let mut left: Vec<&Node> = self.doc.selected().filter(|node| restore.kept.contains(&node.name)).collect();
+        let (mut old_boots, mut patience) = (BTreeMap::new(), self.patience());
+        while !left.is_empty() {
+            let live = self.look().await?;
+            let boot = |node: &Node| live.cluster.facts(&node.name).and_then(|facts| facts.boot_id.clone());
+            left.retain(|node| boot(node).zip(old_boots.get(&node.name)).is_none_or(|(now, old)| now == *old));
+            for node in &left {
+                let ready = live.client(&node.name).zip(boot(node)).filter(|_| !old_boots.contains_key(&node.name));
+                let Some((client, boot)) = ready else {
+                    continue;
+                };
+                let config = renderer.render(node, &settings)?;
+                match client.apply(&config, Apply::Staged).and_then(|_| client.reboot()).await {
+                    Ok(()) => {
+                        old_boots.insert(&node.name, boot);
+                        self.did(domains::restart(&node.name));
+                    }
+                    Err(error) if error.is_transient() => {}
+                    Err(error) => return Err(error.into()),
+                }
             }
+            patience.pause(left.iter().map(|node| (node.name.as_str(), silence(&live, &node.name)))).await?;
         }
+        Ok(())
     }
 }
 
