@@ -7,6 +7,7 @@ mod topics {
     mod certificates;
     mod changing;
     mod disk_image;
+    mod docs;
     mod doctor;
     mod drift;
     mod guards;
