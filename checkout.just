@@ -15,9 +15,13 @@ dist folder=(root / "target/dist"): _build
 demo:
     @scripts/lab scripts/checkout/demo
 
-# Run every test
+# Run every test but the long scenarios
 test *args:
-    scripts/checkout/test all "$@"
+    scripts/checkout/test most "$@"
+
+# Run the long scenarios, which do not fit in CI's half hour
+test-long *args:
+    scripts/checkout/test long "$@"
 
 # Run all but the slow scenarios, the booted tier and the crash sweep
 test-quick *args:

@@ -120,7 +120,7 @@ impl Libvirt {
             _ => Error::failed(
                 code::CONSOLE_UNREADABLE,
                 format!("the VM {name} keeps no log of its console"),
-                format!("`just console {name}` follows it from now on, and `just replace {name}` gives it a log"),
+                format!("`just console {name}` follows it from now on, and `just rebuild {name}` gives it a log"),
             ),
         })?;
         Ok(console::readable(&Log::new(file).read(self)?))

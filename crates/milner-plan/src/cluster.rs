@@ -19,6 +19,7 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every node is ours, so a box would save nothing")]
 pub enum Talos {
     /// Why it does not answer, or was not asked.
     Silent(String),

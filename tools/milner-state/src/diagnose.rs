@@ -44,7 +44,7 @@ fn read_console(libvirt: &Libvirt, vm: &Vm) -> Result<Console> {
         Error::failed(
             code::CONSOLE_UNREADABLE,
             "its VM keeps no log of its console",
-            "`just replace NODE` gives it one",
+            "`just rebuild NODE` gives it one",
         )
     })?;
     let mut console = Console::default();

@@ -78,7 +78,7 @@ fn span_of(text: &str, path: &[String]) -> Option<Range<usize>> {
             let (key, value) = table.iter().find(|(key, _)| **key.get_ref() == **step)?;
             Some((key.span(), value.get_ref()))
         }
-        DeValue::Array(list) => list.iter().nth(step.parse().ok()?).map(|entry| (entry.span(), entry.get_ref())),
+        DeValue::Array(list) => list.get(step.parse::<usize>().ok()?).map(|entry| (entry.span(), entry.get_ref())),
         _ => None,
     });
     found.map(|(span, _)| span)

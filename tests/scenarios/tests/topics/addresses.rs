@@ -36,7 +36,7 @@ fn slow_the_network_and_the_bridge_are_renamed_under_running_nodes() {
 }
 
 #[test]
-fn slow_a_worker_follows_its_ip_and_its_mac() {
+fn long_a_worker_follows_its_ip_and_its_mac() {
     lab(|lab| {
         start(lab, "");
         let (control_plane, disk) = (boots(lab, &[CP1]), lab.node(W1)["disk_id"].clone());
@@ -55,7 +55,7 @@ fn slow_a_worker_follows_its_ip_and_its_mac() {
 }
 
 #[test]
-fn slow_two_workers_swap_addresses() {
+fn long_two_workers_swap_addresses() {
     lab(|lab| {
         start(lab, "[workers]\ncount = 2");
         lab.config("[workers]\ncount = 2\n[nodes.worker-1]\nip = '10.5.0.21'\n[nodes.worker-2]\nip = '10.5.0.20'");
@@ -66,7 +66,7 @@ fn slow_two_workers_swap_addresses() {
 }
 
 #[test]
-fn slow_the_endpoint_moves_to_a_vip_and_back() {
+fn long_the_endpoint_moves_to_a_vip_and_back() {
     lab(|lab| {
         start(lab, "");
         for (vip, endpoint) in [(true, "https://10.5.0.10:6443"), (false, "https://10.5.0.2:6443")] {
@@ -81,7 +81,7 @@ fn slow_the_endpoint_moves_to_a_vip_and_back() {
 }
 
 #[test]
-fn slow_one_of_three_control_planes_moves_by_being_rebuilt() {
+fn long_one_of_three_control_planes_moves_by_being_rebuilt() {
     lab(|lab| {
         start(lab, "[control_plane]\ncount = 3\n[workers]\ncount = 0");
         let running = boots(lab, &[CP2, CP3]);
@@ -96,7 +96,7 @@ fn slow_one_of_three_control_planes_moves_by_being_rebuilt() {
 }
 
 #[test]
-fn slow_what_talos_cannot_follow_rebuilds_the_cluster_and_keeps_volumes() {
+fn long_what_talos_cannot_follow_rebuilds_the_cluster_and_keeps_volumes() {
     lab(|lab| {
         let mut config = "[workers]\nvolumes = { data = '1GiB' }\n".to_owned();
         start(lab, &config);

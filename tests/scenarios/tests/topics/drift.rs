@@ -75,7 +75,7 @@ fn slow_a_stopped_paused_undefined_or_edited_vm_is_repaired() {
 }
 
 #[test]
-fn slow_the_network_and_the_pools_are_repaired_under_running_guests() {
+fn long_the_network_and_the_pools_are_repaired_under_running_guests() {
     lab(|lab| {
         cluster(lab);
         let guests = || [CP, WORKER].map(|node| (lab.domain_id(node), lab.node(node)["boots"].clone()));
@@ -102,7 +102,7 @@ fn slow_the_network_and_the_pools_are_repaired_under_running_guests() {
 }
 
 #[test]
-fn slow_a_rebooted_host_comes_back_and_a_lost_control_plane_disk_is_a_destroy() {
+fn long_a_rebooted_host_comes_back_and_a_lost_control_plane_disk_is_a_destroy() {
     lab(|lab| {
         cluster(lab);
         lab.sh("lab-host reboot").ok();

@@ -40,7 +40,7 @@ fn a_drive_that_fills_up_during_the_upload_leaves_no_half_iso_in_use() {
 }
 
 #[test]
-fn slow_libvirtd_restarts_while_the_cluster_is_built_and_while_it_moves() {
+fn long_libvirtd_restarts_while_the_cluster_is_built_and_while_it_moves() {
     lab(|lab| {
         let tap = lab.tap();
         configure(lab, &tap, "/mnt/old");

@@ -80,7 +80,7 @@ fn a_drive_in_fstab_is_waited_for_with_nothing_recorded() {
 }
 
 #[test]
-fn slow_a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten() {
+fn long_a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten() {
     lab(|lab| {
         let drive = lab.drive("/mnt/data", "64m");
         lab.config(ON_DRIVE);

@@ -57,7 +57,7 @@ fn slow_a_new_data_root_moves_everything_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn slow_a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothing() {
+fn long_a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothing() {
     lab(|lab| {
         let (_old, new) = (lab.drive("/mnt/old", "256m"), lab.drive("/mnt/new", "2m"));
         lab.config(ALONE);
@@ -99,7 +99,7 @@ fn slow_a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothi
 }
 
 #[test]
-fn slow_a_volume_follows_a_new_data_root_after_a_down_and_then_new_pool_names() {
+fn long_a_volume_follows_a_new_data_root_after_a_down_and_then_new_pool_names() {
     lab(|lab| {
         lab.config(ALONE);
         lab.up_without_talos();
@@ -131,7 +131,7 @@ fn slow_a_volume_follows_a_new_data_root_after_a_down_and_then_new_pool_names() 
 }
 
 #[test]
-fn slow_a_killed_move_is_taken_back_or_sent_elsewhere_and_a_link_to_the_same_folder_loses_nothing() {
+fn long_a_killed_move_is_taken_back_or_sent_elsewhere_and_a_link_to_the_same_folder_loses_nothing() {
     lab(|lab| {
         let tap = lab.tap();
         let point_at = |root: &str| {

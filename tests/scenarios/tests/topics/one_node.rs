@@ -72,7 +72,7 @@ fn slow_a_worker_is_replaced_and_rebuilt_alone() {
 }
 
 #[test]
-fn slow_a_hung_worker_is_replaced_and_a_stopped_one_rebuilt() {
+fn long_a_hung_worker_is_replaced_and_a_stopped_one_rebuilt() {
     lab(|lab| {
         start(lab, "");
         power_off(lab, W1);
@@ -94,7 +94,7 @@ fn slow_a_hung_worker_is_replaced_and_a_stopped_one_rebuilt() {
 }
 
 #[test]
-fn slow_one_of_three_control_planes_is_replaced_and_rebuilt_into_the_same_etcd() {
+fn long_one_of_three_control_planes_is_replaced_and_rebuilt_into_the_same_etcd() {
     lab(|lab| {
         let nodes = [CP1, CP2, CP3];
         let members = || lab.talosctl("-n 10.5.0.4 etcd members | awk 'NR > 1 { print $3, $2 }'").ok().lines();
@@ -118,7 +118,7 @@ fn slow_one_of_three_control_planes_is_replaced_and_rebuilt_into_the_same_etcd()
 }
 
 #[test]
-fn slow_the_only_control_plane_keeps_the_state_when_replaced_and_says_that_a_rebuild_loses_it() {
+fn long_the_only_control_plane_keeps_the_state_when_replaced_and_says_that_a_rebuild_loses_it() {
     lab(|lab| {
         start(lab, "");
         replace(lab, CP1, &[CP1, W1]);

@@ -118,7 +118,7 @@ fn a_file_takes_a_rolling_restart_on(lab: &Lab, version: &str) {
 }
 
 #[test]
-fn slow_a_patch_that_needs_a_reboot_rolls_on_1_13() {
+fn long_a_patch_that_needs_a_reboot_rolls_on_1_13() {
     lab(|lab| a_file_takes_a_rolling_restart_on(lab, "v1.13.9"));
 }
 

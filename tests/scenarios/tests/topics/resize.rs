@@ -39,7 +39,7 @@ fn slow_workers_shrink_one_at_a_time_before_another_is_added() {
 }
 
 #[test]
-fn slow_pods_with_nowhere_to_go_are_shut_down_with_their_node_as_announced() {
+fn long_pods_with_nowhere_to_go_are_shut_down_with_their_node_as_announced() {
     lab(|lab| {
         start(lab, "");
         lab.run_pods(&[W1]);
@@ -61,7 +61,7 @@ fn slow_pods_with_nowhere_to_go_are_shut_down_with_their_node_as_announced() {
 }
 
 #[test]
-fn slow_control_planes_restart_one_at_a_time_and_not_while_one_is_down() {
+fn long_control_planes_restart_one_at_a_time_and_not_while_one_is_down() {
     lab(|lab| {
         start(lab, "[control_plane]\ncount = 3\nmemory = '2GiB'\n[workers]\ncount = 0");
         lab.edit("2GiB", "3GiB");

@@ -41,7 +41,7 @@ fn slow_one_control_plane_grows_to_three_and_shrinks_to_one() {
 }
 
 #[test]
-fn slow_three_control_planes_shrink_to_one_that_keeps_the_vip_endpoint() {
+fn long_three_control_planes_shrink_to_one_that_keeps_the_vip_endpoint() {
     lab(|lab| {
         start(lab, "[control_plane]\ncount = 3");
         let running = boots(lab, &[CP1, W1]);
@@ -59,7 +59,7 @@ fn slow_three_control_planes_shrink_to_one_that_keeps_the_vip_endpoint() {
 }
 
 #[test]
-fn slow_the_first_control_plane_leaves_and_returns_without_a_second_bootstrap() {
+fn long_the_first_control_plane_leaves_and_returns_without_a_second_bootstrap() {
     lab(|lab| {
         start(lab, THREE);
         let running = boots(lab, &[CP2, CP3]);
@@ -78,7 +78,7 @@ fn slow_the_first_control_plane_leaves_and_returns_without_a_second_bootstrap() 
 }
 
 #[test]
-fn slow_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
+fn long_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
     lab(|lab| {
         start(lab, THREE);
         hang(lab, CP3);
@@ -110,7 +110,7 @@ fn slow_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
 }
 
 #[test]
-fn slow_a_grown_cluster_moves_its_endpoint_before_that_node_goes() {
+fn long_a_grown_cluster_moves_its_endpoint_before_that_node_goes() {
     lab(|lab| {
         start(lab, "[workers]\ncount = 0");
         lab.config(THREE);

@@ -34,7 +34,7 @@ fn slow_workers_come_and_go_without_disturbing_the_others() {
 }
 
 #[test]
-fn slow_a_drain_respects_a_disruption_budget_until_its_time_limit() {
+fn long_a_drain_respects_a_disruption_budget_until_its_time_limit() {
     lab(|lab| {
         start(lab, "[cluster]\ndrain_timeout = '2s'\n[workers]\ncount = 2");
         lab.run_pods(&[W1, W2]);
@@ -67,7 +67,7 @@ fn slow_a_drain_respects_a_disruption_budget_until_its_time_limit() {
 }
 
 #[test]
-fn slow_dead_workers_are_removed() {
+fn long_dead_workers_are_removed() {
     lab(|lab| {
         start(lab, "[workers]\ncount = 3");
         lab.run_pods(&[W1, W2, W3]);

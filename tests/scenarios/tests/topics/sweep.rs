@@ -108,7 +108,7 @@ fn sweep_up() {
 }
 
 #[test]
-fn sweep_down() {
+fn long_sweep_down() {
     lab(|lab| {
         let tap = &lab.tap();
         configure(lab, tap, "/mnt/a", 1, 1);
@@ -146,17 +146,17 @@ fn scale_down_from(control_planes: u8, workers: u8, sample: usize, then: &[Then]
 }
 
 #[test]
-fn sweep_the_removal_of_a_worker() {
+fn long_sweep_the_removal_of_a_worker() {
     scale_down_from(1, 1, 1, BOTH);
 }
 
 #[test]
-fn sweep_three_control_planes_to_one() {
+fn long_sweep_three_control_planes_to_one() {
     scale_down_from(3, 0, 1, &[Then::Up]);
 }
 
 #[test]
-fn sweep_a_move() {
+fn long_sweep_a_move() {
     lab(|lab| {
         let (tap, moves) = (&lab.tap(), Cell::new(0));
         let root = || format!("/mnt/{}", moves.get());

@@ -94,7 +94,7 @@ fn second(lab: &Lab, more: &str) {
 }
 
 #[test]
-fn slow_a_new_name_is_another_cluster_and_the_two_never_touch() {
+fn long_a_new_name_is_another_cluster_and_the_two_never_touch() {
     lab(|lab| {
         let first = format!("{ALONE}[control_plane]\nvolumes = {{ data = '1GiB' }}");
         lab.config(&first);

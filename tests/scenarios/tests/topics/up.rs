@@ -84,7 +84,7 @@ fn the_defaults_come_up_stay_up_go_down_and_come_up_again() {
 }
 
 #[test]
-fn slow_three_control_planes_and_two_workers_from_the_ha_example() {
+fn long_three_control_planes_and_two_workers_from_the_ha_example() {
     lab(|lab| {
         lab.config(&lab.read(checkout().join("examples/ha.toml").to_str().unwrap()));
         lab.just("up").ok();

@@ -78,7 +78,7 @@ fn slow_an_upgrade_by_the_legacy_call_halts_at_a_failure_and_resumes_after_a_kil
 }
 
 #[test]
-fn slow_new_extensions_are_an_upgrade_which_halts_at_each_kind_of_failure() {
+fn long_new_extensions_are_an_upgrade_which_halts_at_each_kind_of_failure() {
     lab(|lab| {
         let config = "[cluster]\ntalos_version = 'v1.14.0-rc.1'\n";
         start(lab, config);

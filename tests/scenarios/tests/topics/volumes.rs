@@ -36,7 +36,7 @@ fn secrets(lab: &Lab) -> String {
 }
 
 #[test]
-fn slow_a_volume_outlives_its_line_in_the_config_its_system_disk_and_its_node() {
+fn long_a_volume_outlives_its_line_in_the_config_its_system_disk_and_its_node() {
     lab(|lab| {
         lab.config(WITH_VOLUME);
         lab.up_with("");
@@ -169,7 +169,7 @@ fn slow_a_plan_that_wipes_a_system_disk_lists_the_persistent_volumes_on_it() {
 }
 
 #[test]
-fn slow_disks_and_volumes_grow_in_place_and_never_shrink() {
+fn long_disks_and_volumes_grow_in_place_and_never_shrink() {
     lab(|lab| {
         lab.config(&format!("{WITH_VOLUME}disk = '20GiB'"));
         lab.up_with("");
