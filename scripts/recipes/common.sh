@@ -7,7 +7,9 @@ shopt -s inherit_errexit
 hold_lock() {
     local file
     file=$(milner-state lock - <<<"$1")
-    exec 9<"$(jq -r .path <<<"$file")"
+    # jq takes as long to start as a tool does, and this path needs no escapes.
+    [[ $file =~ \"(/[^\"]+)\" ]]
+    exec 9<"${BASH_REMATCH[1]}"
     flock --nonblock 9 || {
         echo "waiting for another run that is changing this cluster" >&2
         flock 9

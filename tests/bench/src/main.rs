@@ -41,16 +41,28 @@ fn at_most(work: &str, goal: f64, milner: f64) {
 
 /// From nothing: without secrets too.
 fn down() -> Result<()> {
-    sh("just down --yes && rm -rf $XDG_DATA_HOME/milner /run/lab/nodes/*.json").map(drop)
+    sh("just down --yes && lab-root rm -rf $XDG_DATA_HOME/milner /run/lab/nodes/*.json").map(drop)
 }
 
 /// The time in which neither libvirt nor a node is at work on what comes next.
-fn own_time(up: &Run) -> Result<f64> {
+fn own_time(up: &Run, reaction: f64) -> Result<f64> {
     let at = |stage: &'static str| move |report: &run::Report| report.stage == stage;
     let configuring = up.all(&NODES, at("installing"))? - up.all(&NODES, at("maintenance"))?;
     let bootstrapping = up.all(&NODES[..1], |it| it.bootstraps > 0)? - up.all(&NODES[..3], at("booting"))?;
-    let ending = up.took - up.all(&NODES, at("running"))?;
+    let ending = reaction + up.took - up.last_said(" is ready")?;
     Ok(up.last_said("Steps:")? + configuring + bootstrapping + ending)
+}
+
+/// Restarts the worker, and times milner's wait against a watch on its Node.
+fn reaction() -> Result<f64> {
+    let run = sh(r#"
+        eval "$(just env)"
+        node() { kubectl get node milner-worker-1 -o jsonpath='{.status.nodeInfo.bootID} {.status.conditions[?(@.type=="Ready")].status}{"\n"}' "$@"; }
+        old=$(node)
+        node --watch-only --request-timeout=20s 2>/dev/null | { grep -m1 -v -e "${old% *}" -e False -e Unknown && echo "the Node is Ready" >&2; } &
+        milner-state spec --node worker-1 | milner-vm restart --yes | milner-talos wait
+    "#)?;
+    Ok(run.last_said(" is ready")? - run.last_said("the Node is Ready")?)
 }
 
 fn cluster(baseline: &str, timeline: bool) -> Result<()> {
@@ -60,6 +72,7 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
     for _ in 0..ROUNDS {
         let up = Run::of(&[baseline, "up", "talos.iso"], &[])?;
         note("their vms", up.last_said("start domain")?);
+        note("their nodes", up.last_said("the Nodes are Ready")?);
         note("their up", up.took);
         note("their state", time(&format!("{baseline} state"), 3)?);
         note("their render", time(&format!("{baseline} render"), REPEATS)?);
@@ -71,8 +84,9 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
         }
         note("vms", up.last_said("start domain")?);
         note("up", up.took);
-        note("own", own_time(&up)?);
-        note("reaction", up.last_said(" is ready")? - up.all(&NODES, |it| it.stage == "running")?);
+        let reaction = median((0..3).map(|_| reaction()).collect::<Result<_>>()?);
+        note("own", own_time(&up, reaction)?);
+        note("reaction", reaction);
         note("again", time("just up", 5)?);
         note("virsh", time("virsh list", REPEATS)?);
         note("state", time("milner-state", REPEATS)?);
@@ -81,7 +95,8 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
     }
     let of = |name| median(found.get(name).cloned().unwrap_or_default());
     compare("nothing → all VMs running, ISO cached", 3.0, of("vms"), of("their vms"));
-    compare("nothing → all Nodes Ready", 1.0, of("up"), of("their up"));
+    compare("nothing → all Nodes Ready and all three API servers too", 1.0, of("up"), of("their up"));
+    compare("the same, against a baseline that stops at the Nodes", 1.0, of("up"), of("their nodes"));
     at_most("milner's own part of that", 3.0, of("own"));
     at_most("a node becomes ready → milner acts on it", 0.25, of("reaction"));
     let calls = of("again") / of("virsh");

@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use x509_parser::parse_x509_certificate;
 
+const DIAL_AGAIN: std::time::Duration = std::time::Duration::from_millis(200);
 const MAINTENANCE_NAME: &str = "maintenance-service.talos.dev";
 
 pub(super) type Stream = tokio_rustls::client::TlsStream<TcpStream>;
@@ -52,7 +53,7 @@ pub(super) async fn connect(address: SocketAddr, identity: Option<&Identity>) ->
     config.alpn_protocols = vec![b"h2".to_vec()];
 
     let silent = |error: std::io::Error| Refusal::Silent(format!("{address}: {error}"));
-    let socket = TcpStream::connect(address).await.map_err(silent)?;
+    let socket = dial(address).await.map_err(silent)?;
     socket.set_nodelay(true).map_err(silent)?;
     let stream = TlsConnector::from(Arc::new(config)).connect(address.ip().into(), socket).await;
     match (handshake.verdict.get(), stream) {
@@ -64,6 +65,15 @@ pub(super) async fn connect(address: SocketAddr, identity: Option<&Identity>) ->
         }
         // apid starts to ask for certificates a moment before it swaps its own.
         _ => Err(Refusal::Silent(format!("{address} is leaving maintenance mode"))),
+    }
+}
+
+/// The kernel repeats a lost SYN only after a second, by which time a booting node has long been listening.
+async fn dial(address: SocketAddr) -> std::io::Result<TcpStream> {
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(DIAL_AGAIN, TcpStream::connect(address)).await {
+            return outcome;
+        }
     }
 }
 
