@@ -13,6 +13,13 @@ use run::{Run, median, sh, time};
 const NODES: [&str; 4] = ["milner-cp-1", "milner-cp-2", "milner-cp-3", "milner-worker-1"];
 /// The release of the lab's talosctl, so that both sides build the same cluster.
 const CONFIG: &str = "cluster.talos_version = 'v1.12.6'\ncontrol_plane.count = 3\nworkers.memory = '2GiB'\n";
+/// `up` goes on until every control plane serves, so the Nodes are polled beside it, as the baseline polls them.
+const UP_AND_POLL: &str = r#"
+    export KUBECONFIG=$XDG_DATA_HOME/milner/milner/kubeconfig
+    ready() { [[ -e $KUBECONFIG ]] && kubectl --request-timeout=5s get nodes 2>&1 | grep -cw Ready; }
+    { until [[ $(ready) == 4 ]]; do sleep 1; done; echo "the Nodes are Ready" >&2; } &
+    just up || { kill $!; exit 1; }
+"#;
 const ROUNDS: usize = 3;
 const REPEATS: usize = 15;
 
@@ -78,11 +85,12 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
         note("their render", time(&format!("{baseline} render"), REPEATS)?);
         Run::of(&[baseline, "down"], &[])?;
 
-        let up = Run::of(&["just", "up"], &NODES)?;
+        let up = Run::of(&["bash", "-c", UP_AND_POLL], &NODES)?;
         if timeline {
             eprintln!("{}", up.timeline());
         }
         note("vms", up.last_said("start domain")?);
+        note("nodes", up.last_said("the Nodes are Ready")?);
         note("up", up.took);
         let reaction = median((0..3).map(|_| reaction()).collect::<Result<_>>()?);
         note("own", own_time(&up, reaction)?);
@@ -90,13 +98,15 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
         note("again", time("just up", 5)?);
         note("virsh", time("virsh list", REPEATS)?);
         note("state", time("milner-state", REPEATS)?);
+        note("start", time("milner-state spec", REPEATS)?);
+        note("host", time("milner-state --set cluster.secrets_dir=/none", REPEATS)?);
         note("render", time("milner-talos render --config milner.toml --node cp-1", REPEATS)?);
         down()?;
     }
     let of = |name| median(found.get(name).cloned().unwrap_or_default());
     compare("nothing → all VMs running, ISO cached", 3.0, of("vms"), of("their vms"));
-    compare("nothing → all Nodes Ready and all three API servers too", 1.0, of("up"), of("their up"));
-    compare("the same, against a baseline that stops at the Nodes", 1.0, of("up"), of("their nodes"));
+    compare("nothing → all Nodes Ready", 1.0, of("nodes"), of("their nodes"));
+    compare("nothing → all three API servers ready too, which ends `up`", 1.0, of("up"), of("their up"));
     at_most("milner's own part of that", 3.0, of("own"));
     at_most("a node becomes ready → milner acts on it", 0.25, of("reaction"));
     let calls = of("again") / of("virsh");
@@ -109,6 +119,9 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
         format!("{} a call", shown(of("virsh"))),
     );
     compare("`milner-state`, nodes up", 8.0, of("state"), of("their state"));
+    println!("| – of which starting the process and reading the config | | {} | | |", shown(of("start")));
+    println!("| – libvirt, and a TLS handshake with each node | | {} | | |", shown(of("host") - of("start")));
+    println!("| – the answers of Talos, etcd and Kubernetes | | {} | | |", shown(of("state") - of("host")));
     compare("render one machine config", 10.0, of("render"), of("their render"));
     Ok(())
 }
