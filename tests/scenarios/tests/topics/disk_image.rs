@@ -181,7 +181,7 @@ fn slow_a_base_stays_for_as_long_as_an_overlay_needs_it() {
 }
 
 #[test]
-fn slow_another_boot_changes_no_node_and_bases_follow_a_killed_move() {
+fn long_another_boot_changes_no_node_and_bases_follow_a_killed_move() {
     lab(|lab| {
         let tap = lab.tap();
         lab.config(&format!(

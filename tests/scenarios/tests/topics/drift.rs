@@ -39,7 +39,7 @@ fn repair(lab: &Lab, consent: &str) {
 }
 
 #[test]
-fn slow_a_stopped_paused_undefined_or_edited_vm_is_repaired() {
+fn long_a_stopped_paused_undefined_or_edited_vm_is_repaired() {
     lab(|lab| {
         cluster(lab);
         let control_plane = lab.domain_id(CP);

@@ -75,7 +75,7 @@ fn slow_the_tarball_builds_a_cluster_with_no_checkout() {
 }
 
 #[test]
-fn slow_the_smoke_test_reports_each_assumption_and_leaves_nothing() {
+fn long_the_smoke_test_reports_each_assumption_and_leaves_nothing() {
     lab(|lab| {
         // This tier's guests print nothing, which shows that a check can fail.
         let report = lab.just("smoke").exits(4).stdout;

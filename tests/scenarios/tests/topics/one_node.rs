@@ -39,7 +39,7 @@ fn alone(lab: &Lab, recipe: &str, node: &str, nodes: &[&str]) -> Output {
 }
 
 #[test]
-fn slow_a_worker_is_replaced_and_rebuilt_alone() {
+fn long_a_worker_is_replaced_and_rebuilt_alone() {
     lab(|lab| {
         let nodes = [CP1, W1, W2];
         start(

@@ -123,6 +123,6 @@ fn long_a_patch_that_needs_a_reboot_rolls_on_1_13() {
 }
 
 #[test]
-fn slow_a_patch_that_needs_a_reboot_rolls_on_1_14_which_does_not_say_so() {
+fn long_a_patch_that_needs_a_reboot_rolls_on_1_14_which_does_not_say_so() {
     lab(|lab| a_file_takes_a_rolling_restart_on(lab, "v1.14.0-rc.1"));
 }

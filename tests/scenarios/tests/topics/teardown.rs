@@ -33,7 +33,7 @@ fn down_works_with_the_config_changed_broken_or_gone() {
 }
 
 #[test]
-fn slow_teardown_works_without_secrets_and_without_quorum() {
+fn long_teardown_works_without_secrets_and_without_quorum() {
     lab(|lab| {
         lab.config(&format!("{ALONE}[control_plane]\ncount = 3"));
         lab.just("up").ok();
