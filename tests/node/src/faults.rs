@@ -10,6 +10,8 @@ pub enum Fault {
     SlowInstall,
     /// The install fails, and the node returns to maintenance.
     FailInstall,
+    /// The installer fails after it has partitioned the disk, and the ISO then halts.
+    FailFormat,
     /// The installer fails in an upgrade, and the old system stays.
     FailUpgrade,
     /// A newly upgraded system does not come up while the word is there.
@@ -30,6 +32,10 @@ pub enum Fault {
     CutSnapshot,
     /// etcd, trustd and the kubelet wait, and bootstrap is refused.
     NoTimeSync,
+    /// Some calls take seconds, as on a node that is unpacking images, and are logged.
+    SlowApi,
+    /// The scheduler runs, and is not ready.
+    StallScheduler,
     /// The Talos API closes every connection, old or new.
     DropConnections,
     /// The Talos API answers as a node of some other cluster.
@@ -46,6 +52,7 @@ impl Fault {
         match self {
             Self::SlowInstall => "slow-install",
             Self::FailInstall => "fail-install",
+            Self::FailFormat => "fail-format",
             Self::FailUpgrade => "fail-upgrade",
             Self::UpgradeHangs => "upgrade-hangs",
             Self::UpgradeRollsBack => "upgrade-rolls-back",
@@ -56,6 +63,8 @@ impl Fault {
             Self::WaitingExtension => "waiting-extension",
             Self::CutSnapshot => "cut-snapshot",
             Self::NoTimeSync => "no-time-sync",
+            Self::StallScheduler => "stall-scheduler",
+            Self::SlowApi => "slow-api",
             Self::DropConnections => "drop-connections",
             Self::ForeignCa => "foreign-ca",
             Self::NoDiscovery => "no-discovery",

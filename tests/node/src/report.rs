@@ -26,6 +26,16 @@ pub enum Stage {
     Upgrading,
 }
 
+/// Whom the Talos API accepts. Its port opens a moment after the stage has changed, and closes a moment after.
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    #[default]
+    Closed,
+    Anyone,
+    Cluster,
+}
+
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Volume {
     pub serial: Option<String>,
@@ -47,6 +57,7 @@ pub struct Report {
     pub boot_id: Option<String>,
     pub hostname: Option<String>,
     pub ip: Option<Ipv4Addr>,
+    pub api: Access,
     /// Set while this node holds the VIP.
     pub vip: Option<Ipv4Addr>,
     /// A saved config waits for the next boot.

@@ -29,9 +29,13 @@ use crate::faults::Fault;
 use crate::node::boot::REPLY_MILLIS;
 use crate::node::{Host, Node, State, trustd};
 use crate::pki::{self, Authority, Subject};
+use crate::report::Access;
 use crate::sys;
 
 const PORT: u16 = 50000;
+/// What the fault `slow-api` holds up, and for how long.
+const SLOW_CALLS: [&str; 2] = ["/Version", "/EtcdStatus"];
+const SLOW_MILLIS: u64 = 4500;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = tonic::codegen::BoxStream<T>;
@@ -127,8 +131,14 @@ async fn converse(node: &'static Node, tls: TlsAcceptor, stream: TcpStream) -> R
     // tonic never gives up a connection, so it gets a pipe and the socket stays ours to close.
     let (mut ours, theirs) = tokio::io::duplex(1 << 16);
     let incoming = futures::stream::iter([Ok::<_, Infallible>(theirs)]).chain(futures::stream::pending());
-    let service =
-        tower::service_fn(move |request| async move { Ok::<_, Infallible>(router::route(api, request).await) });
+    let service = tower::service_fn(move |request: tonic::codegen::http::Request<_>| async move {
+        let path = request.uri().path();
+        if node.has_fault(Fault::SlowApi) && SLOW_CALLS.iter().any(|call| path.ends_with(call)) {
+            sys::log(format_args!("slow call: {path}"));
+            sys::pause(SLOW_MILLIS).await;
+        }
+        Ok::<_, Infallible>(router::route(api, request).await)
+    });
     tokio::select! {
         served = tonic::transport::Server::builder().serve_with_incoming(service, incoming) => Ok(served?),
         _ = tokio::io::copy_bidirectional(&mut stream, &mut ours) => Ok(()),
@@ -165,7 +175,10 @@ async fn acceptor(node: &Node, Spec { host, cluster }: &Spec) -> Result<TlsAccep
 
 async fn listen(node: &'static Node, spec: Spec) -> Result<()> {
     let tls = acceptor(node, &spec).await?;
+    // Declared first, so that it is dropped after the listener.
+    let _closed = ReportClosed(node);
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?;
+    node.update(|state| state.api = if spec.cluster.is_some() { Access::Cluster } else { Access::Anyone });
     node.set_healthy("apid");
     let mut connections = Connections(JoinSet::new());
     loop {
@@ -178,6 +191,14 @@ async fn listen(node: &'static Node, spec: Spec) -> Result<()> {
         };
         connections.0.spawn(connection(node, tls, stream));
         while connections.0.try_join_next().is_some() {}
+    }
+}
+
+struct ReportClosed(&'static Node);
+
+impl Drop for ReportClosed {
+    fn drop(&mut self) {
+        self.0.update(|state| state.api = Access::Closed);
     }
 }
 

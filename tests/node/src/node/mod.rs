@@ -103,6 +103,7 @@ impl Node {
             boot_id: Some(self.boot_id.clone()),
             hostname: self.host(state).map(|host| host.name),
             ip: state.ip,
+            api: state.api,
             vip: state.vip,
             staged: state.saved_config.is_some()
                 && state.saved_config.as_ref() != state.config.as_ref().map(|config| &config.text),

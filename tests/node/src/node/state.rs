@@ -9,7 +9,7 @@ use super::services::{Phase, Service};
 use crate::config::Config;
 use crate::config::kubernetes::StaticPod;
 use crate::disk::Contents;
-use crate::report::{Stage, Volume};
+use crate::report::{Access, Stage, Volume};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Bootstrap {
@@ -46,6 +46,7 @@ pub struct State {
     pub stopping: bool,
     pub disk: Contents,
     pub ip: Option<Ipv4Addr>,
+    pub api: Access,
     pub dhcp_hostname: Option<String>,
     pub vip: Option<Ipv4Addr>,
     /// The active config. It always has a v1alpha1 document.

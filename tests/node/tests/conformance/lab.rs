@@ -133,7 +133,7 @@ impl Vm {
     }
 
     pub fn install(&self, args: &str) {
-        self.reports(r#".stage == "maintenance" and .ip != null"#);
+        self.reports(r#".stage == "maintenance" and .api == "anyone""#);
         sh(&self.talosctl(&format!("apply-config --insecure {args}")));
     }
 
@@ -145,6 +145,12 @@ impl Vm {
     #[track_caller]
     pub fn reports(&self, condition: &str) {
         eventually(&format!("jq 'if {condition} then true else . end' /run/lab/nodes/n{}.json", self.0), "true");
+    }
+
+    /// Waits for its Talos API. A worker's Node can be Ready before that has its certificate.
+    #[track_caller]
+    pub fn answers(&self) {
+        self.reports(r#".api == "cluster""#);
     }
 
     pub fn set_faults(&self, words: &str) {

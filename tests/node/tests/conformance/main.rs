@@ -1,5 +1,5 @@
 //! Real talosctl, kubectl and virsh against the stand-in node. No part of milner takes part, so
-//! these tests also check the `.proto` files, all but `lifecycle.proto`, which talosctl 1.12 does not know.
+//! these tests also check the `.proto` files. `lifecycle.proto` takes talosctl 1.13, and so `just test-real`.
 #![cfg(test)]
 
 mod lab;
@@ -8,11 +8,11 @@ mod upkeep;
 use lab::{Vm, attempt, eventually, generate_configs, in_lab, refused, sh};
 
 const MEMBERS: &str = "etcd members | awk 'NR > 1 && $NF == \"false\" { print $3 }' | sort | xargs";
-/// Writes `expired`: a talosconfig whose certificate ended as it began.
+/// Writes `expired`: a talosconfig whose certificate ended yesterday.
 const EXPIRED_TALOSCONFIG: &str = "
     for part in crt key; do grep -m1 \" $part: \" controlplane.yaml | awk '{ print $2 }' | base64 -d > os.$part; done
     talosctl gen key --name old; talosctl gen csr --key old.key --ip 127.0.0.1
-    talosctl gen crt --ca os --csr old.csr --name old --hours 0; sleep 1
+    talosctl gen crt --ca os --csr old.csr --name old --hours=-24
     talosctl --talosconfig expired config add old --ca os.crt --crt old.crt --key old.key
     talosctl --talosconfig expired config context old";
 
@@ -21,7 +21,7 @@ fn maintenance_and_install_follow_the_release() {
     in_lab(|| {
         let (old, new) = (Vm::start(2, "TALOS_V1_11_6"), Vm::start(3, "TALOS_V1_14_0_RC_1"));
         for vm in [&old, &new] {
-            vm.reports(".ip != null");
+            vm.reports(r#".api == "anyone""#);
             vm.set_faults("slow-install");
         }
         refused(&old.talosctl("version --insecure"), "API is not implemented in maintenance mode");
@@ -49,12 +49,16 @@ fn maintenance_and_install_follow_the_release() {
 
         generate_configs("v1.11.6", "10.5.0.2", "");
         old.install("-f controlplane.yaml");
+        old.reports(r#".api == "closed""#);
         refused(&old.talosctl("version"), "connection refused");
         old.set_faults("");
-        old.reports(r#".stage == "booting" and .installs == 1 and .ip != null"#);
+        old.reports(r#".stage == "booting" and .installs == 1 and .api == "cluster""#);
         sh(&old.talosctl("version"));
         sh(EXPIRED_TALOSCONFIG);
-        refused(&old.talosctl("version --talosconfig expired"), "expired certificate");
+        // TLS 1.3 refuses a client after its handshake has ended. Whether talosctl then reads the alert or
+        // writes to a closed socket is a race, on Talos too, so the reason is taken from the node.
+        assert!(attempt(&old.talosctl("version --talosconfig expired")).is_err());
+        eventually("grep -io -m1 'certificate.*expired' $LAB_DIR/log/nodes/n2.talos.log | wc -l", "1");
         old.set_faults("foreign-ca");
         refused(&old.talosctl("version"), "unknown authority");
         old.set_faults("drop-connections");
@@ -142,6 +146,7 @@ fn slow_a_cluster_forms_and_follows_its_configs() {
         worker.define_and_start("hd", "cdrom");
         worker.readiness_is("True");
         worker.reports(".volumes.data.size == 21474836480 and .installs == 1");
+        worker.answers();
         assert_eq!(sh(&worker.talosctl("read /var/f")), "x");
         worker.node_shows(".metadata.labels.a", "");
         worker.node_shows(".status.nodeInfo.bootID", &sh(&worker.talosctl("read /proc/sys/kernel/random/boot_id")));
