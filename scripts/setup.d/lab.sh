@@ -11,6 +11,7 @@ need_lab() {
     need_packages libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-system-arm qemu-utils ipxe-qemu \
         ovmf qemu-efi-aarch64 dnsmasq-base iptables iproute2 procps curl jq mtools xorriso cpio xz-utils fdisk zstd time
     need_lab_programs
+    need_judge
     [[ $1 == quick ]] || as_root "$CHECKOUT/tests/guest/build" "$LAB_ISOS"
 }
 
@@ -19,6 +20,41 @@ need_lab_programs() {
     need_micromamba
     say "installing ${LAB_PROGRAMS[*]} in $LAB_TOOLS"
     conda_prefix "$LAB_TOOLS" "${LAB_PROGRAMS[@]}"
+}
+
+# conda-forge has no talosctl 1.13, so its validator is built from Talos's library. Go's cache makes a repeat quick.
+need_judge() {
+    local folder
+    need_go
+    folder=$(mktemp -d)
+    CGO_ENABLED=0 go build -C "$CHECKOUT/tests/judge" -buildvcs=false -o "$folder/lab-judge"
+    cmp -s "$folder/lab-judge" "$LAB_TOOLS/bin/lab-judge" || as_root install -m 755 "$folder/lab-judge" "$LAB_TOOLS/bin/"
+    rm -r "$folder"
+}
+
+# An older Go will do if it fetches the release that go.mod asks for, as it does by default from 1.21.
+need_go() {
+    ! (cd "$CHECKOUT/tests/judge" && go list -m) &>/dev/null || return 0
+    export PATH=$LAB_CACHE/go/bin:$PATH GOTOOLCHAIN=auto
+    [[ ! -x $LAB_CACHE/go/bin/go ]] || return 0
+    need_micromamba
+    say "installing Go in $LAB_CACHE/go"
+    conda_prefix "$LAB_CACHE/go" go-nocgo
+}
+
+# The real tier's servers are only unpacked: installed, they would listen on this host, and chrony would set its clock.
+need_lab_servers() {
+    local folder package
+    need_packages skopeo
+    [[ ! -x $LAB_SERVERS/usr/sbin/chronyd ]] || return 0
+    say "unpacking docker-registry and chrony in $LAB_SERVERS"
+    refresh_apt
+    folder=$(mktemp -d)
+    (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download docker-registry chrony)
+    for package in "$folder"/{docker-registry,chrony}_*.deb; do
+        as_root dpkg-deb -x "$package" "$LAB_SERVERS"
+    done
+    rm -r "$folder"
 }
 
 # conda_prefix FOLDER PACKAGE...: makes FOLDER, under the lab's cache, hold exactly these.

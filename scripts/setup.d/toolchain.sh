@@ -56,6 +56,7 @@ need_linters() {
         debian) have shellcheck || need_packages shellcheck ;;
         fedora) have shellcheck || need_packages ShellCheck ;;
     esac
+    need_go
     need_rust
     if cargo fmt --version &>/dev/null && cargo clippy --version &>/dev/null; then
         return

@@ -118,7 +118,8 @@ fn the_documents_of_1_14_mean_what_their_legacy_fields_mean() {
         &kind("ResolverConfig", "nameservers: [{address: 1.1.1.1}]"),
     ];
     let ours = control_plane(14, &[&newer.join("\n---\n")]).unwrap();
-    assert_eq!(first_difference(&ours, &patched_in_turn(&control_plane(14, &[]).unwrap(), &legacy).unwrap()), None);
+    let theirs = patched_by("lab-judge", &control_plane(14, &[]).unwrap(), &legacy).unwrap();
+    assert_eq!(first_difference("lab-judge", &ours, &theirs), None);
     assert!(ours.lacks_cni() && !control_plane(14, &[]).unwrap().lacks_cni());
 
     let whole = control_plane(14, &["cluster: {proxy: {$patch: delete}}", &newer[2]]).unwrap();

@@ -16,7 +16,7 @@ fn upgrading_kubernetes_leaves_no_difference() {
                   controllerManager: {image: 'registry.k8s.io/kube-controller-manager:v1.35.2'}\n  \
                   scheduler: {image: 'registry.k8s.io/kube-scheduler:v1.35.2'}\n  \
                   proxy: {image: 'registry.k8s.io/kube-proxy:v1.35.2'}";
-    let live = patched_by_talosctl(&control_plane(12, &[]).unwrap(), images).unwrap();
+    let live = patched_by("talosctl", &control_plane(12, &[]).unwrap(), &[images]).unwrap();
     let live = MachineConfig::parse(live.as_bytes()).unwrap();
     let settings = live.settings(Minor(13)).unwrap();
     assert_eq!(settings.kubernetes_version.to_string(), "v1.35.2");

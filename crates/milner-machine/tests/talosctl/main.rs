@@ -1,4 +1,5 @@
-//! Judges secrets, configs and patches with the real talosctl, which must be on PATH.
+//! Judges secrets, configs and patches with Talos's own code: talosctl, and tests/judge for Talos 1.13.
+//! Both must be on PATH.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -28,46 +29,53 @@ const WORKER: &str = "milner-worker-1";
 /// An RSA key takes a while to make, so most tests share one set.
 static SECRETS: LazyLock<Secrets> = LazyLock::new(|| Secrets::generate().unwrap());
 
-/// Its output, or its complaint.
+/// The programs that validate and patch. They take the same arguments.
+const JUDGES: [&str; 2] = ["talosctl", "lab-judge"];
+
 fn talosctl(dir: &Path, arguments: &str) -> Result<String, String> {
-    let mut command = Command::new("talosctl");
+    run("talosctl", dir, arguments)
+}
+
+/// Its output, or its complaint.
+fn run(program: &str, dir: &Path, arguments: &str) -> Result<String, String> {
+    let mut command = Command::new(program);
     let output =
         command.args(arguments.split(' ')).current_dir(dir).env("HOME", dir).env_remove("TALOSCONFIG").output();
-    let output = output.expect("talosctl must be on PATH");
+    let output = output.unwrap_or_else(|error| panic!("{program} must be on PATH: {error}"));
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
-fn validate(config: &MachineConfig) -> Result<String, String> {
+/// The first complaint of any judge.
+fn validate(config: &MachineConfig) -> Result<(), String> {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("node.yaml"), config.to_yaml()).unwrap();
-    talosctl(dir.path(), "validate --strict -m metal -c node.yaml")
+    for judge in JUDGES {
+        run(judge, dir.path(), "validate --strict --mode metal --config node.yaml")?;
+    }
+    Ok(())
 }
 
-/// The config after talosctl has decoded it, patched it and encoded it again.
-fn patched_by_talosctl(config: &MachineConfig, patch: &str) -> Result<String, String> {
-    patched_in_turn(config, &[patch])
-}
-
-fn patched_in_turn(config: &MachineConfig, patches: &[&str]) -> Result<String, String> {
+/// The config after a judge has decoded it, patched it and encoded it again.
+fn patched_by(judge: &str, config: &MachineConfig, patches: &[&str]) -> Result<String, String> {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("node.yaml"), config.to_yaml()).unwrap();
     let mut arguments = "machineconfig patch node.yaml".to_owned();
-    // The last one makes talosctl encode the result, whatever the form of the others.
+    // The last one makes the judge encode the result, whatever the form of the others.
     for (index, patch) in patches.iter().chain(&["persist: true"]).enumerate() {
         fs::write(dir.path().join(format!("{index}.yaml")), patch).unwrap();
         arguments += &format!(" --patch @{index}.yaml");
     }
-    talosctl(dir.path(), &arguments)
+    run(judge, dir.path(), &arguments)
 }
 
-/// Where our result, once talosctl has decoded it, first differs from the one that talosctl gives.
-fn first_difference(ours: &MachineConfig, theirs: &str) -> Option<String> {
-    let ours = reencoded(ours);
+/// Where our result, once the judge has decoded it, first differs from the one that the judge gives.
+fn first_difference(judge: &str, ours: &MachineConfig, theirs: &str) -> Option<String> {
+    let ours = patched_by(judge, ours, &[]).unwrap();
     let same = ours.lines().zip(theirs.lines()).take_while(|(a, b)| a == b).count();
     let around =
         |text: &str| text.lines().skip(same.saturating_sub(1)).take(3).map(str::trim).collect::<Vec<_>>().join(" | ");
-    (ours != theirs).then(|| format!("ours: {}; talosctl: {}", around(&ours), around(theirs)))
+    (ours != theirs).then(|| format!("ours: {}; {judge}: {}", around(&ours), around(theirs)))
 }
 
 /// A document other than the main one, on one line.
@@ -76,7 +84,7 @@ fn kind(kind: &str, fields: &str) -> String {
 }
 
 fn reencoded(config: &MachineConfig) -> String {
-    patched_in_turn(config, &[]).unwrap()
+    patched_by("talosctl", config, &[]).unwrap()
 }
 
 /// Reads YAML without the code under test.

@@ -8,12 +8,13 @@ const EXTENSION: &str = "apiVersion: v1alpha1\nkind: ExtensionServiceConfig\nnam
 const RULE: &str = "apiVersion: v1alpha1\nkind: NetworkRuleConfig\nname: kubelet\n";
 
 fn assert_agrees(contract: u64, patches: &[&str]) {
-    let theirs = patched_in_turn(&control_plane(contract, &[]).unwrap(), patches);
-    let theirs = theirs.unwrap_or_else(|why| panic!("{patches:?}: {why}"));
-    let ours = control_plane(contract, patches).unwrap();
-    assert_eq!(first_difference(&ours, &theirs), None, "{patches:?}");
-    let theirs = MachineConfig::parse(theirs.as_bytes()).unwrap();
-    assert_eq!(milner_machine::diff(&theirs, &ours, &Default::default()), [], "{patches:?}");
+    let (base, ours) = (control_plane(contract, &[]).unwrap(), control_plane(contract, patches).unwrap());
+    for judge in JUDGES {
+        let theirs = patched_by(judge, &base, patches).unwrap_or_else(|why| panic!("{judge}: {patches:?}: {why}"));
+        assert_eq!(first_difference(judge, &ours, &theirs), None, "{patches:?}");
+        let theirs = MachineConfig::parse(theirs.as_bytes()).unwrap();
+        assert_eq!(milner_machine::diff(&theirs, &ours, &Default::default()), [], "{judge}: {patches:?}");
+    }
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn json6902_agrees_on_one_document_and_works_beside_others() {
         {"op": "replace", "path": "/machine/time/servers/-2", "value": "e"},
         {"op": "remove", "path": "/machine/time/servers/-4"}]"#;
     assert_agrees(11, &[lenient, "machine: {time: {servers: [f]}}"]);
-    assert!(patched_by_talosctl(&control_plane(12, &[]).unwrap(), patch).is_err());
+    assert!(patched_by("talosctl", &control_plane(12, &[]).unwrap(), &[patch]).is_err());
     let documents = values(&control_plane(12, &[patch]).unwrap().to_yaml());
     assert_eq!(documents[0]["machine"]["certSANs"], serde_json::json!(["b", "a"]));
     assert_eq!(documents[1]["hostname"], CP);
@@ -142,7 +143,9 @@ fn what_talosctl_refuses_is_refused_without_quoting_it() {
         ("- {op: remove, path: /machine/hunter2}", "operation 1"),
         ("- {op: test, path: /machine/token, value: hunter2}", "test that fails"),
     ] {
-        assert!(patched_by_talosctl(&base, patch).is_err(), "{patch}");
+        for judge in JUDGES {
+            assert!(patched_by(judge, &base, &[patch]).is_err(), "{judge}: {patch}");
+        }
         let error = control_plane(11, &[patch]).unwrap_err();
         assert!(error.code == "bad-patch" && error.message.contains(cause), "{patch}: {error}");
         assert!(!format!("{error:?}").contains("hunter2"), "{error}");

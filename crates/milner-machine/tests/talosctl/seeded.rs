@@ -106,13 +106,13 @@ fn series() -> impl Strategy<Value = Vec<String>> {
     })
 }
 
-fn disagreement(patches: &[&str]) -> Option<String> {
-    match (control_plane(12, patches), patched_in_turn(&control_plane(12, &[]).unwrap(), patches)) {
-        (Ok(ours), Ok(theirs)) => first_difference(&ours, &theirs),
+fn disagreement(judge: &str, patches: &[&str]) -> Option<String> {
+    match (control_plane(12, patches), patched_by(judge, &control_plane(12, &[]).unwrap(), patches)) {
+        (Ok(ours), Ok(theirs)) => first_difference(judge, &ours, &theirs),
         (Err(ours), Err(theirs)) if ours.message.contains("nothing matches") && theirs.contains("lookup failed") => {
             None
         }
-        (ours, theirs) => Some(format!("ours: {:?}; talosctl: {:?}", ours.err().map(|it| it.message), theirs.err())),
+        (ours, theirs) => Some(format!("ours: {:?}; {judge}: {:?}", ours.err().map(|it| it.message), theirs.err())),
     }
 }
 
@@ -122,7 +122,8 @@ fn generated_patches_agree() {
     let mut runner = TestRunner::deterministic();
     let cases = (0..std::env::var("PROPTEST_CASES").map_or(24, |count| count.parse().unwrap())).filter_map(|_: u32| {
         let texts = series().new_tree(&mut runner).unwrap().current();
-        let why = disagreement(&Vec::from_iter(texts.iter().map(String::as_str)))?;
+        let patches: Vec<&str> = texts.iter().map(String::as_str).collect();
+        let why = JUDGES.iter().find_map(|judge| disagreement(judge, &patches))?;
         Some(format!("DIFFERS: {why}\n{}", texts.join("=====\n")))
     });
     let failures: Vec<_> = cases.collect();

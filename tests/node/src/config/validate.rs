@@ -1,5 +1,5 @@
-//! Refuses the configs that Talos refuses. Real talosctl 1.12 judges what it knows; the rules of
-//! the other releases, and those that only a node checks, are here.
+//! Refuses the configs that Talos refuses. Talos's own validator judges what it knows, at 1.12
+//! and at 1.13; the rules of the other releases, and those that only a node checks, are here.
 
 use std::path::Path;
 
@@ -8,9 +8,6 @@ use serde_json::Value;
 
 use super::{Config, kind};
 use crate::release::{self, Release};
-
-/// The minor release whose documents talosctl knows.
-const JUDGE: u32 = 12;
 
 /// The kinds that each minor release added, without their `Config` suffix.
 const ADDED: &[(u32, &str)] = &[
@@ -120,9 +117,10 @@ fn check_rules(config: &Config, release: &Release) -> Result<()> {
     Ok(())
 }
 
-/// What talosctl finds wrong, if anything.
-async fn judge(config: &Config, installed: bool, scratch: &Path) -> Result<Option<String>> {
-    let known = |document: &&Value| added_in(document).is_none_or(|minor| minor <= JUDGE);
+/// What the validator nearest to this release finds wrong, if anything.
+async fn judge(config: &Config, release: &Release, installed: bool, scratch: &Path) -> Result<Option<String>> {
+    let (program, its_minor) = if release.minor < 13 { ("talosctl", 12) } else { ("lab-judge", 13) };
+    let known = |document: &&Value| added_in(document).is_none_or(|minor| minor <= its_minor);
     let text = if config.documents.iter().all(|document| known(&document)) {
         config.text.clone()
     } else {
@@ -134,19 +132,19 @@ async fn judge(config: &Config, installed: bool, scratch: &Path) -> Result<Optio
     }
     std::fs::write(scratch, text)?;
     // The modes differ in one rule: metal wants an install section, which an installed node does not need.
-    let output = tokio::process::Command::new("talosctl")
+    let output = tokio::process::Command::new(program)
         .args(["validate", "--mode", if installed { "cloud" } else { "metal" }, "--config"])
         .arg(scratch)
         .output()
         .await
-        .context("cannot run talosctl")?;
+        .with_context(|| format!("cannot run {program}"))?;
     Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).trim().to_owned()))
 }
 
 pub async fn check(bytes: &[u8], release: &Release, installed: bool, scratch: &Path) -> Result<Config, Refusal> {
     let config = Config::parse(&String::from_utf8_lossy(bytes)).map_err(Refusal::Unparsable)?;
     check_vocabulary(&config, release).map_err(Refusal::Unparsable)?;
-    match judge(&config, installed, scratch).await.map_err(Refusal::Invalid)? {
+    match judge(&config, release, installed, scratch).await.map_err(Refusal::Invalid)? {
         Some(faults) if faults.contains(" occurred:") => return Err(Refusal::Invalid(anyhow::Error::msg(faults))),
         Some(fault) => return Err(Refusal::Unparsable(anyhow::Error::msg(fault))),
         None => {}

@@ -35,6 +35,25 @@ fn talosctl_generates_configs_from_our_secrets_which_are_made_once() {
 }
 
 #[test]
+fn talos_accepts_every_node_of_every_example() {
+    lab(|lab| {
+        lab.sh(r#"cp -r "$CHECKOUT"/examples "$CHECKOUT"/milner.toml ."#).ok();
+        let examples = lab.sh("find . -name '*.toml'").ok().lines();
+        assert_eq!(examples.len(), 4, "{examples:?}");
+        lab.sh("milner-state spec | milner-talos secrets").ok();
+        for example in examples {
+            lab.sh(&format!("milner-state spec --config {example} >spec.json")).ok();
+            for node in lab.sh("jq -r '.nodes[].name' spec.json").ok().lines() {
+                lab.sh(&format!("milner-talos render --node {node} <spec.json >node.yaml")).ok();
+                for judge in ["talosctl", "lab-judge"] {
+                    lab.sh(&format!("{judge} validate --strict --mode metal --config node.yaml")).ok();
+                }
+            }
+        }
+    });
+}
+
+#[test]
 fn we_generate_configs_from_talosctls_secrets_and_it_accepts_them() {
     lab(|lab| {
         lab.config("[cluster]\ntalos_version = 'v1.12.6'\nsecrets_dir = 'keys'");
