@@ -4,7 +4,7 @@ mod names;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use milner_core::{Document, Endpoint, Result, Role, Settings, VmState};
@@ -13,15 +13,16 @@ use milner_plan::cluster::{Cluster, Etcd, Facts, LocalVolume, Member, Talos};
 use milner_plan::{quorum, rebuild};
 
 use crate::kubernetes::Api;
+use crate::pace::Pace;
 use crate::talos::{self, Client, MaintenanceClient, Probe, Service, ServiceState, Stage};
 
-/// The nodes are on a bridge of this host, so one that takes longer is not there.
-const PROBE_LIMIT: Duration = Duration::from_secs(2);
-const CALL_LIMIT: Duration = Duration::from_secs(4);
+/// A node that is unpacking images can take seconds to answer, and must not pass for a dead one.
+const CALL_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Observer {
     pub secrets: Option<Secrets>,
     identity: Option<Identity>,
+    pace: Pace,
 }
 
 /// One look at the cluster, with the connections that it made.
@@ -61,7 +62,7 @@ fn address(doc: &Document, name: &str) -> Result<Ipv4Addr, String> {
 
 impl Observer {
     pub fn new(secrets: Option<Secrets>) -> Result<Self> {
-        Ok(Self { identity: secrets.as_ref().map(Secrets::talos_admin).transpose()?, secrets })
+        Ok(Self { identity: secrets.as_ref().map(Secrets::talos_admin).transpose()?, secrets, pace: Pace::new() })
     }
 
     /// Looks at every control plane, and at the workers that `include` picks.
@@ -94,6 +95,7 @@ impl Observer {
 
     /// Looks at the Talos of these nodes, and at nothing else.
     pub async fn ask_talos(&self, doc: &Document, nodes: &[(&str, Role)]) -> Live {
+        self.pace.rest().await;
         let kubernetes = Err("no control plane has a healthy etcd".to_owned());
         let cluster =
             Cluster { has_secrets: self.secrets.is_some(), nodes: BTreeMap::new(), kubernetes, settings: None };
@@ -122,17 +124,22 @@ impl Observer {
             Ok(ip) => ip,
             Err(reason) => return silent(reason),
         };
-        match talos::probe(ip, self.identity.as_ref(), PROBE_LIMIT).await {
+        match talos::probe(ip, self.identity.as_ref(), CALL_LIMIT).await {
             Probe::Silent(reason) | Probe::Broken(reason) => silent(reason),
             Probe::Foreign => Answer::Other(Talos::Foreign),
             Probe::Maintenance(client) => {
                 let version = client.version().await.ok().flatten().and_then(|tag| tag.parse().ok());
                 Answer::Maintenance(client, Talos::Maintenance(version))
             }
-            Probe::Ours(client) => match facts(client.with_timeout(CALL_LIMIT), role).await {
-                Ok(ours) => Answer::Ours(Box::new(ours)),
-                Err(error) => silent(error.message),
-            },
+            Probe::Ours(client) => {
+                let asked = Instant::now();
+                let answer = facts(client.with_timeout(CALL_LIMIT), role).await;
+                self.pace.note_answer(asked.elapsed());
+                match answer {
+                    Ok(ours) => Answer::Ours(Box::new(ours)),
+                    Err(error) => silent(error.message),
+                }
+            }
         }
     }
 

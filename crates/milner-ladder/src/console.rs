@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 
-use crate::Rung;
 use crate::scrub::{plain, quote, scrub};
+use crate::{Rung, pull};
 
 /// How many lines are kept to quote from.
 const RECENT: usize = 40;
+/// How many lines about image pulls are kept: more than Talos logs before it gives up on one.
+const PULL_LINES: usize = 400;
 const LONGEST_LINE: usize = 8192;
 /// The firmware has tried every drive. It also fails to load the blank disk of a healthy first boot, so that is no sign.
 const GAVE_UP: &[&str] =
@@ -24,7 +26,10 @@ pub enum Sign {
     KernelPanic,
     OldCpu,
     OnTheIso,
+    /// Before the installer ran, so the disk is as it was.
     InstallFailed,
+    /// The installer may have partitioned the disk, and the ISO halts on such a one.
+    InstallerFailed,
     TalosFailed,
 }
 
@@ -46,12 +51,20 @@ pub struct Console {
     pub has_booted: bool,
     /// Counts the lines of the firmware and the kernel. Those of Talos go on while it is stuck.
     pub steps: u64,
-    /// What the installer's pull has failed with so far.
-    pub(crate) pull_errors: Vec<String>,
+    pub(crate) pulls: VecDeque<String>,
+    /// Its usage text follows this line and pushes it out of `recent`.
+    installer_error: Option<String>,
     gave_up: bool,
     boots: u32,
     recent: VecDeque<String>,
     unfinished: Vec<u8>,
+}
+
+impl Sign {
+    /// Talos reboots by itself after these.
+    fn is_failed_sequence(self) -> bool {
+        matches!(self, Self::InstallFailed | Self::InstallerFailed | Self::TalosFailed)
+    }
 }
 
 fn says(line: &str, texts: &[&str]) -> bool {
@@ -83,7 +96,7 @@ impl Console {
 
     /// Drops a fault from before the wait began, unless the guest is still in it. Talos reboots after a failure.
     pub fn forget_the_past(&mut self) {
-        self.fault.take_if(|fault| fault.is_past || [Sign::InstallFailed, Sign::TalosFailed].contains(&fault.sign));
+        self.fault.take_if(|fault| fault.is_past || fault.sign.is_failed_sequence());
     }
 
     pub fn last_lines(&self, count: usize) -> Vec<String> {
@@ -113,6 +126,10 @@ impl Console {
                 self.read_talos(line);
             } else if line.contains("Kernel panic - not syncing") {
                 self.found(Sign::KernelPanic, &["Kernel panic", "Out of memory", "Initramfs unpacking failed"]);
+            } else if line.contains("running Talos installer") {
+                self.pulls.clear();
+            } else if line.contains("] Error: ") {
+                self.installer_error = Some(quote(line));
             }
         } else if self.rung != Some(Rung::Kernel) {
             self.rung = Some(Rung::Firmware);
@@ -121,8 +138,7 @@ impl Console {
     }
 
     fn reboot(&mut self) {
-        let outlasts =
-            |fault: &Fault| [Sign::KernelPanic, Sign::InstallFailed, Sign::TalosFailed].contains(&fault.sign);
+        let outlasts = |fault: &Fault| fault.sign == Sign::KernelPanic || fault.sign.is_failed_sequence();
         let fault = self.fault.take().filter(outlasts).map(|fault| Fault { is_past: true, ..fault });
         *self = Self { fault, steps: self.steps, boots: self.boots + 1, ..Self::default() };
     }
@@ -142,29 +158,39 @@ impl Console {
         // A reboot that is asked for during a boot cancels it, which Talos also logs as a failure.
         let is_cancelled = || self.recent.iter().rev().take(4).any(|it| it.contains("context canceled"));
         if line.contains("install sequence: failed") && !is_cancelled() {
-            self.found(Sign::InstallFailed, &failures);
+            match self.installer_error.take() {
+                Some(error) => self.found_with(Sign::InstallerFailed, vec![error, quote(line)]),
+                None => self.found(Sign::InstallFailed, &failures),
+            }
         } else if says(line, BOOT_FAILED) && !is_cancelled() {
             self.found(Sign::TalosFailed, &failures);
         } else if line.contains("Talos is already installed to disk") {
             self.found(Sign::OnTheIso, &["Talos is already installed to disk"]);
         } else if line.contains("or higher is required, halting") {
             self.found(Sign::OldCpu, &["microarchitecture level"]);
-        } else if line.contains("failed to pull image") {
-            self.pull_errors.drain(..self.pull_errors.len().saturating_sub(2));
-            self.pull_errors.push(line.to_owned());
+        } else if pull::is_about_a_pull(line) {
+            if self.pulls.len() == PULL_LINES {
+                self.pulls.pop_front();
+            }
+            self.pulls.push_back(line.to_owned());
         } else if says(line, &["installing Talos to disk", "boot sequence: "]) && !line.contains("failed") {
             (self.fault, self.has_booted) = (None, line.contains("boot sequence: done"));
-            self.pull_errors.clear();
+            self.pulls.clear();
         } else if line.contains("this machine is reachable at") {
             self.fault.take_if(|fault| fault.sign == Sign::KernelPanic);
         }
     }
 
-    /// The first fault of a boot is the cause of the later ones.
+    /// The evidence is the last of the recent lines that hold any of these texts.
     fn found(&mut self, sign: Sign, quoting: &[&str]) {
+        let lines: Vec<&String> = self.recent.iter().filter(|line| says(line, quoting)).collect();
+        let evidence = lines.iter().skip(lines.len().saturating_sub(4)).map(quote).collect();
+        self.found_with(sign, evidence);
+    }
+
+    /// The first fault of a boot is the cause of the later ones.
+    fn found_with(&mut self, sign: Sign, evidence: Vec<String>) {
         if self.fault.as_ref().is_none_or(|fault| fault.is_past) {
-            let lines: Vec<&String> = self.recent.iter().filter(|line| says(line, quoting)).collect();
-            let evidence = lines.iter().skip(lines.len().saturating_sub(4)).map(quote).collect();
             self.fault = Some(Fault { sign, evidence, is_past: false });
         }
     }

@@ -5,6 +5,7 @@
 
 pub mod code;
 pub mod console;
+mod pull;
 mod rung;
 mod scrub;
 mod stall;

@@ -5,6 +5,7 @@ use milner_plan::cluster::{Cluster, Facts};
 use milner_plan::nodes;
 
 use crate::code;
+use crate::pull::lasting_errors;
 use crate::scrub::quote;
 
 const QUOTED: usize = 3;
@@ -52,14 +53,14 @@ fn talos_image<'a>(facts: &Facts, log: &'a str) -> Option<Stall<'a>> {
     let prepares = |service: &str| {
         facts.waiting.get(service).is_some_and(|it| it.contains(PREPARING) || it.contains("failed to pull image"))
     };
-    let errors = |log| matching(log, &["failed to pull image"]);
+    let errors = lasting_errors(log.lines());
     if ["installing", "upgrading"].contains(&facts.stage.as_str()) {
-        pull(errors(log))
+        pull(errors)
     } else if prepares("kubelet") {
-        Some(or_dns(Cause::ImagePull, errors(log)))
+        Some(or_dns(Cause::ImagePull, errors))
     } else {
         // etcd has its image by the time it says that it waits.
-        pull(errors(log)).filter(|_| prepares("etcd") && !log.contains(ETCD_WAITS))
+        pull(errors).filter(|_| prepares("etcd") && !log.contains(ETCD_WAITS))
     }
 }
 
@@ -85,7 +86,8 @@ pub(crate) fn of<'a>(cluster: &'a Cluster, node: &Node, log: &'a str) -> Stall<'
     let kube_node =
         cluster.kube_node(&node.name).filter(|it| is_up && facts.api_trouble.is_none() && it.boot_id == facts.boot_id);
     let trouble = kube_node.map(|it| it.trouble.as_deref());
-    let pods = || pod_image(log).filter(|_| facts.api_trouble.is_some() || trouble.flatten().is_some());
+    let lacks_a_pod = facts.api_trouble.is_some() || trouble.flatten().is_some() || nodes::lacks_a_component(facts);
+    let pods = || pod_image(log).filter(|_| lacks_a_pod);
     let cni = || {
         trouble.flatten().filter(|it| nodes::is_about_cni(it)).map(|it| Stall { cause: Cause::Cni, lines: vec![it] })
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use milner_core::{Arch, Document, Finding, Node, Severity};
 
 use crate::console::{Fault, Sign};
-use crate::{Console, Rung, code, stall};
+use crate::{Console, Rung, code, pull, stall};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Power {
@@ -93,9 +93,8 @@ impl Guest<'_> {
 
     /// A pull that keeps failing. Before 1.13 Talos closes its port while it installs, so only the console tells.
     pub fn stall(&self) -> Option<Finding> {
-        let (name, errors) = (&self.node.name, &self.console.pull_errors);
-        stall::pull(errors.iter().map(String::as_str).collect())
-            .map(|stall| stall.finding(name, "Talos does not answer"))
+        let errors = pull::lasting_errors(self.console.pulls.iter().map(String::as_str));
+        stall::pull(errors).map(|stall| stall.finding(&self.node.name, "Talos does not answer"))
     }
 
     /// Why nothing answers at its address. That is a fault once it has lasted for too long.
@@ -186,13 +185,20 @@ impl Guest<'_> {
                 format!("{name} booted the ISO although Talos is on its disk"),
                 match self.vm.boots_cdrom_first {
                     true => "its VM tries the CD-ROM first; `just up` puts the disk first".into(),
-                    false => format!("its disk does not boot; `just rebuild {name}` installs Talos again"),
+                    false => format!(
+                        "its disk does not boot, as after an install that did not end; `just rebuild {name}` installs Talos again"
+                    ),
                 },
             ),
             Sign::InstallFailed => (
                 code::INSTALL_FAILED,
                 format!("Talos failed on {name}: it could not install itself"),
                 "check that it can reach the Image Factory; `just up` tries again".into(),
+            ),
+            Sign::InstallerFailed => (
+                code::INSTALL_FAILED,
+                format!("Talos failed on {name}: its installer ended with an error"),
+                format!("correct what it names, then `just rebuild {name}`, since the disk may be half written"),
             ),
             Sign::TalosFailed => (
                 code::TALOS_FAILED,

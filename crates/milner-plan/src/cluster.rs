@@ -136,6 +136,10 @@ impl Cluster {
         }
     }
 
+    pub fn is_upgrading_kubernetes(&self) -> bool {
+        self.kubernetes.iter().flat_map(|it| it.nodes.values()).any(|node| node.upgrading)
+    }
+
     pub fn etcd(&self, node: &str) -> Option<&Etcd> {
         self.facts(node)?.etcd.as_ref()
     }

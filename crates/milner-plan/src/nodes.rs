@@ -3,7 +3,7 @@
 use milner_core::labels::{self, Labels};
 use milner_core::{Action, Change, ConfigDifference, Document, Error, Impact, Node, Resource, Result, Role};
 
-use crate::cluster::{Cluster, RUNNING, Talos};
+use crate::cluster::{Cluster, Facts, RUNNING, Talos};
 use crate::op::shown;
 use crate::rebuild::vm_of;
 
@@ -136,6 +136,15 @@ pub fn caveats<'a>(cluster: &'a Cluster, node: &Node) -> Vec<Caveat<'a>> {
 
 /// The lowest layer at which a node is not ready yet, [`caveats`] aside: what `up` waits for.
 pub fn obstacle(cluster: &Cluster, node: &Node) -> Option<String> {
+    obstacle_up_to_the_node(cluster, node).or_else(|| {
+        // A Node is Ready before the scheduler is. An upgrade of Kubernetes must be able to replace one that fails.
+        let is_awaited = lacks_a_component(cluster.facts(&node.name)?) && !cluster.is_upgrading_kubernetes();
+        is_awaited.then(|| with_causes("the control plane's pods are not ready", cluster, &node.name))
+    })
+}
+
+/// The same, without the scheduler and the controller manager, which no step of a plan needs.
+pub(crate) fn obstacle_up_to_the_node(cluster: &Cluster, node: &Node) -> Option<String> {
     lowest_layer(cluster, node, &caveats(cluster, node))
 }
 
@@ -187,6 +196,16 @@ fn lowest_layer(cluster: &Cluster, node: &Node, excuses: &[Caveat]) -> Option<St
     let cannot_end = excuses.iter().any(|excuse| matches!(excuse, Caveat::Extension { .. }))
         && facts.waiting.keys().all(|service| service.starts_with("ext-"));
     (facts.stage != RUNNING && !cannot_end).then(|| with_causes("Talos has not finished booting", cluster, &node.name))
+}
+
+/// Whether one of Kubernetes' own static pods is not ready. Those of `machine.pods` are the user's to judge.
+pub fn lacks_a_component(facts: &Facts) -> bool {
+    let Some(pods) = facts.unmet.iter().find(|condition| condition.starts_with("staticPods:")) else {
+        return false;
+    };
+    ["apiserver", "controller-manager", "scheduler"]
+        .iter()
+        .any(|name| pods.contains(&format!("kube-system/kube-{name}-")))
 }
 
 /// A symptom, with what the node's Talos says it is waiting for.

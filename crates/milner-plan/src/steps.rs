@@ -27,6 +27,10 @@ impl Steps {
         }
     }
 
+    fn include(&self, node: &str) -> bool {
+        self.0.iter().any(|step| step.select.iter().any(|name| name == node))
+    }
+
     fn upgrade(&mut self, situation: &Situation, upgrades: &Upgrades) {
         let before_talos = self.0.len();
         upgrades.talos.iter().for_each(|it| self.push(StepKind::Upgrade, [it.node.as_str()]));
@@ -85,8 +89,9 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgra
     let is_late = |node: &&Node| {
         (serving && situation.is_new(&node.name)) || waits_for(&leaving, node) || waits_for(&names(&rolling), node)
     };
-    let has_work =
-        |node: &&Node| planned.iter().any(|it| it.is_for(&node.name)) || nodes::obstacle(cluster, node).is_some();
+    let has_work = |node: &&Node| {
+        planned.iter().any(|it| it.is_for(&node.name)) || nodes::obstacle_up_to_the_node(cluster, node).is_some()
+    };
     let (late, early): (Vec<&Node>, Vec<&Node>) =
         rest.into_iter().filter(|node| !rebuilds.contains(&node.name.as_str())).partition(is_late);
     let early: Vec<&Node> = early.into_iter().filter(has_work).chain(down.iter().copied()).collect();
@@ -126,6 +131,10 @@ pub(crate) fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgra
     steps.roll(stop, names(&growing));
     let rejoining = planned.iter().filter(|it| it.op == Op::Rejoin).filter_map(|it| it.node.as_deref());
     steps.push_any(StepKind::Wait, &rejoining.filter(|name| !doc.is_selected(name)).collect::<Vec<_>>());
+    // A scheduler that fails is waited for last, since the steps above may be its cure.
+    let unready = doc.selected().filter(|node| nodes::obstacle(cluster, node).is_some());
+    let unplanned: Vec<&str> = unready.map(|node| node.name.as_str()).filter(|name| !steps.include(name)).collect();
+    steps.push_any(StepKind::Wait, &unplanned);
     steps.upgrade(situation, upgrades);
     if planned.iter().any(is_tidying) {
         steps.push(StepKind::Tidy, []);

@@ -111,6 +111,8 @@ pub struct History {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
+    /// The installer has begun to write. The ISO then takes Talos to be installed, whether or not the disk boots.
+    pub is_partitioned: bool,
     pub installed: Option<Installed>,
     /// The system from before the last upgrade.
     pub previous: Option<Installed>,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use milner_client::{Live, Observer};
+use milner_client::{Live, Observer, rest_after};
 use milner_core::{Document, Error, Finding, Result, progress};
 use milner_ladder::{code, talos};
 use milner_machine::Secrets;
@@ -20,8 +20,9 @@ const QUICK_PAUSE: Duration = Duration::from_millis(150);
 const LONGEST_TRUST: Duration = Duration::from_secs(3);
 /// A line is printed at once for a new layer, but only this often for new details.
 const RETELL_AFTER: Duration = Duration::from_secs(15);
-/// A node that has been at one layer for this long is asked why, and again at this interval.
+/// A node that has been at one layer for this long is asked why. That reads its whole log, so the interval doubles.
 const STALL_AFTER: Duration = Duration::from_secs(10);
+const LONGEST_STALL_INTERVAL: Duration = Duration::from_secs(80);
 const SILENT: &str = "Talos does not answer";
 
 pub struct Patience {
@@ -37,6 +38,7 @@ struct Told {
     obstacle: String,
     at: Instant,
     asked: Instant,
+    ask_after: Duration,
     stall: Option<Finding>,
 }
 
@@ -73,7 +75,9 @@ impl Patience {
             tokio::time::sleep(QUICK_PAUSE).await;
             let Some(wrist) = &wrist else { return Ok(()) };
             // The one to compare with is from before the look, so nothing after the look is missed.
+            let asked = Instant::now();
             let pulse = Some(wrist.feel().await);
+            tokio::time::sleep(rest_after(asked.elapsed())).await;
             if std::mem::replace(&mut self.pulse, pulse) != self.pulse || Instant::now() >= until {
                 return Ok(());
             }
@@ -95,18 +99,22 @@ impl Patience {
                 Some(last) if last.obstacle == *obstacle || last.at.elapsed() < RETELL_AFTER => last,
                 last => {
                     progress::say(format!("waiting for {name}: {}", milner_ladder::scrub(obstacle)));
-                    let (asked, stall) = last.map_or((now, None), |last| (last.asked, last.stall));
-                    Told { obstacle: obstacle.clone(), at: now, asked, stall }
+                    let obstacle = obstacle.clone();
+                    match last {
+                        Some(last) => Told { obstacle, at: now, ..last },
+                        None => Told { obstacle, at: now, asked: now, ask_after: STALL_AFTER, stall: None },
+                    }
                 }
             };
             self.told.insert((*name).to_owned(), told);
         }
         let is_due =
-            |(name, _): &&(&str, String)| self.told.get(*name).is_some_and(|it| it.asked.elapsed() > STALL_AFTER);
+            |(name, _): &&(&str, String)| self.told.get(*name).is_some_and(|it| it.asked.elapsed() > it.ask_after);
         let due: Vec<_> = obstacles.iter().filter(is_due).collect();
         let stalls = self.stalls(due.iter().copied()).await;
         for (name, told) in self.told.iter_mut().filter(|(name, _)| due.iter().any(|(due, _)| due == name)) {
             told.asked = Instant::now();
+            told.ask_after = (told.ask_after * 2).min(LONGEST_STALL_INTERVAL);
             let stall = stalls.iter().find(|it| it.node.as_ref() == Some(name) && it.code != code::NOT_READY);
             let gist = |stall: &Finding| (stall.code.clone(), talos::is_alarming(stall));
             if let Some(stall) = stall.filter(|stall| told.stall.as_ref().map(gist) != Some(gist(stall))) {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use milner_machine::Identity;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -17,7 +18,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use x509_parser::parse_x509_certificate;
 
-const DIAL_AGAIN: std::time::Duration = std::time::Duration::from_millis(200);
+const DIAL_AGAIN: Duration = Duration::from_millis(200);
+/// The nodes are on a bridge of this host and their kernels accept at once, so one that takes longer is not there.
+const DIAL_LIMIT: Duration = Duration::from_secs(2);
 const MAINTENANCE_NAME: &str = "maintenance-service.talos.dev";
 
 pub(super) type Stream = tokio_rustls::client::TlsStream<TcpStream>;
@@ -70,11 +73,13 @@ pub(super) async fn connect(address: SocketAddr, identity: Option<&Identity>) ->
 
 /// The kernel repeats a lost SYN only after a second, by which time a booting node has long been listening.
 async fn dial(address: SocketAddr) -> std::io::Result<TcpStream> {
-    loop {
+    let began = Instant::now();
+    while began.elapsed() < DIAL_LIMIT {
         if let Ok(outcome) = tokio::time::timeout(DIAL_AGAIN, TcpStream::connect(address)).await {
             return outcome;
         }
     }
+    Err(std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer within {DIAL_LIMIT:?}")))
 }
 
 /// Whether the node turns our certificate down. TLS 1.3 says so only at the first read.

@@ -1,4 +1,5 @@
-//! `consoles/` is from the booted tier, with edk2 2022.11. Talos's lines follow the formats in its source.
+//! `consoles/` is from the booted tier, with edk2 2022.11, and `consoles/talos-*` are excerpts from the real tier.
+//! The other lines of Talos follow the formats in its source.
 
 use std::time::Duration;
 
@@ -204,6 +205,29 @@ fn the_console_tells_of_a_pull_that_fails_while_the_port_is_closed() {
         let stall = ask(&Vm::default(), &fed(&[KERNEL, NO_PULL, rest]), |guest| guest.stall());
         assert_eq!(stall.map(|it| it.code).as_deref(), code);
     }
+}
+
+#[test]
+fn a_pull_that_talos_tries_again_is_a_stall_only_once_that_lasts() {
+    let log = String::from_utf8(recorded("talos-first-pull")).unwrap();
+    let (early_tries, progress) = log.split_at(log.find("[   60.").unwrap());
+    let again = early_tries.split_inclusive('\n').next_back().unwrap();
+    let is_stalled = |parts: &[&str]| ask(&Vm::default(), &fed(parts), |guest| guest.stall()).is_some();
+    assert!(!is_stalled(&[KERNEL, early_tries]));
+    assert!(is_stalled(&[KERNEL, early_tries, again]));
+    assert!(!is_stalled(&[KERNEL, early_tries, again, progress]));
+    assert!(is_stalled(&[KERNEL, early_tries, progress, again]));
+    assert!(!is_stalled(&[KERNEL, NO_PULL, "failed to extract layer: context canceled\n"]));
+}
+
+#[test]
+fn an_installer_that_fails_is_quoted_and_the_factory_is_not_blamed() {
+    let mut console = fed(&[KERNEL]);
+    console.feed(&recorded("talos-installer-fails"));
+    let finding = fault(&Vm::default(), &console).unwrap();
+    assert_eq!(finding.code, "install-failed");
+    assert!(finding.evidence[0].contains("Error: failed to format partitions"), "{finding:?}");
+    assert!(finding.fix.contains("`just rebuild milner-cp-1`") && !finding.fix.contains("Factory"), "{finding:?}");
 }
 
 #[test]

@@ -33,10 +33,6 @@ impl KubernetesUpgrade {
     }
 }
 
-pub(super) fn is_under_way(cluster: &Cluster) -> bool {
-    cluster.kubernetes.iter().flat_map(|it| it.nodes.values()).any(|node| node.upgrading)
-}
-
 pub(super) fn find(
     doc: &Document,
     cluster: &Cluster,
@@ -55,7 +51,7 @@ pub(super) fn find(
         pairs.partition(|it| it.to.kubernetes_version().as_ref() == Some(to));
     let versions = || replacements.iter().filter_map(|it| it.from.kubernetes_version());
     let (oldest, newest) = (versions().fold(running.clone(), Ord::min), versions().fold(running.clone(), Ord::max));
-    if oldest == *to && newest == *to && !is_under_way(cluster) {
+    if oldest == *to && newest == *to && !cluster.is_upgrading_kubernetes() {
         return Ok(None);
     }
     if doc.cluster.kubernetes_version.is_none() {

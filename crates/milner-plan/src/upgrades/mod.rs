@@ -96,7 +96,7 @@ pub fn find(
 pub fn obstacle(cluster: &Cluster, node: &Node) -> Option<String> {
     nodes::obstacle(cluster, node).or_else(|| {
         // An upgrade of Kubernetes watches each static pod itself, and must be able to replace one that fails.
-        let is_excused = |it: &&String| it.starts_with("staticPods:") && kubernetes::is_under_way(cluster);
+        let is_excused = |it: &&String| it.starts_with("staticPods:") && cluster.is_upgrading_kubernetes();
         let unmet = cluster.facts(&node.name)?.unmet.iter().find(|it| !is_excused(it))?;
         Some(format!("Talos is not ready ({unmet})"))
     })

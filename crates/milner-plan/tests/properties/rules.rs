@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use milner_core::{Document, StepKind, config};
+use milner_plan::cluster::Talos;
 use milner_plan::plan::{self, Plan, Request};
 use milner_plan::record::{Class, FileState};
 use milner_plan::{Cluster, Op, teardown};
@@ -122,4 +123,19 @@ fn overlays_on_two_bases_survive_a_move_that_is_killed_anywhere() {
             assert_eq!(contents(&world), contents(&before), "killed at {fuel}, then sent to {root}");
         }
     }
+}
+
+#[test]
+fn a_scheduler_that_is_not_ready_is_waited_for_after_the_changes_that_may_cure_it() {
+    let world = running("workers.count = 2");
+    let last_step = |pod: &str| {
+        let plan = plan_seeing(&world, "", |cluster| {
+            let Some(Talos::Ours(facts)) = cluster.nodes.get_mut("milner-cp-1") else { panic!() };
+            facts.unmet.push(format!("staticPods: {pod} not ready"));
+        });
+        assert_eq!(steps_of(&plan, StepKind::Apply), [""; 0]);
+        plan.steps.last().unwrap().kind
+    };
+    assert_eq!(last_step("kube-system/kube-scheduler-milner-cp-1"), StepKind::Wait);
+    assert_eq!(last_step("default/the-users-own-milner-cp-1"), StepKind::Remove);
 }

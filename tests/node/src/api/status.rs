@@ -2,6 +2,7 @@
 
 use milner_wire::cosi::{MachineStage, MachineStatusSpec, MachineStatusStatus, UnmetCondition};
 
+use crate::faults::Fault;
 use crate::node::{Node, State};
 use crate::report::Stage;
 
@@ -28,11 +29,15 @@ pub fn machine_status(node: &Node) -> MachineStatusSpec {
     };
     let (ailing, name) = (ailing_services(&state), node.host(&state).map(|host| host.name).unwrap_or_default());
     let unready = if state.registration.is_some() { "is not ready" } else { "status is not available yet" };
-    let pods_ready = state.apiserver_ready || !state.is_running("etcd");
+    let pods = [("apiserver", state.apiserver_ready), ("scheduler", !node.has_fault(Fault::StallScheduler))];
+    let unready_pods: Vec<String> = (pods.into_iter())
+        .filter(|(_, is_ready)| !is_ready && state.is_running("etcd"))
+        .map(|(pod, _)| format!("kube-system/kube-{pod}-{name} not ready"))
+        .collect();
     let conditions = [
         (in_sync, "time", "time is not synced".to_owned()),
         (ailing.is_empty(), "services", ailing.join(", ")),
-        (pods_ready, "staticPods", format!("kube-system/kube-apiserver-{name} not ready")),
+        (unready_pods.is_empty(), "staticPods", unready_pods.join(", ")),
         (state.node_is_ready(), "nodeReady", format!("node {name:?} {unready}")),
     ];
     let applies = matches!(stage, MachineStage::Booting | MachineStage::Running);

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::disk::Installed;
+use crate::disk::Contents;
 use crate::domain::{Domain, Drive};
 use crate::release::Release;
 
@@ -61,14 +61,17 @@ pub fn has_talos_iso(domain: &Domain) -> bool {
 }
 
 /// Tries the drives in boot order; the error says why nothing boots.
-pub fn choose(domain: &Domain, installed: Option<&Installed>) -> Result<Medium> {
+pub fn choose(domain: &Domain, disk: &Contents) -> Result<Medium> {
+    let installed = disk.installed.as_ref();
     let mut drives: Vec<&Drive> = domain.drives.iter().filter(|drive| drive.boot_order.is_some()).collect();
     drives.sort_by_key(|drive| drive.boot_order);
     let mut reasons = Vec::new();
     for drive in drives {
         if drive.cdrom {
             match boot_iso(domain, drive) {
-                Ok(_) if installed.is_some() => bail!("the ISO booted and halted: Talos is already installed to disk"),
+                Ok(_) if installed.is_some() || disk.is_partitioned => {
+                    bail!("the ISO booted and halted: Talos is already installed to disk")
+                }
                 Ok(release) => return Ok(Medium::Iso(release)),
                 Err(error) => reasons.push(format!("{error:#}")),
             }

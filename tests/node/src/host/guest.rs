@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::firmware::{self, Medium};
 use super::link::Link;
-use crate::disk::SystemDisk;
+use crate::disk::{Contents, SystemDisk};
 use crate::domain::{Domain, Running};
 use crate::faults::Fault;
 use crate::node::boot::Stop;
@@ -84,12 +84,13 @@ impl Guest {
     }
 
     fn start_process(&mut self, domain: &Domain, kexec: bool) -> Result<()> {
-        let disk = SystemDisk::of(&domain.name).or_else(|error| firmware::choose(domain, None).and(Err(error)))?;
-        let installed = self.disk.insert(disk).load()?.installed;
+        let disk = SystemDisk::of(&domain.name)
+            .or_else(|error| firmware::choose(domain, &Contents::default()).and(Err(error)))?;
+        let contents = self.disk.insert(disk).load()?;
         // kexec bypasses the firmware, and so hides a wrong boot order until the first cold start.
-        let medium = match installed {
+        let medium = match contents.installed {
             Some(_) if kexec => Medium::Disk,
-            _ => firmware::choose(domain, installed.as_ref())?,
+            _ => firmware::choose(domain, &contents)?,
         };
         let mut command = Command::new("unshare");
         command.arg("--net").arg(std::env::current_exe()?).args(["boot", &domain.name]);

@@ -195,6 +195,7 @@ pub async fn pull_once(node: &Node, store: Store, reference: &str, own_stall: Op
 pub async fn pull(node: &Node, store: Store, reference: &str, own_stall: Option<Fault>) -> Result<Image> {
     let mut logged = String::new();
     loop {
+        announce_a_try(node, reference);
         match pull_once(node, store, reference, own_stall).await {
             Ok(image) => return Ok(image),
             Err(Failure::NotFound(error)) => return Err(anyhow!(error)),
@@ -203,9 +204,26 @@ pub async fn pull(node: &Node, store: Store, reference: &str, own_stall: Option<
                 node.say(&format!("retrying error: {error}"));
                 logged = error;
             }
-            Err(Failure::Unreachable(_)) => sys::pause(200).await,
+            Err(Failure::Unreachable(_)) => sys::pause(500).await,
         }
     }
+}
+
+fn announce_a_try(node: &Node, reference: &str) {
+    if node.release.minor >= 13 {
+        node.say(&format!("pulling image {reference}: starting..."));
+    }
+}
+
+/// Talos starts its DHCP client anew when it takes its first config, and does not wait for the lease.
+pub fn fail_for_want_of_a_route(node: &Node, reference: &str) {
+    announce_a_try(node, reference);
+    node.say(&format!(
+        "retrying error: failed to pull image {reference:?}: failed to resolve reference {reference:?}: \
+         failed to do request: dial tcp 203.0.113.7:443: connect: network is unreachable"
+    ));
+    // Its first retry comes at once, and fails in the same way.
+    announce_a_try(node, reference);
 }
 
 /// Pulls into the store from which an install and the old upgrade call run the installer.

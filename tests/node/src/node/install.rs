@@ -39,7 +39,7 @@ pub fn check_selector(node: &Node, config: &Config) -> Result<()> {
 async fn write_disk(node: &Node, disk: &str, failure: Fault) -> Result<()> {
     sys::pause(INSTALL_MILLIS).await;
     Fault::SlowInstall.becomes(&node.domain.name, false).await;
-    ensure!(!node.has_fault(failure), "failed to install bootloader: write {disk}: input/output error");
+    ensure!(!node.has_fault(failure), "failed to open blockdevice {disk}: input/output error");
     Ok(())
 }
 
@@ -94,11 +94,16 @@ async fn install(node: &Node, section: &Install) -> Result<Installed> {
     node.say(&format!("task install (1/1): installing Talos to disk {disk}"));
     let image = if section.image.is_empty() { images::default_installer(&node.release) } else { section.image.clone() };
     node.say(&format!("pulling {image:?}"));
+    if node.release.minor >= 13 {
+        images::fail_for_want_of_a_route(node, &image);
+    }
     let installer = images::pull_installer(node, &image).await?;
     print(node, greeting(&installer));
     let attempt = async {
         write_disk(node, &disk, Fault::FailInstall).await?;
         ensure!(is_system_disk, "the installer would have overwritten the data disk {disk}");
+        node.update(|state| state.disk.is_partitioned = true);
+        ensure!(!node.has_fault(Fault::FailFormat), "failed to format partition {disk}1: exit status 1");
         if relay::is_in_use() { relay::install(node, &disk).await } else { Ok(()) }
     };
     let outcome = attempt.await;

@@ -71,13 +71,16 @@ fn slow_a_node_upgrades_drains_and_rolls_back_as_talos_does() {
         sh(&upgrade(&worker, &factory_image("v1.13.9")));
         worker.node_shows(".status.nodeInfo.osImage", "Talos (v1.13.9)");
         worker.node_shows(".spec.unschedulable", "true");
+        worker.answers();
         assert!(sh(&worker.talosctl("service")).contains("ext-iscsid"));
         sh(&worker.talosctl("rollback"));
         worker.node_shows(".status.nodeInfo.osImage", "Talos (v1.11.1)");
 
+        worker.answers();
         let boot = worker.report()["boot_id"].clone();
         sh(&worker.talosctl("reboot --wait=false --mode powercycle"));
         worker.reports(&format!(r#".boot_id != {boot} and .stage == "running" and .last_stop_clean"#));
+        worker.answers();
         sh("kubectl uncordon n3");
         sh(&worker.talosctl("shutdown --wait=false"));
         eventually("virsh domstate n3", "shut off");
@@ -132,5 +135,30 @@ fn slow_a_snapshot_restores_a_cluster_and_a_damaged_one_does_not() {
         eventually(&new.talosctl("bootstrap --recover-from good.db >/dev/null"), "");
         eventually("kubectl --request-timeout 3s get secret keepsake -o jsonpath={.data.a}", "Yg==");
         assert_eq!(sh(&new.talosctl("etcd members | awk 'NR > 1 { print $3 }'")), "n3");
+    });
+}
+
+/// Only talosctl 1.13 knows these calls, so this runs in `just test-real`.
+#[test]
+fn real_talosctl_upgrades_a_node_through_the_lifecycle_calls() {
+    in_lab(|| {
+        assert!(sh("talosctl version --client --short").contains("v1.13."), "MILNER_TALOSCTL must name talosctl 1.13");
+        let node = Vm::start(2, "TALOS_V1_13_8");
+        generate_configs("v1.13.8", "10.5.0.2", "");
+        node.install("-f controlplane.yaml");
+        eventually(&node.talosctl("bootstrap"), "");
+        sh(&node.talosctl("kubeconfig"));
+        node.readiness_is("True");
+
+        let install = |image: &str| node.talosctl(&format!("upgrade --no-reboot --image {image}"));
+        refused(&install(&factory_image("v1.13.77")), "not found");
+        node.set_faults("fail-upgrade");
+        refused(&install(&factory_image("v1.13.9")), "exit code 1");
+        node.set_faults("");
+        sh(&install(&factory_image("v1.13.9")));
+        node.reports(r#".upgrades == 1 and .upgrade_api == "lifecycle" and .version == "v1.13.8""#);
+
+        sh(&node.talosctl("reboot --wait=false"));
+        node.node_shows(".status.nodeInfo.osImage", "Talos (v1.13.9)");
     });
 }

@@ -107,7 +107,7 @@ impl<'a> Sentry<'a> {
         let guest = Guest { doc: self.doc, node: self.node, vm: &self.vm, console: &self.consoles.current };
         let rung = guest.rung(self.port);
         // From the Talos port up, the wait beside the watch shows the rungs, and may be well ahead.
-        let is_ours = !self.options.follow || rung < Rung::TalosPort || self.shown > Some(Rung::VmRunning);
+        let is_ours = !self.options.follow || rung < Rung::TalosPort;
         let is_known = rung > Rung::VmRunning || !self.vm.has_lease;
         if self.vm.power == Power::Running && is_known && Some(rung) > self.shown {
             self.shown = Some(rung);
