@@ -27,6 +27,11 @@ test-long *args:
 test-quick *args:
     scripts/checkout/test quick "$@"
 
+# Run the scenarios on real Talos, whose images are in DIR; docs/real-talos.md says how to fill it
+[no-cd]
+test-real dir *args:
+    dir=$(realpath -e "$1") && cd {{ quote(root) }} && scripts/checkout/test real "$dir" "${@:2}"
+
 # Kill up, down, a scale-down and a move at every one of their steps
 sweep *args:
     scripts/checkout/test sweep "$@"
@@ -44,4 +49,6 @@ bench *parts: _build
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --locked -- -D warnings
+    gofmt -d tests/judge | diff /dev/null -
+    CGO_ENABLED=0 go vet -C tests/judge -buildvcs=false
     git ls-files -z scripts tests/guest tests/bench .ci | xargs -0 grep -lE '^#!.*sh$|^# shellcheck shell' | xargs shellcheck -x

@@ -5,12 +5,16 @@ CHECKOUT=$(realpath "${BASH_SOURCE[0]%/*}/../..")
 LAB_CACHE=/var/cache/milner-lab
 LAB_TOOLS=$LAB_CACHE/tools
 LAB_ISOS=$LAB_CACHE/iso
+LAB_SERVERS=$LAB_CACHE/servers
 SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 die() {
     echo "${0##*/}: $*" >&2
     exit 1
 }
+
+# listens ADDRESS PORT
+listens() { (: <"/dev/tcp/$1/$2") 2>/dev/null; }
 
 # await WHAT PID LOG CONDITION...: waits for CONDITION while process PID lives, and shows LOG if it does not come.
 await() {

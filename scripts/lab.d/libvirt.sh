@@ -13,7 +13,7 @@ configure_libvirt() {
 
     mkdir -p "$LAB_DIR/libvirt/etc/hooks"
     mount --bind "$LAB_DIR/libvirt/etc" /etc/libvirt
-    ln -s "$LAB_DIR/bin/lab-node" /etc/libvirt/hooks/qemu
+    [[ $LAB_TIER == talos ]] || ln -s "$LAB_DIR/bin/lab-node" /etc/libvirt/hooks/qemu
     touch "$LAB_DIR/log/libvirtd.log"
     cat >/etc/libvirt/libvirtd.conf <<END
 unix_sock_group = "libvirt"
@@ -35,7 +35,7 @@ END
     mkdir -p /var/cache/libvirt/qemu/capabilities "$LAB_CACHE/qemu"
     cp "$LAB_CACHE"/qemu/*.xml /var/cache/libvirt/qemu/capabilities/ 2>/dev/null || true
 
-    [[ $LAB_TIER == boot ]] || halting_firmware
+    [[ $LAB_TIER != quick ]] || halting_firmware
 }
 
 # Saves what libvirt learned about QEMU, which takes it seconds, for the next lab.

@@ -115,6 +115,13 @@ fn parse_name(name: &str) -> Result<(Arch, bool), Refusal> {
     }
 }
 
+fn read_real_image(folder: &std::path::Path, asset: &Asset) -> Result<Vec<u8>, Refusal> {
+    let ending = if asset.disk.is_some() { "raw.zst" } else { "iso" };
+    let name = format!("metal-{}.{ending}", asset.arch.name());
+    let file = folder.join(&asset.schematic).join(&asset.version).join(name);
+    std::fs::read(&file).map_err(|error| Refusal(StatusCode::NOT_FOUND, format!("{}: {error}", file.display())))
+}
+
 impl Factory {
     fn build_disk(&self, asset: &Asset, contents: &disk::Contents) -> Result<Vec<u8>, Refusal> {
         let mut disks = self.disks.lock().map_err(|_| Refusal::internal())?;
@@ -132,6 +139,9 @@ impl Factory {
     }
 
     fn build(&self, asset: &Asset) -> Result<Vec<u8>, Refusal> {
+        if let Some(folder) = &self.image_dir {
+            return read_real_image(folder, asset);
+        }
         if let Some(contents) = &asset.disk {
             return self.build_disk(asset, contents);
         }

@@ -32,6 +32,9 @@ struct Args {
     /// Serve DIR/amd64.iso and DIR/arm64.iso, relabelled for the version asked for, and disk images made of them
     #[arg(long, value_name = "DIR")]
     iso_dir: Option<PathBuf>,
+    /// Serve real images, from DIR/SCHEMATIC/VERSION/NAME, and build none
+    #[arg(long, value_name = "DIR", conflicts_with = "iso_dir")]
+    image_dir: Option<PathBuf>,
     /// Also speak HTTPS on the same port, and write the certificate to trust to FILE
     #[arg(long, value_name = "FILE")]
     tls: Option<PathBuf>,
@@ -39,6 +42,7 @@ struct Args {
 
 struct Factory {
     iso_dir: Option<PathBuf>,
+    image_dir: Option<PathBuf>,
     scheme: &'static str,
     state: Mutex<State>,
     /// The disk images that have been built.
@@ -66,6 +70,7 @@ async fn main() -> anyhow::Result<()> {
     let tls = args.tls.map(|file| listener::tls(address, &file)).transpose()?;
     let factory = Arc::new(Factory {
         iso_dir: args.iso_dir,
+        image_dir: args.image_dir,
         scheme: if tls.is_some() { "https" } else { "http" },
         state: Mutex::default(),
         disks: Default::default(),

@@ -23,6 +23,13 @@ pub fn booted_lab(scenario: impl FnOnce(&Lab)) {
     enter(&["--boot"], scenario);
 }
 
+/// As [`lab`], with real Talos in each VM. Its images are in the folder that `MILNER_TALOS_DIR` names.
+#[track_caller]
+pub fn real_lab(scenario: impl FnOnce(&Lab)) {
+    let folder = env::var("MILNER_TALOS_DIR").expect("this test needs real Talos; run: just test-real DIR");
+    enter(&["--talos", &folder], scenario);
+}
+
 #[track_caller]
 fn enter(options: &[&str], scenario: impl FnOnce(&Lab)) {
     let test = thread::current().name().expect("lab() runs on the test's own thread").to_owned();

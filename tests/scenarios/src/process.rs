@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Child;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
@@ -9,14 +10,17 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
 /// Only a hang reaches this, however busy the machine is.
-const PATIENCE: Duration = Duration::from_secs(300);
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let boots_real_talos = std::env::var("LAB_TIER").is_ok_and(|tier| tier == "talos");
+    Duration::from_secs(if boots_real_talos { 3600 } else { 300 })
+});
 
 /// Polls until `holds` is true, and fails the test if it never is.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < *PATIENCE, "gave up waiting until {what}");
         thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(250)));
     }
 }
@@ -77,7 +81,7 @@ impl Running {
     fn signal(&mut self, signal: Signal) {
         // The group exists only once setsid has run.
         while !self.is_done() && kill_process_group(Pid::from_child(&self.child), signal).is_err() {
-            if self.started.elapsed() > PATIENCE {
+            if self.started.elapsed() > *PATIENCE {
                 return;
             }
             thread::yield_now();

@@ -27,6 +27,7 @@ mod topics {
     mod plan;
     mod platform;
     mod power;
+    mod real;
     mod refusals;
     mod resize;
     mod scale_control_planes;

@@ -14,7 +14,10 @@ fn factory_image(version: &str) -> String {
 }
 
 fn upgrade(vm: &Vm, image: &str) -> String {
-    vm.talosctl(&format!("upgrade --wait=false --image {image}"))
+    // talosctl 1.13 waits whenever it is the one to drain, and the stand-in has no events to wait for.
+    let drains_itself = sh("talosctl upgrade --help").contains("--drain");
+    let flags = if drains_itself { "--wait=false --drain=false" } else { "--wait=false" };
+    vm.talosctl(&format!("upgrade {flags} --image {image}"))
 }
 
 #[test]

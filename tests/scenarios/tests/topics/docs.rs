@@ -4,7 +4,7 @@ use std::fs;
 
 use milner_scenarios::{checkout, lab};
 
-/// In an order in which each page finds what the one before it has left. docs/lab.md is about running these tests.
+/// In an order in which each page finds what the one before it has left. lab.md and real-talos.md are about running the tests.
 const PAGES: [&str; 13] = [
     "config",
     "tools",
@@ -70,7 +70,7 @@ fn way_of(line: &str) -> Option<&'static Way> {
 
 #[test]
 fn every_page_and_every_exception_is_accounted_for() {
-    assert_eq!(fs::read_dir(checkout().join("docs")).unwrap().count(), PAGES.len() + 1);
+    assert_eq!(fs::read_dir(checkout().join("docs")).unwrap().count(), PAGES.len() + 2);
     let lines: Vec<String> = PAGES.iter().flat_map(|page| commands(page)).collect();
     for (text, way) in EXCEPTIONS {
         assert!(lines.iter().any(|line| line.contains(text)), "no page has {text:?}");
