@@ -174,3 +174,20 @@ fn real_a_control_plane_from_a_disk_image_is_upgraded() {
         assert_eq!(system(), "Talos (v1.13.9)");
     });
 }
+
+#[test]
+fn real_one_control_plane_grows_to_three_and_back() {
+    real_lab(|lab| {
+        fit_the_config_to_the_lab(lab);
+        start(lab, "image.boot = 'disk'\ncontrol_plane.count = 1\nworkers.count = 0");
+
+        lab.edit("control_plane.count = 1", "control_plane.count = 3");
+        converge(lab, "up", &[CP1, CP2, CP3]);
+        assert_eq!(lab.etcd_members("10.5.0.4"), [CP1, CP2, CP3]);
+        lab.kubectl("config view").ok().says("https://10.5.0.10:6443");
+
+        lab.edit("control_plane.count = 3", "control_plane.count = 1");
+        converge(lab, DESTROY, &[CP1]);
+        assert_eq!(lab.etcd_members("10.5.0.2"), [CP1]);
+    });
+}
