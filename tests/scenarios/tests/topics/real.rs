@@ -80,7 +80,7 @@ fn assert_the_volume_is_whole(lab: &Lab) {
 }
 
 #[test]
-fn real_a_cluster_keeps_its_volume_from_up_to_down() {
+fn real_a_cluster_keeps_its_volume_through_patches_a_stop_and_a_rebuild() {
     real_lab(|lab| {
         fit_the_config_to_the_lab(lab);
         start(lab, WITH_A_VOLUME);
@@ -90,8 +90,6 @@ fn real_a_cluster_keeps_its_volume_from_up_to_down() {
         takes_a_patch_that_needs_a_reboot(lab);
         stops_and_starts(lab);
         rebuilds_its_worker(lab);
-        is_restored_from_a_backup(lab);
-        goes_down_but_for_its_volume(lab);
     });
 }
 
@@ -145,6 +143,17 @@ fn rebuilds_its_worker(lab: &Lab) {
     converge(lab, "MILNER_YES=1 rebuild worker-1", &[CP1, W1]);
     lab.talosctl(&format!("-n {} read /var/note", ip_of(W1))).exits(1).says("no such file");
     assert_the_volume_is_whole(lab);
+}
+
+#[test]
+fn real_a_cluster_is_restored_and_goes_down_but_for_its_volume() {
+    real_lab(|lab| {
+        fit_the_config_to_the_lab(lab);
+        start(lab, &format!("image.boot = 'disk'\n{WITH_A_VOLUME}"));
+        in_a_pod(lab, "echo irreplaceable >/data/keepsake");
+        is_restored_from_a_backup(lab);
+        goes_down_but_for_its_volume(lab);
+    });
 }
 
 fn is_restored_from_a_backup(lab: &Lab) {
