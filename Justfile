@@ -9,7 +9,7 @@ in_checkout := path_exists(root / "Cargo.toml")
 built := env("CARGO_TARGET_DIR", root / "target") / "release"
 bin := env("MILNER_BIN", if in_checkout == "true" { built } else { clean(root / "../../bin") })
 here := invocation_directory() / "milner.toml"
-fallback := if in_checkout == "true" { root / "milner.toml" } else { here }
+fallback := env("MILNER_DEFAULT_CONFIG", if in_checkout == "true" { root / "milner.toml" } else { here })
 export PATH := bin + ":" + env("PATH")
 export MILNER_CONFIG := env("MILNER_CONFIG", if path_exists(here) == "true" { here } else { fallback })
 
@@ -120,7 +120,7 @@ replace node *flags: _build
 rebuild node *flags: _build
     @{{ recipes }}/converge rebuild --node "$@"
 
-# Remove the cluster, but not its volumes or secrets; with a name, no config is needed
+# Back the cluster up and remove it, but not its volumes or secrets; with a name, no config is needed
 [no-cd, no-exit-message]
 down *name: _build
     @{{ recipes }}/remove down "$@"

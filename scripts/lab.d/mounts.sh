@@ -19,6 +19,11 @@ private_mounts() {
     mount --bind "$LAB_DIR/mnt" /mnt
     mount -t sysfs sysfs /sys
     private_dev
+    # A plan goes by the host's memory, and only real Talos needs what it is promised.
+    if [[ $LAB_TIER != talos ]]; then
+        sed 's/^MemTotal:.*/MemTotal:       25165824 kB/' /proc/meminfo >/run/lab/meminfo
+        mount --bind /run/lab/meminfo /proc/meminfo
+    fi
 
     for i in "${!folders[@]}"; do
         handle=${handles[i]}

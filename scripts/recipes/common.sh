@@ -10,10 +10,7 @@ hold_lock() {
     # jq takes as long to start as a tool does, and this path needs no escapes.
     [[ $file =~ \"(/[^\"]+)\" ]]
     exec 9<"${BASH_REMATCH[1]}"
-    flock --nonblock 9 || {
-        echo "waiting for another run that is changing this cluster" >&2
-        flock 9
-    }
+    flock --nonblock 9 || milner-state lock --take <&9 >/dev/null
 }
 
 # Passes on the flags that are meant for every tool, and that the document does not carry.
@@ -25,6 +22,16 @@ export_flags() {
             --timeout=*) export MILNER_TIMEOUT=${1#*=} ;;
         esac
         shift
+    done
+}
+
+# Sets `flags` to these words without --no-backup, and `backs_up` to whether that was not among them.
+# shellcheck disable=SC2034 # the caller reads them
+take_no_backup() {
+    flags=() backs_up=true
+    local word
+    for word in "$@"; do
+        if [[ $word == --no-backup ]]; then backs_up=false; else flags+=("$word"); fi
     done
 }
 

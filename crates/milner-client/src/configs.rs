@@ -67,6 +67,11 @@ impl<'a> Renderer<'a> {
 }
 
 impl Live {
+    /// The config that a node has in use.
+    pub fn config(&self, node: &str) -> Option<&MachineConfig> {
+        self.seen.get(node).map(|seen| &seen.config)
+    }
+
     /// `None` unless the node has shown its config.
     pub fn compare(&self, node: &Node, wanted: &MachineConfig) -> Option<ConfigState> {
         let (seen, facts) = self.seen.get(&node.name).zip(self.cluster.facts(&node.name))?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use milner_core::{Document, Endpoint, Result, Role, Settings, VmState};
 use milner_machine::{Identity, MachineConfig, Secrets};
-use milner_plan::cluster::{Cluster, Etcd, Facts, LocalVolume, Member, Talos};
+use milner_plan::cluster::{Cluster, Etcd, Facts, Member, Talos};
 use milner_plan::{quorum, rebuild};
 
 use crate::kubernetes::Api;
@@ -133,7 +133,9 @@ impl Observer {
             }
             Probe::Ours(client) => {
                 let asked = Instant::now();
-                let answer = facts(client.with_timeout(CALL_LIMIT), role).await;
+                let volumes = doc.node(name).into_iter().flat_map(|node| node.volumes.keys());
+                let volumes: Vec<&str> = volumes.map(String::as_str).collect();
+                let answer = facts(client.with_timeout(CALL_LIMIT), role, &volumes).await;
                 self.pace.note_answer(asked.elapsed());
                 match answer {
                     Ok(ours) => Answer::Ours(Box::new(ours)),
@@ -175,22 +177,18 @@ impl Live {
     /// Adds the PersistentVolumes, which only a plan that wipes a disk needs.
     pub async fn with_volumes(mut self) -> Self {
         if let (Some(api), Ok(kubernetes)) = (&self.api, &mut self.cluster.kubernetes) {
-            let ours = |name: String| {
-                kubernetes.nodes.iter().find(|(_, node)| node.name == name).map_or(name, |(ours, _)| ours.clone())
-            };
-            let local = |it: crate::kubernetes::LocalVolume| LocalVolume {
-                name: it.name,
-                claim: it.claim,
-                path: it.path,
-                nodes: it.nodes.into_iter().map(ours).collect(),
-            };
-            kubernetes.volumes = api.persistent_volumes().await.ok().map(|all| all.into_iter().map(local).collect());
+            kubernetes.volumes = api.persistent_volumes().await.ok();
+            for name in kubernetes.volumes.iter_mut().flatten().flat_map(|volume| &mut volume.nodes) {
+                if let Some((ours, _)) = kubernetes.nodes.iter().find(|(_, node)| node.name == *name) {
+                    name.clone_from(ours);
+                }
+            }
         }
         self
     }
 }
 
-async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
+async fn facts(client: Client, role: Role, volumes: &[&str]) -> Result<(Seen, Facts)> {
     let (version, schematic, status, services, config, saved) = tokio::try_join!(
         client.version(),
         client.schematic(),
@@ -208,8 +206,9 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
             Role::Worker => None,
         }
     };
-    let (boot_id, hostname, has_joined, has_data) =
-        tokio::join!(client.boot_id(), client.hostname(), client.kubelet_has_joined(), has_data);
+    let unmounted = client.unmounted(if status.stage == Stage::Running { volumes } else { &[] });
+    let (boot_id, hostname, has_joined, has_data, unmounted) =
+        tokio::join!(client.boot_id(), client.hostname(), client.kubelet_has_joined(), has_data, unmounted);
     let is_waiting = |service: &&Service| match service.state {
         ServiceState::Running => service.healthy == Some(false),
         state => ![ServiceState::Finished, ServiceState::Skipped].contains(&state),
@@ -237,6 +236,7 @@ async fn facts(client: Client, role: Role) -> Result<(Seen, Facts)> {
         unmet: (status.unmet.into_iter().filter(|it| !["services", "nodeReady"].contains(&it.name.as_str())))
             .map(|it| format!("{}: {}", it.name, it.reason))
             .collect(),
+        unmounted: unmounted?,
         labels: config.node_labels(),
         kubelet_running: state("kubelet") == Some(ServiceState::Running),
         has_joined: has_joined.ok().flatten(),

@@ -32,6 +32,8 @@ pub enum Resource {
     Disk,
     /// A persistent volume.
     Volume,
+    /// Kubernetes' own object, whose data may be on a system disk.
+    PersistentVolume,
     Domain,
     Record,
     Secrets,
@@ -70,6 +72,7 @@ pub enum Action {
     Drain,
     Uncordon,
     Forget,
+    Lose,
     Delete,
 }
 
@@ -155,8 +158,17 @@ pub struct ConfigDifference {
     pub to: Option<String>,
     /// It takes effect only when the node boots.
     pub reboot: bool,
+    /// What Talos restarts for it, short of a reboot.
+    pub restarts: Option<Restarts>,
     /// What applying it leaves undone.
     pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restarts {
+    Kubelet,
+    /// The API server, the scheduler or the controller manager, where the node has them.
+    ControlPlane,
 }
 
 /// One short pipe of a recipe.
@@ -192,4 +204,6 @@ pub enum StepKind {
     UpgradeKubernetes,
     /// Move unattached volumes, and delete ISOs and pools that are no longer used.
     Tidy,
+    /// Put a copy of the secrets, and the VMs' UUIDs, beside the disks.
+    Safekeep,
 }

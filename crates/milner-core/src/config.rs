@@ -4,6 +4,7 @@ mod explain;
 mod keys;
 mod layer;
 mod resolve;
+mod teardown;
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use toml::{Table, Value};
 pub use keys::Config;
 use layer::Layer;
 pub(crate) use layer::line_of_patch;
+pub use teardown::load_teardown;
 
 use crate::fault::Fault;
 use crate::{Document, Error, Result, files};
@@ -60,34 +62,6 @@ pub fn place_of_entry(doc: &Document, list: &str, value: &str) -> Option<String>
     layers_of(doc).ok()?.iter().rev().find_map(|layer| layer.place_of_entry(list, value))
 }
 
-/// The document of a teardown, which takes only the cluster's name and the URI from the config.
-///
-/// With `name` given, the config may be broken or gone.
-pub fn load_teardown(name: Option<&str>, file: Option<&Path>, sets: &[String]) -> Result<Document> {
-    let ask_for_name = |error: Error| Error { hint: "name the cluster: `just down NAME`".into(), ..error };
-    let tables = locate(file).and_then(|file| layer_files(&file).map(|file| read_table(&file)).collect());
-    let tables: Vec<Table> = match name {
-        Some(_) => tables.unwrap_or_default(),
-        None => tables.map_err(ask_for_name)?,
-    };
-    let mut all = Table::new();
-    for table in tables.into_iter().chain(sets.iter().map(|set| layer::parse_set(set)).collect::<Result<Vec<_>>>()?) {
-        merge(&mut all, table);
-    }
-    let value = |table: &str, key: &str| all.get(table).and_then(|table| table.get(key)).cloned();
-    let name = name.map(Value::from).or_else(|| value("cluster", "name"));
-    if name.is_none() && keys::may_hide_a_name(&all) {
-        let message = "the config has an unknown key, so it is not certain which cluster it names";
-        return Err(ask_for_name(Error::input("bad-config", message, "")));
-    }
-    let mut table = Table::new();
-    for (section, key, value) in [("cluster", "name", name), ("host", "uri", value("host", "uri"))] {
-        table.insert(section.into(), Table::from_iter(value.map(|value| (key.to_owned(), value))).into());
-    }
-    let doc = build(Path::new("/"), &[Layer::of_table(table)])?;
-    Ok(Document { nodes: Vec::new(), select: Vec::new(), teardown: true, ..doc })
-}
-
 fn build(folder: &Path, layers: &[Layer]) -> Result<Document> {
     let doc = resolved(folder, layers)?;
     doc.check().map_err(|fault| trace(fault, layers))?;
@@ -120,10 +94,11 @@ fn trace(Fault { mut error, keys }: Fault, layers: &[Layer]) -> Error {
     *error
 }
 
-/// The config file: the given one, else `$MILNER_CONFIG`, else `milner.toml`.
+/// The config file: the given one, else `$MILNER_CONFIG`, else the current folder's, else the one of `just env`.
 pub fn locate(file: Option<&Path>) -> Result<PathBuf> {
-    let from_env = std::env::var_os("MILNER_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let file = file.map(Path::to_owned).or(from_env).unwrap_or_else(|| DEFAULT_FILE.into());
+    let from_env = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let fallback = from_env("MILNER_DEFAULT_CONFIG").filter(|_| !Path::new(DEFAULT_FILE).exists());
+    let file = file.map(Path::to_owned).or(from_env("MILNER_CONFIG")).or(fallback).unwrap_or(DEFAULT_FILE.into());
     // A shell leaves the ~ of `--config=~/x` alone.
     let file = match file.strip_prefix("~") {
         Ok(rest) => files::home()?.join(rest),

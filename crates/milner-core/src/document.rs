@@ -59,6 +59,9 @@ pub struct Document {
     /// What a plan has to say besides its changes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What the config asks for and no step of a plan can bring about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmet: Vec<crate::Finding>,
     /// Only the cluster's name and the URI count; `nodes` is empty.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub teardown: bool,
@@ -95,6 +98,8 @@ pub struct Host {
     pub data_root: PathBuf,
     pub arch: Arch,
     pub accel: Accel,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overcommit: bool,
     /// The pool of the ISO and the system disks.
     pub pool: String,
     /// The pool of the persistent volumes.

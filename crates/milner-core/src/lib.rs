@@ -11,6 +11,7 @@ pub mod images;
 pub mod labels;
 pub mod lock;
 mod manual;
+pub mod mounts;
 pub mod names;
 pub mod patch;
 pub mod pipe;
@@ -19,7 +20,7 @@ pub mod settings;
 mod validate;
 pub mod value;
 
-pub use change::{Action, Change, ConfigDifference, Impact, Resource, Step, StepKind};
+pub use change::{Action, Change, ConfigDifference, Impact, Resource, Restarts, Step, StepKind};
 pub use document::{Document, Image, Node, ResolvedImage, Retired, Vm, VmState};
 pub use error::{Error, Exit, Result};
 pub use finding::{Finding, Severity};

@@ -25,9 +25,11 @@ pub struct Input {
     /// Act only on this node, named with or without the cluster prefix
     #[arg(long, global = true, value_name = "NAME")]
     pub node: Vec<String>,
-    /// Approve changes that restart or destroy something
+    /// Approve restarts, and what a verb that is named for it destroys
     #[arg(long, global = true)]
     pub yes: bool,
+    #[arg(skip)]
+    is_named_for_destroying: bool,
     /// The longest that any one wait may take
     #[arg(long, global = true, env = "MILNER_TIMEOUT", default_value = "15m", value_parser = parse_timeout)]
     pub timeout: Duration,
@@ -73,19 +75,37 @@ impl Input {
         Ok(doc)
     }
 
+    /// The same flags, for a verb whose name says that it destroys something.
+    pub fn destroying(&self) -> Self {
+        Self { is_named_for_destroying: true, ..self.clone() }
+    }
+
+    /// The worst that may be done without asking.
+    pub fn consent(&self) -> Impact {
+        let allowed = std::env::var("MILNER_ALLOW").unwrap_or_default();
+        let may_destroy = self.is_named_for_destroying || allowed.split(',').any(|word| word.trim() == "destroy");
+        match (self.yes, may_destroy) {
+            (false, _) => Impact::Safe,
+            (true, false) => Impact::Restart,
+            (true, true) => Impact::Destroy,
+        }
+    }
+
     /// Whether this change is safe, listed in `approved`, or approved by `--yes`.
     pub fn allows(&self, doc: &Document, change: &Change) -> bool {
-        self.yes || change.impact == Impact::Safe || doc.approved.iter().any(|approved| approved.covers(change))
+        change.impact <= self.consent() || doc.approved.iter().any(|approved| approved.covers(change))
     }
 
     /// Refuses unless every one of these changes is allowed.
     pub fn require<'a>(&self, doc: &Document, changes: impl IntoIterator<Item = &'a Change>) -> Result<()> {
         Error::gather(changes.into_iter().filter(|change| !self.allows(doc, change)).map(|change| {
+            let needs_more = change.impact == Impact::Destroy && !self.is_named_for_destroying;
+            let more = if needs_more { " and MILNER_ALLOW=destroy" } else { "" };
             Error::new(
                 Exit::NoConsent,
                 "needs-consent",
                 format!("not approved: {change} [{}]", change.impact),
-                "run `just up`, which shows the plan and asks, or give this tool --yes",
+                format!("run `just up`, which shows the plan and asks, or give this tool --yes{more}"),
             )
         }))
     }

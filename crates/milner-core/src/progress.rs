@@ -10,6 +10,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{Finding, Size};
 
+/// Less than this is over before anyone could read about it.
+const WORTH_TELLING: Size = Size(64 << 10);
+
 /// Prints a line in one write. A closed stderr is no reason to stop working.
 pub fn say(line: impl Display) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
@@ -46,7 +49,7 @@ impl Bytes {
 
     pub fn advance(&mut self, bytes: u64) {
         self.bar.inc(bytes);
-        let Some(total) = self.bar.length().filter(|total| *total > 0 && self.bar.is_hidden()) else {
+        let Some(total) = self.bar.length().filter(|total| *total >= WORTH_TELLING.0 && self.bar.is_hidden()) else {
             return;
         };
         let quarters = self.bar.position().min(total) * 4 / total;

@@ -32,6 +32,25 @@ fn check_object_name(key: &str, name: &str, longest: usize) -> Checked {
         .at(key)
 }
 
+fn check_uri(uri: &str) -> Result<()> {
+    let is_plain = uri.contains("://") && !uri.contains(|c: char| c.is_control() || c.is_whitespace());
+    let Some(url) = url::Url::parse(uri).ok().filter(|_| is_plain) else {
+        return ensure(false, format!("host.uri is {uri:?}"), "give a libvirt URI such as \"qemu:///system\"");
+    };
+    // milner would take this machine's drives, routes and addresses for those of the other one.
+    let machine = url.host_str().unwrap_or_default();
+    ensure(
+        machine.is_empty(),
+        format!("host.uri names the machine {machine}, and milner cannot manage a remote libvirt"),
+        "run milner on that machine, with \"qemu:///system\"",
+    )?;
+    ensure(
+        url.path() != "/session",
+        format!("host.uri is {uri}, which cannot create a NAT network"),
+        "use \"qemu:///system\" and join the group libvirt",
+    )
+}
+
 /// Whether it is a native age recipient. The newer kinds, `age1KIND1...`, are for the age library to judge.
 fn is_age_recipient(text: &str) -> bool {
     use bech32::primitives::decode::{CheckedHrpstring, UncheckedHrpstring};
@@ -75,18 +94,7 @@ impl Document {
         check_path("cluster.secrets_dir", &cluster.secrets_dir)?;
         cluster.manifests.iter().try_for_each(|path| check_path("cluster.manifests", path))?;
         check_path("host.data_root", &host.data_root)?;
-        ensure(
-            host.uri.contains("://") && !host.uri.contains(|c: char| c.is_control() || c.is_whitespace()),
-            format!("host.uri is {:?}", host.uri),
-            "give a libvirt URI such as \"qemu:///system\"",
-        )
-        .at("host.uri")?;
-        ensure(
-            !host.uri.ends_with("/session"),
-            format!("host.uri is {}, which cannot create a NAT network", host.uri),
-            "use \"qemu:///system\" and join the group libvirt",
-        )
-        .at("host.uri")?;
+        check_uri(&host.uri).at("host.uri")?;
         check_object_name("host.pool", &host.pool, 64)?;
         check_object_name("host.volume_pool", &host.volume_pool, 64)?;
         ensure(

@@ -5,7 +5,6 @@ use std::path::Path;
 use milner_core::{Document, Error, Finding, Result, names};
 use milner_host::Libvirt;
 use milner_plan::{Host, machines, network, pools};
-use url::Url;
 
 use crate::system::Family;
 use crate::{Checked, Code, Subject, System};
@@ -20,11 +19,6 @@ pub struct Sight {
 
 pub fn is_session(doc: &Document) -> bool {
     doc.host.uri.split('?').next().is_some_and(|start| start.ends_with("/session"))
-}
-
-/// The machine that the URI names, unless that is this one.
-pub fn remote_host(doc: &Document) -> Option<String> {
-    Url::parse(&doc.host.uri).ok()?.host_str().filter(|host| !host.is_empty()).map(str::to_owned)
 }
 
 /// The document without the faults that validation refuses and that are findings here.
@@ -81,9 +75,6 @@ fn judge(doc: &Document, system: &System, membership: Membership, error: &Error)
         Code::SessionUri.refusal(error.clone())
     } else if is_clash(error) {
         Code::NameTaken.refusal(error.clone())
-    } else if let Some(host) = remote_host(doc).filter(|_| error.code == "no-libvirt") {
-        let fix = format!("check host.uri, and run `just doctor` on {host}");
-        Code::NoLibvirt.error(format!("libvirt does not answer at {uri}"), fix).seen(seen)
     } else if error.code != "io" && says(&["Permission denied", "authentication", "access denied", "read only access"])
     {
         let fix = match membership {
@@ -182,17 +173,6 @@ mod tests {
         ] {
             let finding = judge(&doc(""), &system, Membership::None, &Error::failed("no-libvirt", &cause, ""));
             assert_found([finding], Severity::Error, code, &[&cause, fix]);
-        }
-    }
-
-    #[test]
-    fn only_a_uri_with_a_host_is_remote() {
-        for (uri, host) in [
-            ("qemu:///system", None),
-            ("qemu+unix:///system?socket=/run/other", None),
-            ("qemu+ssh://me@mini:2222/system", Some("mini")),
-        ] {
-            assert_eq!(remote_host(&doc(&format!("host.uri = '{uri}'"))).as_deref(), host);
         }
     }
 

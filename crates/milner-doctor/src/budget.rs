@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use milner_core::{Document, Finding, Node, Size};
-use milner_host::Explain;
 use milner_plan::{Host, files};
 
 use crate::system::read;
@@ -33,8 +32,7 @@ fn judge_node(node: &Node) -> Option<Finding> {
 
 pub(crate) fn memory(subject: &Subject) -> Checked {
     let sight = subject.sight()?;
-    let info = sight.libvirt.connection.node_info().to("read the host's memory");
-    let total = Size(info.map_err(|error| Blind::new(error.message, error.hint))?.memory.saturating_mul(1024));
+    let total = sight.host.memory.ok_or_else(|| Blind::new("/proc/meminfo has no MemTotal", "mount /proc"))?;
     let swap = subject
         .system()
         .ok()
@@ -128,6 +126,7 @@ mod tests {
         assert_eq!(judge_memory(&mini, &host, MINI, Some(Size(0))), None);
         host.domains.push(Domain {
             name: "nas".into(),
+            uuid: String::new(),
             owner: None,
             state: VmState::Running,
             autostart: true,

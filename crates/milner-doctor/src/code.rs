@@ -49,6 +49,8 @@ codes! {
     StaleLease = "stale-lease",
     DockerForwarding = "docker-forwarding",
     CertificateExpiring = "certificate-expiring",
+    SecretsNotKept = "secrets-not-kept",
+    SecretsMissing = "secrets-missing",
     NodesUnchecked = "nodes-unchecked",
 }
 

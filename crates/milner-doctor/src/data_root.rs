@@ -60,6 +60,9 @@ pub(crate) fn drives(subject: &Subject) -> Checked {
     let all = host.record.pools.keys().cloned().chain(folders(subject.doc));
     let mut missing: Vec<_> = all.filter_map(|folder| pools::check_drive(host, &folder).err()).collect();
     missing.dedup_by(|a, b| a.hint == b.hint);
+    if missing.is_empty() {
+        missing.extend(pools::check_data_root(subject.doc, host).err());
+    }
     Ok(missing.into_iter().map(|error| Code::DriveMissing.refusal(error)).collect())
 }
 
@@ -89,10 +92,10 @@ fn attribute(path: &Path, name: &str) -> Option<Vec<u8>> {
 }
 
 fn gather(folder: &Path, mounts: &str) -> Place {
-    let real = milner_host::real_path(folder);
+    let real = milner_core::mounts::real_path(folder);
     let existing = real.ancestors().find(|path| path.exists()).unwrap_or(&real);
-    let above =
-        milner_host::mount_table(mounts).filter(|(point, kind, _)| real.starts_with(point) && *kind != "autofs");
+    let above = milner_core::mounts::mount_table(mounts)
+        .filter(|(point, kind, _)| real.starts_with(point) && *kind != "autofs");
     let (mount, kind, _) = above.max_by_key(|(point, ..)| point.as_os_str().len()).unwrap_or_default();
     let status = rustix::fs::statx(CWD, existing, AtFlags::empty(), StatxFlags::empty());
     let is_enforcing = read("/sys/fs/selinux/enforce").is_some_and(|mode| mode.trim() == "1");
@@ -144,7 +147,7 @@ fn judge_label(place: &Place, root: &Path, system: &System) -> Option<Finding> {
         Some(kind) if LABELS.contains(&kind) => return None,
         Some("nfs_t") => "run `sudo setsebool -P virt_use_nfs on`, if that is not on yet".to_owned(),
         _ => {
-            let root = milner_host::real_path(root);
+            let root = milner_core::mounts::real_path(root);
             let all = format!("{}(/.*)?", root.display());
             let label = format!(
                 "run `sudo mkdir -p {0} && sudo semanage fcontext -a -t virt_image_t {1} && sudo restorecon -R {0}`",

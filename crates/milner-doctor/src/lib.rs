@@ -12,13 +12,14 @@ mod firmware;
 mod network;
 mod preflight;
 mod processor;
+mod secrets;
 mod system;
 #[cfg(test)]
 mod testing;
 
 use milner_core::{Document, Finding};
 
-pub use access::{Sight, explain, is_session, reach, remote_host, stand_in_for_refusals};
+pub use access::{Sight, explain, is_session, reach, stand_in_for_refusals};
 pub use code::Code;
 pub use preflight::preflight;
 pub use system::System;
@@ -83,19 +84,19 @@ const CHECKS: &[(Check, &[Code])] = &[
     (network::leases, &[Code::StaleLease]),
     (network::docker::check, &[Code::DockerForwarding]),
     (certificates::check, &[Code::CertificateExpiring]),
+    (secrets::check, &[Code::SecretsNotKept, Code::SecretsMissing]),
     (access::log_daemon, &[Code::LibvirtDaemonMissing]),
 ];
 
 /// Makes every check. `sight` is `None` where [`reach`] has failed.
 pub fn examine(doc: &Document, system: &System, sight: Option<&Sight>) -> Vec<Finding> {
-    let remote = |host| Blind::new(format!("libvirt is on another machine, {host}"), "run `just doctor` there");
     let local = match system.is_container_without_libvirt && sight.is_some() {
         true => Err(Blind::new("libvirt is outside this container", "run `just doctor` on the host")),
         false => Ok(system),
     };
     let subject = Subject {
         doc,
-        system: access::remote_host(doc).map_or(local, |host| Err(remote(host))),
+        system: local,
         sight: sight.ok_or_else(|| Blind::new("libvirt does not answer", "see to libvirt, then run `just doctor`")),
     };
     let mut findings = Vec::new();

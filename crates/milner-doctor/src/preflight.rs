@@ -5,7 +5,8 @@ use milner_core::{Action, Change, Document, Error, Finding, Resource, Result, Se
 use crate::{Code, Sight, System, certificates, describe, examine};
 
 /// The plan has judged these by now, on the host as its own removals leave it.
-const PLANNED: [Code; 3] = [Code::NameTaken, Code::BridgeTaken, Code::DriveMissing];
+const PLANNED: [Code; 5] =
+    [Code::NameTaken, Code::BridgeTaken, Code::DriveMissing, Code::SecretsNotKept, Code::SecretsMissing];
 
 /// Warns on stderr, and fails if a finding is certain to fail this plan.
 pub fn preflight(plan: &Document, system: &System, sight: &Sight) -> Result<()> {

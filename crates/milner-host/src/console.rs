@@ -43,7 +43,7 @@ impl Log {
     /// All since power-on the first time, and from then on what is new.
     pub fn read(&mut self, libvirt: &Libvirt) -> Result<Vec<u8>> {
         let path = &self.file.path;
-        if self.is_unchanged(libvirt) {
+        if self.is_unchanged() {
             self.offset.get_or_insert(0);
             return Ok(Vec::new());
         }
@@ -56,10 +56,9 @@ impl Log {
     }
 
     /// Some distributions let anyone see the file's length, which spares most reads their pool.
-    fn is_unchanged(&self, libvirt: &Libvirt) -> bool {
-        let is_local = libvirt.connection.uri().is_ok_and(|uri| uri.contains(":///"));
+    fn is_unchanged(&self) -> bool {
         let may_have_a_past = self.offset.is_none() && self.file.path.with_added_extension("0").exists();
-        is_local && !may_have_a_past && self.file.path.metadata().is_ok_and(|it| it.len() == self.offset.unwrap_or(0))
+        !may_have_a_past && self.file.path.metadata().is_ok_and(|it| it.len() == self.offset.unwrap_or(0))
     }
 
     /// Also returns the length of the file that is being written.

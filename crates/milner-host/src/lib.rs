@@ -8,6 +8,6 @@ mod observe;
 pub mod xml;
 
 pub use ffi::send_hole;
-pub use folders::{free_space, mount_table, real_path};
+pub use folders::free_space;
 pub use libvirt::{Explain, Libvirt, optional};
 pub use observe::iso_name;

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use milner_core::document::Schematic;
+use milner_core::mounts::Mounts;
 use milner_core::{Document, Error, Result, Size, VmState, names};
 use milner_plan::host::{Domain, Host, Network, Pool, Volume, not_ours};
 use milner_plan::record::{self, ISO_PREFIX};
@@ -13,8 +14,7 @@ use virt::domain::DomainState;
 use virt::storage_pool::StoragePool;
 use virt::sys;
 
-use crate::folders::{self, Mounts};
-use crate::{Explain, Libvirt, ffi, optional, xml};
+use crate::{Explain, Libvirt, ffi, folders, optional, xml};
 
 type Virt<T> = Result<T, virt::error::Error>;
 
@@ -56,6 +56,7 @@ impl Libvirt {
             let capabilities = self.connection.capabilities().to("read the host's capabilities")?;
             (host.has_kvm, host.has_emulator) = xml::accelerators(&capabilities, doc.host.arch)?;
             host.interfaces = folders::interfaces()?;
+            host.memory = folders::memory()?;
         }
         self.read_pools(&mut host, &mut folders, all)?;
         resolve_volumes(&mut host);
@@ -118,6 +119,7 @@ impl Libvirt {
             let parse = |xml: Option<String>| xml.map(|xml| xml::domain::parse(&xml, &host.cluster)).transpose();
             let (live, defined) = (parse(live)?, parse(defined)?);
             host.domains.push(Domain {
+                uuid: domain.uuid_string().to("read a VM")?,
                 // A clone carries its original's metadata, but not its name.
                 owner: defined
                     .iter()
@@ -193,7 +195,7 @@ fn resolve_volumes(host: &mut Host) {
             .iter_mut()
             .map(|disk| &mut disk.path)
             .chain(&mut hardware.iso)
-            .chain(&mut hardware.other_isos)
+            .chain(&mut hardware.other_files)
         {
             if let Some(real) =
                 host.pools.iter().find_map(|pool| Some(pool.folder.join(path.strip_prefix(&pool.name).ok()?)))
@@ -214,9 +216,12 @@ fn read_folders(doc: &Document, host: &mut Host, folders: &BTreeSet<PathBuf>) ->
     let recorded =
         host.neighbours.values().chain([&record]).flat_map(|it| it.pools.values()).filter_map(|it| it.mount.clone());
     let mounts = Mounts::read(folders.iter(), recorded)?;
+    // Where this user cannot look, only a pool that is already there shows that libvirt will make no folder.
+    let has_a_pool = record.pools.keys().any(|folder| folder.starts_with(&doc.host.data_root));
+    host.lacks_data_root = !doc.host.data_root.try_exists().unwrap_or(has_a_pool);
     let hardware = host.own_domains().flat_map(|domain| domain.live.iter().chain(&domain.defined));
     let paths = hardware.flat_map(|it| &it.disks).map(|disk| disk.path.clone());
     host.dangling = paths.filter(|path| path.try_exists().is_ok_and(|exists| !exists)).collect();
-    host.folders = folders.iter().map(|path| (path.clone(), mounts.folder(path, &names))).collect();
+    host.folders = folders.iter().map(|path| (path.clone(), folders::folder(&mounts, path, &names))).collect();
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! libvirt's XML. It is always rendered from the spec: a dump cannot be defined again.
 
 pub mod adopted;
+pub mod by_hand;
 pub mod domain;
 pub mod network;
 pub mod record;

@@ -34,6 +34,8 @@ codes! {
     NO_QUORUM = "no-quorum",
     NO_CNI = "no-cni",
     EXTENSION_WAITING = "extension-waiting",
+    VOLUME_NOT_MOUNTED = "volume-not-mounted",
+    VERSION_UNREACHABLE = "version-unreachable",
     NOT_READY = "not-ready",
     CONSOLE_UNREADABLE = "console-unreadable",
 }

@@ -76,8 +76,19 @@ pub fn caveats(cluster: &Cluster, node: &Node) -> Vec<Finding> {
             "install a CNI with helm or kubectl, or add its manifests to cluster.manifests",
         )
         .seen([quote(trouble)]),
+        Caveat::Unmounted { volume, error } => Finding::new(
+            Severity::Error,
+            code::VOLUME_NOT_MOUNTED,
+            format!("{name} has not mounted its volume at /var/mnt/{volume}"),
+            format!(
+                "`talosctl -n {} get volumestatus u-{volume} -o yaml` shows why; correct any patch of its \
+                 UserVolumeConfig, then run `just up`",
+                node.ip
+            ),
+        )
+        .seen(error.map(quote)),
         Caveat::Extension { service, message } => Finding::new(
-            Severity::Warning,
+            Severity::Error,
             code::EXTENSION_WAITING,
             format!(
                 "{name} cannot finish booting, and reboots every 70 minutes: the extension service {service} waits \

@@ -1,8 +1,8 @@
 //! Private, atomic and durable files in the secrets folder.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -37,12 +37,9 @@ pub(crate) fn write_dated(dir: &Path, stem: &str, extension: &str, bytes: &[u8])
     }
 }
 
-/// A temporary file, which has mode 0600 from the start.
+/// A temporary file, which has mode 0600 from the start. A folder that exists may be anyone's, and keeps its own mode.
 fn stage(dir: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    if fs::metadata(dir)?.permissions().mode() & 0o077 != 0 {
-        fs::set_permissions(dir, Permissions::from_mode(0o700))?;
-    }
     let mut file = NamedTempFile::new_in(dir)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;

@@ -161,7 +161,7 @@ impl Secrets {
         })
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let documents = yaml::read(text).map_err(|error| format!("it has {error}"))?;
         let root = documents.first().ok_or("it is empty")?;
         Self::from_fields(|path| root.text_at(path).map(str::to_owned))

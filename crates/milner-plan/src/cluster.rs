@@ -50,6 +50,8 @@ pub struct Facts {
     pub waiting: BTreeMap<String, String>,
     /// What else keeps Talos from calling itself ready.
     pub unmet: Vec<String>,
+    /// The persistent volumes that its config has and that are not mounted, each with Talos's error if it has one.
+    pub unmounted: BTreeMap<String, Option<String>>,
     /// The labels in its machine config.
     pub labels: Labels,
     pub kubelet_running: bool,
@@ -87,7 +89,7 @@ pub struct Kubernetes {
     /// By the node's name in the config. One that is no node of ours goes by its own.
     pub nodes: BTreeMap<String, KubeNode>,
     /// `None` unless they were asked for, and given.
-    pub volumes: Option<Vec<LocalVolume>>,
+    pub volumes: Option<Vec<PersistentVolume>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -112,14 +114,23 @@ pub struct KubeNode {
     pub our_labels: BTreeSet<String>,
 }
 
-/// A PersistentVolume whose data is on a node's own disks.
+/// A PersistentVolume whose data may be on a node's own disks.
 #[derive(Clone, Debug, PartialEq)]
-pub struct LocalVolume {
+pub struct PersistentVolume {
     pub name: String,
+    /// `namespace/name`.
     pub claim: Option<String>,
-    pub path: String,
+    pub storage: Storage,
     /// Empty if it may be on any node.
     pub nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Storage {
+    /// Of a `local` or `hostPath` volume.
+    Folder(String),
+    /// Of a CSI volume.
+    Driver(String),
 }
 
 impl Member {

@@ -99,6 +99,17 @@ pub fn check_host(doc: &Document, host: &Host) -> Result<()> {
         let message = format!("host.accel is \"kvm\", but libvirt has no KVM for {arch}");
         return Err(Error::failed("no-kvm", message, "check /dev/kvm and host.arch, or set host.accel = \"auto\""));
     }
+    let has_used_kvm = |it: &&Domain| it.hardware().is_some_and(|it| it.kvm && it.arch == Some(arch));
+    if let Some(domain) =
+        host.own_domains().find(has_used_kvm).filter(|_| doc.host.accel == Accel::Auto && !host.has_kvm)
+    {
+        return Err(Error::failed(
+            "no-kvm",
+            format!("{} uses KVM, which libvirt no longer has; emulated, it would be many times slower", domain.name),
+            "see that /dev/kvm exists (the kernel's module, the firmware's setting) and restart libvirt; \
+             `just doctor` says more, and host.accel = \"tcg\" emulates all the same",
+        ));
+    }
     if !host.has_kvm && !host.has_emulator {
         let hint = format!("install qemu-system-{}, or correct host.arch", arch.kernel_name());
         return Err(Error::failed("no-qemu", format!("libvirt cannot run {arch} guests"), hint));

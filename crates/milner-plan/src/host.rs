@@ -33,6 +33,10 @@ pub struct Host {
     /// How guests of the wanted architecture can run.
     pub has_kvm: bool,
     pub has_emulator: bool,
+    /// All that the machine has; `None` in a teardown.
+    pub memory: Option<Size>,
+    /// `host.data_root` does not exist, or cannot be seen to.
+    pub lacks_data_root: bool,
     /// The name that the wanted ISO has in the pool.
     pub iso: String,
 }
@@ -89,14 +93,24 @@ pub struct Folder {
     pub mount: Option<PathBuf>,
     /// A mount point above it that is recorded or in fstab, and is not mounted.
     pub unmounted: Option<PathBuf>,
+    /// The one that it is on, or would be made on.
+    pub file_system: Option<FileSystem>,
     pub free: Option<Size>,
     /// Which of the names that matter exist in it; `None` if this user cannot tell.
     pub seen: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct FileSystem {
+    pub mount: PathBuf,
+    pub kind: String,
+    pub size: Size,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Domain {
     pub name: String,
+    pub uuid: String,
     /// The cluster in its metadata.
     pub owner: Option<String>,
     pub state: VmState,
@@ -132,8 +146,10 @@ pub struct Hardware {
     pub edited: BTreeSet<&'static str>,
     /// milner did not make it, so it keeps its own firmware, CD-ROMs and other devices.
     pub adopted: bool,
-    /// What is in its CD-ROMs after the first.
-    pub other_isos: Vec<PathBuf>,
+    /// What is in its CD-ROMs after the first, and in the drives that were attached by hand.
+    pub other_files: Vec<PathBuf>,
+    /// The kinds of device that were attached by hand to a VM that milner made.
+    pub attached_by_hand: Vec<String>,
     /// A cold start would boot a CD-ROM before its disk.
     pub boots_iso_first: bool,
 }
@@ -188,7 +204,7 @@ impl Hardware {
                 .iter()
                 .map(|disk| &disk.path)
                 .chain(&self.backing)
-                .chain(&self.other_isos)
+                .chain(&self.other_files)
                 .any(|it| it == path)
     }
 }

@@ -1,7 +1,7 @@
 //! What a running node lacks: in its machine config, in Kubernetes, or on its way to being ready.
 
 use milner_core::labels::{self, Labels};
-use milner_core::{Action, Change, ConfigDifference, Document, Error, Impact, Node, Resource, Result, Role};
+use milner_core::{Action, Change, ConfigDifference, Document, Error, Impact, Node, Resource, Restarts, Result, Role};
 
 use crate::cluster::{Cluster, Facts, RUNNING, Talos};
 use crate::op::shown;
@@ -19,6 +19,10 @@ pub struct ConfigState {
 impl ConfigState {
     pub fn needs_reboot(&self) -> bool {
         self.differences.iter().any(|difference| difference.reboot)
+    }
+
+    pub fn restarts(&self, what: Restarts) -> bool {
+        self.differences.iter().any(|difference| difference.restarts == Some(what))
     }
 
     pub fn changes(&self, node: &str) -> Vec<Change> {
@@ -102,13 +106,15 @@ pub fn is_evicted(cluster: &Cluster, node: &Node) -> bool {
     is_outside_etcd(cluster, node) && cluster.etcd(&node.name).is_some_and(|etcd| etcd.has_data == Some(true))
 }
 
-/// Why a node is not well although no wait would mend it: the config asks for it.
+/// Why a node is not well although no wait would mend it. None of these holds up the steps that may.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Caveat<'a> {
     /// With what the Node says.
     NoCni { trouble: &'a str },
     /// It waits for its own configuration, and keeps the boot from ending.
     Extension { service: &'a str, message: &'a str },
+    /// With Talos's error, if it has one.
+    Unmounted { volume: &'a str, error: Option<&'a str> },
 }
 
 /// Whether a Node's reason for not being Ready is the want of a network plugin, and nothing else.
@@ -131,7 +137,8 @@ pub fn caveats<'a>(cluster: &'a Cluster, node: &Node) -> Vec<Caveat<'a>> {
     let extensions = (facts.waiting.iter())
         .filter(|(service, message)| service.starts_with("ext-") && message.contains("extension service config"))
         .map(|(service, message)| Caveat::Extension { service, message });
-    cni.into_iter().chain(extensions).collect()
+    let volumes = facts.unmounted.iter().map(|(volume, error)| Caveat::Unmounted { volume, error: error.as_deref() });
+    cni.into_iter().chain(extensions).chain(volumes).collect()
 }
 
 /// The lowest layer at which a node is not ready yet, [`caveats`] aside: what `up` waits for.
@@ -235,7 +242,7 @@ pub fn untrusted(doc: &Document, has_secrets: bool, nodes: &[&str]) -> Error {
     let (file, nodes) = (doc.cluster.secrets_dir.join("secrets.yaml"), nodes.join(", "));
     let hint = "put the cluster's own secrets.yaml there, or set cluster.secrets_dir to its folder; \
                 a backup holds it (`tar -xzf ARCHIVE secrets.yaml`, or `just restore ARCHIVE`); \
-                if it is lost, `just down` removes the nodes and keeps the persistent volumes";
+                if it is lost, `just down --no-backup` removes the nodes and keeps the persistent volumes";
     if has_secrets {
         Error::failed(
             "wrong-secrets",

@@ -1,10 +1,13 @@
 //! What a plan says besides its changes.
 
+use std::collections::BTreeMap;
+
 use milner_core::{Endpoint, Node, Role, Size};
 
+use crate::host::Hardware;
 use crate::plan::Request;
 use crate::situation::Situation;
-use crate::{domains, files, pools, teardown};
+use crate::{Host, Op, Planned, domains, files, pools, teardown};
 
 /// The memory, vCPUs and disk that Talos asks for.
 pub fn minimum(role: Role) -> (Size, u32, Size) {
@@ -43,6 +46,21 @@ pub(crate) fn downtime(situation: &Situation, node: &Node) -> Option<String> {
     (!lost.is_empty()).then(|| format!("downtime: {}", lost.join(", and ")))
 }
 
+/// Where new and moved disks land. A drive that is not mounted shows here as the wrong file system.
+pub(crate) fn file_systems(host: &Host, planned: &[Planned]) -> Vec<String> {
+    let note = |planned: &Planned| {
+        let (Op::CreateFile(file, _) | Op::MoveFile { to: file, .. }) = &planned.op else { return None };
+        let folder = host.folders.get(&file.folder)?;
+        let (system, free) = folder.file_system.as_ref().zip(folder.free)?;
+        let (mount, size, free) = (system.mount.display(), system.size.rounded(), free.rounded());
+        Some((
+            &system.mount,
+            format!("disks land on the file system at {mount} ({}, {free} free of {size})", system.kind),
+        ))
+    };
+    planned.iter().filter_map(note).collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
 pub(crate) fn about(situation: &Situation) -> Vec<String> {
     let Situation { doc, host, settings, wipes, .. } = situation;
     let mut notes = Vec::new();
@@ -66,6 +84,16 @@ pub(crate) fn about(situation: &Situation) -> Vec<String> {
         let (memory, _, disk) = minimum(node.role);
         if node.memory < memory || node.disk < disk {
             notes.push(format!("{} is below the {memory} of memory and {disk} of disk that Talos asks for", node.name));
+        }
+    }
+    for domain in host.own_domains() {
+        let count = |hardware: &Option<Hardware>| hardware.as_ref().map(|it| it.attached_by_hand.len());
+        if count(&domain.live).zip(count(&domain.defined)).is_some_and(|(live, defined)| live > defined) {
+            notes.push(format!(
+                "{} has a device that is not in its definition, so libvirt drops it at the next shutdown; \
+                 attach it with `--config` too",
+                domain.name
+            ));
         }
     }
     if situation.request != Request::Whole {

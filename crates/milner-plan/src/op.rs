@@ -61,6 +61,8 @@ pub enum Op {
     Rejoin,
     UpgradeTalos,
     UpgradeKubernetes,
+    /// Nothing to do: it comes with another operation, and needs a consent of its own.
+    Lose,
 }
 
 #[derive(Clone, Debug, PartialEq)]

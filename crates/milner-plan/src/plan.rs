@@ -1,7 +1,8 @@
 //! The whole plan: every change that a run would make, and the steps that make them.
 
 use milner_core::{
-    Action, Change, Document, Error, KubernetesVersion, Node, Resource, Result, Role, Settings, Step, VmState,
+    Action, Change, Document, Error, Finding, KubernetesVersion, Node, Resource, Result, Role, Settings, Step,
+    StepKind, VmState, names,
 };
 
 use crate::cluster::{Cluster, Talos};
@@ -11,8 +12,11 @@ use crate::op::{Op, Planned};
 use crate::record::File;
 use crate::situation::Situation;
 use crate::upgrades::{self, Goal, Upgrades};
-use crate::wipes::{self, Wipes};
-use crate::{domains, files, hostnames, machines, network, nodes, notes, quorum, rebuild, settings, steps, teardown};
+use crate::wipes::Wipes;
+use crate::{
+    domains, files, hostnames, losses, machines, memory, network, nodes, notes, pools, quorum, rebuild, safekeeping,
+    settings, steps, teardown,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -46,6 +50,8 @@ pub struct Plan {
     pub planned: Vec<Planned>,
     pub steps: Vec<Step>,
     pub notes: Vec<String>,
+    /// What the config asks for and no step can bring about.
+    pub unmet: Vec<Finding>,
 }
 
 const REMOVAL: &str = "drain it, then delete its Node, VM, system disk and reservation; volumes stay";
@@ -59,7 +65,11 @@ pub fn converge(
     configs: &dyn Configs,
 ) -> Result<Plan> {
     // A missing drive makes everything else look wrong, so it is reported first.
-    host.record.pools.keys().try_for_each(|folder| crate::pools::check_drive(host, folder))?;
+    host.record.pools.keys().try_for_each(|folder| pools::check_drive(host, folder))?;
+    check_selection(doc, request)?;
+    if !cluster.has_secrets && (safekeeping::whole_copy(host).is_some() || pools::hides_files(doc, host)) {
+        return recover_secrets(doc, host);
+    }
     nodes::check_trust(doc, cluster)?;
     quorum::check_one_cluster(cluster)?;
     let wipes = Wipes::find(doc, host, cluster, request)?;
@@ -69,7 +79,7 @@ pub fn converge(
         wipes.removals.iter().map(|name| Op::Remove.on(name, rebuild::removal(doc, name).note(REMOVAL))).collect();
     planned
         .extend(wipes.rebuilds.iter().map(|(name, why)| Op::Rebuild.on(name, rebuild::removal(doc, name).note(why))));
-    let mut notes: Vec<String> = wipes.names().filter_map(|name| wipes::data_at_risk(host, cluster, name)).collect();
+    let losses = losses::of_nodes(host, cluster, wipes.names());
     let mut after = host.clone();
     wipes.names().for_each(|name| after.erase(name));
 
@@ -91,10 +101,33 @@ pub fn converge(
         planned.extend(tidy(&situation, &planned)?);
     }
     files::check_space(doc, &situation.host, &planned)?;
+    let memory = memory::check(doc, host, &situation.host)?;
     let steps = steps::order(&situation, &planned, &upgrades);
     check_workers_can_join(&situation, &steps)?;
-    notes.extend(upgrades.notes.into_iter().chain(notes::about(&situation)));
-    Ok(Plan { planned, steps, notes })
+
+    let places = notes::file_systems(host, &planned);
+    let notes = [losses.notes, upgrades.notes, Vec::from_iter(memory), places, notes::about(&situation)].concat();
+    planned.extend(losses.changes.into_iter().map(|change| Op::Lose.makes(change)));
+    Ok(Plan { planned, steps, notes, unmet: upgrades.unmet })
+}
+
+/// What is asked for by name must not come to nothing.
+fn check_selection(doc: &Document, request: Request) -> Result<()> {
+    if matches!(request, Request::Whole | Request::Selected) || doc.selected().next().is_some() {
+        return Ok(());
+    }
+    Err(Error::input("unknown-node", "no node of the config is selected", "`just status` lists the nodes"))
+}
+
+/// Without the secrets no node can be asked, so this plan only opens the pools and looks there for their copy.
+fn recover_secrets(doc: &Document, host: &Host) -> Result<Plan> {
+    let mut planned = pools::diff(doc, host)?;
+    planned.extend(files::shared(doc, host)?);
+    let copy = safekeeping::whole_copy(host);
+    planned.extend(copy.map(|copy| Op::Configure.makes(safekeeping::recovery(doc, &copy))));
+    let note = "the secrets are missing; the plan is made again once the copy beside the disks has been looked for";
+    let steps = vec![Step { kind: StepKind::Prepare, select: Vec::new() }];
+    Ok(Plan { planned, steps, notes: vec![note.into()], unmet: Vec::new() })
 }
 
 fn on_host(situation: &Situation) -> Result<Vec<Planned>> {
@@ -154,7 +187,9 @@ fn on_nodes(situation: &Situation, configs: &dyn Configs) -> Result<Vec<Planned>
                 ),
             );
         }
-        if situation.request == Request::Reboot && live.is_some() {
+        // A saved guest that is only started goes on where it was.
+        let is_saved = situation.host.own_domain(name).is_some_and(|it| it.saved);
+        if situation.request == Request::Reboot && (live.is_some() || is_saved) {
             planned.push(Op::Restart.on(name, domains::restart(name)));
         }
         if situation.request == Request::Replace && situation.host.own_domain(name).is_some() {
@@ -250,7 +285,7 @@ fn tidy(situation: &Situation, planned: &[Planned]) -> Result<Vec<Planned>> {
 fn check_workers_can_join(situation: &Situation, steps: &[Step]) -> Result<()> {
     let doc = situation.doc;
     let only_workers = doc.selected().all(|node| node.role == Role::Worker);
-    if steps.is_empty() || !only_workers || situation.is_serving() || crate::pools::hides_files(doc, &situation.host) {
+    if steps.is_empty() || !only_workers || situation.is_serving() || pools::hides_files(doc, &situation.host) {
         return Ok(());
     }
     Err(no_control_plane(doc))
@@ -270,29 +305,42 @@ pub fn no_control_plane(doc: &Document) -> Error {
 }
 
 /// The plan of `just down`. It has no steps, since its two halves carry on past each other's failure.
-pub fn down(doc: &Document, host: &Host, cluster: &Cluster) -> Plan {
-    let mut notes: Vec<String> =
-        host.node_names().iter().filter_map(|name| wipes::data_at_risk(host, cluster, name)).collect();
+pub fn down(doc: &Document, host: &Host, cluster: &Cluster) -> Result<Plan> {
+    let losses::Losses { changes: lost, mut notes } = losses::of_nodes(host, cluster, &host.node_names());
     notes.extend(
-        host.record
-            .pools
-            .keys()
-            .filter_map(|folder| crate::pools::check_drive(host, folder).err())
-            .map(|it| it.message),
+        host.record.pools.keys().filter_map(|folder| pools::check_drive(host, folder).err()).map(|it| it.message),
     );
     notes.extend(
         teardown::kept_volumes(host)
             .iter()
             .map(|file| format!("keeps the volume {} at {}", file.label(), file.path().display())),
     );
-    notes.extend(host.record.pools.keys().filter_map(|folder| crate::pools::kept_folder(host, folder)));
+    notes.extend(host.record.pools.keys().filter_map(|folder| pools::kept_folder(host, folder)));
     if cluster.has_secrets {
         notes.push(format!("keeps the secrets in {}", doc.cluster.secrets_dir.display()));
     }
-    let planned = teardown::everything(doc, host);
+    let mut planned = teardown::everything(doc, host);
     if planned.is_empty() && !host.neighbours.is_empty() {
+        check_is_no_node(host)?;
         let others: Vec<&str> = host.neighbours.keys().map(String::as_str).collect();
         notes.push(format!("other clusters on this host: {}; `just down NAME` removes one", others.join(", ")));
     }
-    Plan { planned, steps: Vec::new(), notes }
+    planned.extend(lost.into_iter().map(|change| Op::Lose.makes(change)));
+    Ok(Plan { planned, notes, ..Plan::default() })
+}
+
+/// `just down worker-1` reads as the removal of a cluster that does not exist.
+fn check_is_no_node(host: &Host) -> Result<()> {
+    for domain in &host.domains {
+        let Some(owner) = &domain.owner else { continue };
+        let short = names::short(owner, &domain.name).unwrap_or(&domain.name);
+        if [short, &domain.name].contains(&host.cluster.as_str()) {
+            return Err(Error::input(
+                "usage",
+                format!("{} is a node of the cluster {owner}, and `down` removes whole clusters", host.cluster),
+                format!("to remove that node, set `absent = true` under [nodes.{short}] and run `just up`"),
+            ));
+        }
+    }
+    Ok(())
 }

@@ -113,6 +113,19 @@ pub fn check_drive(host: &Host, folder: &Path) -> Result<()> {
     }
 }
 
+/// Refuses a `data_root` that does not exist. libvirt would make it, on whatever disk is under the absent drive.
+pub fn check_data_root(doc: &Document, host: &Host) -> Result<()> {
+    if !host.lacks_data_root {
+        return Ok(());
+    }
+    let root = doc.host.data_root.display();
+    Err(Error::failed(
+        "drive-missing",
+        format!("host.data_root is {root}, which does not exist or is closed to you; its drive may be absent"),
+        format!("mount the drive; if it is mounted, make the folder with `sudo mkdir -p {}`", names::shell_word(&root)),
+    ))
+}
+
 /// Whether the pool that libvirt has at a folder is this cluster's.
 pub fn is_ours(host: &Host, pool: &Pool) -> bool {
     host.record.pools.get(&pool.folder).is_some_and(|recorded| recorded.name == pool.name)
@@ -150,6 +163,7 @@ pub fn diff(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
     for path in host.record.folders().chain(wanted.iter().map(|(_, path, _)| path.as_path())) {
         check_drive(host, path)?;
     }
+    check_data_root(doc, host)?;
 
     let mut planned = Vec::new();
     if host.record != host.stored_record.clone().unwrap_or_default() {
@@ -245,6 +259,7 @@ pub fn kept_folder(host: &Host, folder: &Path) -> Option<String> {
         pool.files.contains_key(*name)
             || host.record.adopted.contains_key(&folder.join(name))
             || **name == record::marker(&host.cluster, pool.class)
+            || crate::safekeeping::is_kept(&host.cluster, name)
     };
     let others: Vec<&str> = host.listing(folder)?.keys().filter(|name| !is_ours(name)).map(String::as_str).collect();
     (!others.is_empty()).then(|| format!("keeps {} for what is not milner's: {}", folder.display(), others.join(", ")))

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use milner_core::{Action, Arch, Change, Document, Impact, Node, Resource, Role, Vm, VmState, names};
+use milner_core::{Action, Arch, Change, Document, Error, Impact, Node, Resource, Result, Role, Vm, VmState, names};
 
 use crate::host::Host;
 use crate::record::Class;
@@ -73,6 +73,15 @@ pub fn vm_of<'a>(doc: &'a Document, name: &str) -> Option<&'a Vm> {
         Some(node) => node.vm.as_ref(),
         None => doc.retired.iter().find(|node| node.name == name)?.vm.as_ref(),
     }
+}
+
+/// Fails where an earlier stage could not ask libvirt. That is not the same as the VMs being off.
+pub fn check_vms_are_known(doc: &Document) -> Result<()> {
+    let Some(vm) = doc.known().filter_map(|(name, _)| vm_of(doc, name)).find(|vm| vm.state.is_none()) else {
+        return Ok(());
+    };
+    let reason = vm.reason.as_deref().unwrap_or("libvirt does not answer");
+    Err(Error::failed("no-libvirt", reason, "`just doctor` says what this host lacks"))
 }
 
 /// The one change whose approval lets the tools take a node out and delete its system disk.

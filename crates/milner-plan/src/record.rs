@@ -25,6 +25,9 @@ pub struct Record {
     /// For each system disk that is an overlay, the base image that it needs in its own folder. Both are file names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub bases: BTreeMap<String, String>,
+    /// The UUID of each node that has a persistent volume. It outlives the VM.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub uuids: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

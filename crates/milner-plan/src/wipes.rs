@@ -1,7 +1,6 @@
-//! Which system disks a plan deletes, whether etcd can spare them, and what is lost with them.
+//! Which system disks a plan deletes, and whether etcd can spare them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use milner_core::{Document, Error, Result, Role, VmState, names};
 
@@ -10,7 +9,7 @@ use crate::host::Host;
 use crate::plan::Request;
 use crate::quorum::{self, Voters};
 use crate::rebuild::{self, Reason};
-use crate::{domains, nodes, teardown};
+use crate::{domains, nodes};
 
 pub(crate) struct Wipes {
     pub rebuilds: BTreeMap<String, Reason>,
@@ -123,29 +122,4 @@ fn will_be_up(doc: &Document, host: &Host, cluster: &Cluster, name: &str, is_reb
         }
         None => !is_rebuilt && doc.node(name).is_some() && doc.is_selected(name),
     }
-}
-
-/// Names the PersistentVolumes whose data goes with a node's system disk.
-pub fn data_at_risk(host: &Host, cluster: &Cluster, node: &str) -> Option<String> {
-    if host.vm(node).has_disk != Some(true) {
-        return None;
-    }
-    let Some(local) = cluster.kubernetes.as_ref().ok().and_then(|it| it.volumes.as_ref()) else {
-        return Some(format!(
-            "Kubernetes does not answer, so the PersistentVolumes on the system disk of {node} are unknown"
-        ));
-    };
-    let attached = |file: &&crate::record::File| host.own_domain(node).is_some_and(|domain| domain.uses(&file.path()));
-    let volumes = teardown::kept_volumes(host);
-    let mounts: Vec<_> = volumes.iter().filter(attached).filter_map(|file| names::short(node, file.label())).collect();
-    let is_kept = |path: &str| mounts.iter().any(|name| Path::new(path).starts_with(Path::new("/var/mnt").join(name)));
-    let lost: Vec<String> = local
-        .iter()
-        .filter(|it| (it.nodes.is_empty() || it.nodes.iter().any(|name| name == node)) && !is_kept(&it.path))
-        .map(|it| {
-            format!("{} ({})", it.name, it.claim.iter().chain([&it.path]).cloned().collect::<Vec<_>>().join(", "))
-        })
-        .collect();
-    (!lost.is_empty())
-        .then(|| format!("data is lost with the system disk of {node}: PersistentVolume {}", lost.join(", ")))
 }

@@ -43,6 +43,12 @@ pub enum Fault {
     /// The node neither announces itself nor learns of others.
     NoDiscovery,
     IgnorePowerButton,
+    /// A shutdown does not get past stopping the pods.
+    StallShutdown,
+    /// etcd fails the check that Talos makes before an upgrade.
+    SlowEtcd,
+    /// No user volume can be set up.
+    FailVolumes,
     /// The VM runs, but the node is frozen and off the network.
     Hang,
 }
@@ -69,6 +75,9 @@ impl Fault {
             Self::ForeignCa => "foreign-ca",
             Self::NoDiscovery => "no-discovery",
             Self::IgnorePowerButton => "ignore-power-button",
+            Self::StallShutdown => "stall-shutdown",
+            Self::SlowEtcd => "slow-etcd",
+            Self::FailVolumes => "fail-volumes",
             Self::Hang => "hang",
         }
     }

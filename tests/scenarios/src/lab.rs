@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 use std::{env, fs, thread};
 
 use crate::shell::{binaries, print_tail};
@@ -14,6 +15,14 @@ const INSIDE: &str = "MILNER_SCENARIO";
 /// Runs the calling test again in a new lab, and there runs `scenario`. Call it once in a test.
 #[track_caller]
 pub fn lab(scenario: impl FnOnce(&Lab)) {
+    enter(&[], scenario);
+}
+
+/// As [`lab`], for three control planes. Only one runs at a time: starved of processor, etcd never settles on a leader.
+#[track_caller]
+pub fn big_lab(scenario: impl FnOnce(&Lab)) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     enter(&[], scenario);
 }
 

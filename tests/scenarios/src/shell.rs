@@ -103,7 +103,9 @@ impl Shell {
         // A new session as well, so that nothing can ask on the terminal of whoever runs the tests.
         let mut command = Command::new("setsid");
         // `just env` in the caller's shell must not reach a scenario.
-        for name in ["MILNER_YES", "MILNER_ALLOW", "MILNER_TIMEOUT", "KUBECONFIG", "TALOSCONFIG"] {
+        for name in
+            ["MILNER_YES", "MILNER_ALLOW", "MILNER_TIMEOUT", "MILNER_DEFAULT_CONFIG", "KUBECONFIG", "TALOSCONFIG"]
+        {
             command.env_remove(name);
         }
         let child = command

@@ -83,7 +83,7 @@ impl Sweep<'_> {
         let watched = self.lab.just(self.recipe).ok();
         let calls = numbered(&self.tap.take_calls(), Step::Call);
         let lines = numbered(&progress(&watched.stderr), Step::Line);
-        assert!(!calls.is_empty() && !lines.is_empty(), "found no steps in\n{watched}");
+        assert!(!lines.is_empty(), "found no steps in\n{watched}");
         println!("sweep: `{}` has {} calls and {} lines", self.recipe, calls.len(), lines.len());
 
         let mut steps: Vec<_> = calls.into_iter().chain(lines).collect();

@@ -4,6 +4,8 @@ mod topics {
     mod addresses;
     mod adopt;
     mod backup;
+    mod backup_guards;
+    mod by_hand;
     mod certificates;
     mod changing;
     mod disk_image;
@@ -17,8 +19,10 @@ mod topics {
     mod image_factory;
     mod install;
     mod ladder;
+    mod losses;
     mod mishaps;
     mod missing;
+    mod mistakes;
     mod moves;
     mod node_faults;
     mod one_node;
@@ -30,6 +34,8 @@ mod topics {
     mod real;
     mod refusals;
     mod resize;
+    mod rolling;
+    mod safekeeping;
     mod scale_control_planes;
     mod scale_workers;
     mod schematics;
@@ -40,6 +46,7 @@ mod topics {
     mod teardown;
     mod the_lab;
     mod typed;
+    mod unmet;
     mod up;
     mod upgrades;
     mod volumes;

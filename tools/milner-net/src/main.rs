@@ -51,7 +51,7 @@ fn main() -> ExitCode {
 }
 
 fn locked(mut doc: Document, input: &Input, verb: fn(&Libvirt, &mut Document, &Input) -> Result<()>) -> Result<Output> {
-    let _lock = lock::take(&doc)?;
+    let _lock = lock::take(&doc, input.timeout)?;
     verb(&Libvirt::connect(&doc)?, &mut doc, input)?;
     Output::json(&doc)
 }

@@ -3,22 +3,20 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
+use milner_core::pipe::Input;
 use milner_core::{Action, Document, Error, Exit, Impact, Result, progress};
 
 use crate::show;
 
-pub fn approve(mut doc: Document, destroying: bool, yes_flag: bool) -> Result<Document> {
+pub fn approve(mut doc: Document, input: &Input, destroying: bool) -> Result<Document> {
     progress::say(show::plan(&doc));
     let is_new = |change: &&milner_core::Change| !doc.approved.iter().any(|approved| approved.covers(change));
     let fresh: Vec<_> = doc.changes.iter().filter(is_new).cloned().collect();
-    let yes = said_yes(yes_flag);
-    let may_destroy =
-        destroying || std::env::var("MILNER_ALLOW").unwrap_or_default().split(',').any(|word| word.trim() == "destroy");
-
+    let mut input = if destroying { input.destroying() } else { input.clone() };
+    input.yes = said_yes(input.yes);
     match fresh.iter().map(|change| change.impact).max() {
-        None | Some(Impact::Safe) => {}
-        Some(Impact::Restart) if yes => {}
-        Some(Impact::Destroy) if yes && may_destroy => {}
+        None => {}
+        Some(impact) if impact <= input.consent() => {}
         Some(impact) => {
             let (does, variables) = match impact {
                 Impact::Destroy if destroying => ("destroys data", "MILNER_YES=1"),

@@ -69,9 +69,6 @@ fn unseen(reason: &str, fix: &str) -> Error {
 }
 
 async fn look(doc: &Document) -> Result<Live> {
-    if let Some(host) = milner_doctor::remote_host(doc) {
-        return Err(unseen(&format!("libvirt is on another machine, {host}"), "run `just doctor` there"));
-    }
     Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?.look(doc, |_| true).await
 }
 

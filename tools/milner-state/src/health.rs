@@ -1,5 +1,6 @@
 //! `milner-state health`. Whatever keeps it from seeing the cluster is a reason too, and never a failure.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
@@ -7,16 +8,19 @@ use milner_client::kubernetes::Api;
 use milner_client::{Live, Observer};
 use milner_core::document::API_VERSION;
 use milner_core::pipe::{Input, Output};
-use milner_core::{Document, Error, Node, Result, Role, VmState, progress};
+use milner_core::{Document, Error, Node, Result, Role, Size, VmState, progress};
+use milner_ladder::code;
 use milner_machine::{SECRETS_FILE, Secrets};
 use milner_plan::cluster::{Cluster, RUNNING, Talos};
-use milner_plan::{nodes, pools, quorum, settings};
+use milner_plan::{Host, nodes, pools, quorum, settings};
 use serde::Serialize;
 
 use crate::live;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 const CALL_LIMIT: Duration = Duration::from_secs(4);
+/// Or a twentieth of the file system, where that is less.
+const LEAST_FREE: Size = Size::gib(1);
 const CORE_SERVICES: [&str; 7] = ["apid", "containerd", "cri", "etcd", "kubelet", "machined", "trustd"];
 
 #[derive(clap::Args)]
@@ -101,6 +105,7 @@ fn examine(mut doc: Document) -> Result<Vec<Reason>> {
     let host = live::host(&mut doc)?;
     let drives = host.record.pools.keys().filter_map(|folder| pools::check_drive(&host, folder).err());
     let mut reasons: Vec<Reason> = drives.map(Reason::from).collect();
+    reasons.extend(full_drives(&host));
     let Some(secrets) = Secrets::load(&doc.cluster.secrets_dir)? else {
         let file = doc.cluster.secrets_dir.join(SECRETS_FILE);
         reasons.extend(doc.selected().filter_map(of_vm));
@@ -110,11 +115,35 @@ fn examine(mut doc: Document) -> Result<Vec<Reason>> {
     milner_client::block_on(async {
         let live = Observer::new(Some(secrets.clone()))?.look(&doc, |name| doc.is_selected(name)).await?;
         reasons.extend(doc.selected().filter_map(|node| of_vm(node).or_else(|| of_node(&live.cluster, node))));
+        reasons.extend(doc.selected().flat_map(|node| of_volumes(&live.cluster, node)));
         reasons.extend(of_members(&doc, &live.cluster));
         reasons.extend(alarms(&live).await);
         reasons.extend(of_vip(&doc, &live, &secrets).await?);
         Ok(reasons)
     })
+}
+
+/// A guest runs on until its next write, and libvirt then pauses it.
+fn full_drives(host: &Host) -> impl Iterator<Item = Reason> {
+    let mut full = BTreeMap::new();
+    for folder in host.record.folders().filter_map(|folder| host.folders.get(folder)) {
+        if let (Some(system), Some(free), None) = (&folder.file_system, folder.free, &folder.unmounted)
+            && free.0 < LEAST_FREE.0.min(system.size.0 / 20)
+        {
+            full.insert(system.mount.clone(), free.rounded());
+        }
+    }
+    full.into_iter().map(|(mount, free)| {
+        Reason::new("no-space", format!("the disks' file system at {} has only {free} free", mount.display()))
+    })
+}
+
+fn of_volumes(cluster: &Cluster, node: &Node) -> Vec<Reason> {
+    let reason = |(volume, error): (&String, &Option<String>)| {
+        let cause = error.as_ref().map(|error| format!(": {}", milner_ladder::scrub(error))).unwrap_or_default();
+        Reason::on(code::VOLUME_NOT_MOUNTED, &node.name, format!("its volume {volume} is not mounted{cause}"))
+    };
+    cluster.facts(&node.name).into_iter().flat_map(|facts| &facts.unmounted).map(reason).collect()
 }
 
 fn of_vm(node: &Node) -> Option<Reason> {

@@ -31,6 +31,8 @@ pub struct NodeState {
 pub struct TalosState {
     pub stage: Option<String>,
     pub version: Option<TalosVersion>,
+    /// The kernel's, which is new after each boot.
+    pub boot_id: Option<String>,
     pub reason: Option<String>,
 }
 
@@ -157,10 +159,11 @@ fn node(doc: &Document, cluster: &Cluster, bad_secrets: Option<&Error>, name: &s
         Some(Talos::Ours(facts)) => TalosState {
             stage: Some(facts.stage.clone()),
             version: Some(facts.version.clone()),
+            boot_id: facts.boot_id.clone(),
             reason: doc.node(name).and_then(|node| nodes::ailment(cluster, node)),
         },
         Some(Talos::Maintenance(version)) => {
-            TalosState { stage: Some("maintenance".into()), version: version.clone(), reason: None }
+            TalosState { stage: Some("maintenance".into()), version: version.clone(), ..TalosState::default() }
         }
         Some(Talos::Silent(reason)) => unknown(reason),
         _ => unknown(&bad_secrets.unwrap_or(&nodes::untrusted(doc, cluster.has_secrets, &[name])).message),

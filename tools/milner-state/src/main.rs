@@ -61,9 +61,12 @@ enum Verb {
     Plan {
         #[command(flatten)]
         source: Source,
-        /// Exit 4 if there is any change
+        /// Exit 4 if there is any change, or anything that no step can bring about
         #[arg(long)]
         check: bool,
+        /// Fail if no step is left and the cluster is still not as the config asks
+        #[arg(long)]
+        strict: bool,
         /// Check the host too: warn on stderr, and fail if the plan is certain to
         #[arg(long)]
         preflight: bool,
@@ -105,7 +108,13 @@ enum Verb {
         index: usize,
     },
     /// Print the path of the cluster's lock file, for a script to hold with flock
-    Lock(Source),
+    Lock {
+        #[command(flatten)]
+        source: Source,
+        /// Instead, lock the file that is open on stdin, waiting for its holder until --timeout
+        #[arg(long, conflicts_with = "stdin")]
+        take: bool,
+    },
     /// Print a JSON Schema
     Schema {
         #[arg(default_value = "config")]
@@ -154,19 +163,21 @@ fn run(Cli { verb, source: first, table, watch, input }: Cli) -> Result<Output> 
             print(&config::load_teardown(name.as_deref(), input.config.as_deref(), &input.set)?, show::spec)
         }
         Some(Verb::Spec { source, .. }) => print(&read(&source)?, show::spec),
-        Some(Verb::Plan { source, check, preflight, aim }) => {
+        Some(Verb::Plan { source, check, strict, preflight, aim }) => {
             let doc = if preflight { doctor::plan(read(&source)?, &aim)? } else { plan::plan(read(&source)?, &aim)? };
-            Ok(print(&doc, show::plan)?.check(check && !doc.changes.is_empty()))
+            if strict && doc.steps.is_empty() {
+                Error::gather(doc.unmet.iter().cloned().map(Error::from))?;
+            }
+            Ok(print(&doc, show::plan)?.check(check && !(doc.changes.is_empty() && doc.unmet.is_empty())))
         }
         Some(Verb::Doctor(source)) => doctor::run(read_leniently(&source)?, table),
         Some(Verb::Health { source, options }) => health::run(read(&source)?, &input, &options, table),
         Some(Verb::Support { source, options }) => support::run(read_leniently(&source), &input, &options, table),
         Some(Verb::Adopt { source, options }) => adopt::run(read(&source)?, &input, &options, table),
-        Some(Verb::Approve { destroying }) => {
-            Output::json(&approve::approve(input.read_stdin()?, destroying, input.yes)?)
-        }
+        Some(Verb::Approve { destroying }) => Output::json(&approve::approve(input.read_stdin()?, &input, destroying)?),
         Some(Verb::Step { index }) => Output::json(&step(input.read_stdin()?, index)?),
-        Some(Verb::Lock(source)) => Output::json(&LockFile { path: lock::path(&read(&source)?)? }),
+        Some(Verb::Lock { take: true, .. }) => lock::take_stdin(input.timeout).map(|()| Output::text("")),
+        Some(Verb::Lock { source, .. }) => Output::json(&LockFile { path: lock::path(&read(&source)?)? }),
         Some(Verb::Schema { of: Schema::Config }) => Output::json(&schemars::schema_for!(config::Config)),
         Some(Verb::Schema { of: Schema::Document }) => Output::json(&schemars::schema_for!(Document)),
     }

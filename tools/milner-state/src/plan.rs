@@ -1,14 +1,14 @@
 //! `milner-state plan`: observes, and hands what it saw to the pure diff.
 
 use milner_client::{Live, Observer, Renderer};
-use milner_core::{Document, KubernetesVersion, Node, Resource, Result, Settings};
+use milner_core::{Document, KubernetesVersion, Node, Resource, Result, Settings, Severity, Step, StepKind};
 use milner_host::Libvirt;
 use milner_machine::Secrets;
 use milner_plan::cluster::Talos;
 use milner_plan::nodes::ConfigState;
 use milner_plan::plan::{self, Configs, Plan, Request};
 use milner_plan::upgrades::{self, Goal};
-use milner_plan::{Host, settings, teardown};
+use milner_plan::{Host, safekeeping, settings, teardown};
 
 /// What to plan, other than converging on the config.
 #[derive(Default, clap::Args)]
@@ -45,7 +45,7 @@ pub fn plan_on(mut doc: Document, host: &Host, aim: &Aim) -> Result<Document> {
         None => converge(&mut doc, host, aim)?,
     };
     let changes = plan.planned.into_iter().map(|planned| planned.change).collect();
-    Ok(Document { changes, steps: plan.steps, notes: plan.notes, ..doc })
+    Ok(Document { changes, steps: plan.steps, notes: plan.notes, unmet: plan.unmet, ..doc })
 }
 
 fn look(doc: &Document, observer: &Observer, workers: bool) -> Result<Live> {
@@ -60,7 +60,7 @@ fn down(doc: &mut Document, host: &Host) -> Result<Plan> {
     let secrets = Secrets::load(&doc.cluster.secrets_dir).ok().flatten();
     let observer = Observer::new(secrets).or_else(|_| Observer::new(None))?;
     let live = look(doc, &observer, false).or_else(|_| look(doc, &Observer::new(None)?, false))?;
-    Ok(plan::down(doc, host, &live.cluster))
+    plan::down(doc, host, &live.cluster)
 }
 
 fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
@@ -88,7 +88,18 @@ fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
     let trial = observer.secrets.is_none().then(Secrets::throwaway).transpose()?;
     let secrets = observer.secrets.as_ref();
     let renderer = secrets.or(trial.as_ref()).map(|secrets| Renderer::new(doc, secrets)).transpose()?;
-    plan::converge(doc, host, &live.cluster, request, &Rendered { doc, live: &live, secrets, renderer })
+    let mut plan =
+        plan::converge(doc, host, &live.cluster, request, &Rendered { doc, live: &live, secrets, renderer })?;
+
+    // Other steps may cure what a node lacks, and they see to the copies on their way.
+    if plan.steps.is_empty() {
+        let caveats = doc.selected().flat_map(|node| milner_ladder::talos::caveats(&live.cluster, node));
+        plan.unmet.extend(caveats.filter(|finding| finding.severity == Severity::Error));
+        if secrets.is_some_and(|secrets| safekeeping::is_due(doc, host, &secrets.to_yaml())) {
+            plan.steps.push(Step { kind: StepKind::Safekeep, select: Vec::new() });
+        }
+    }
+    Ok(plan)
 }
 
 struct Rendered<'a> {

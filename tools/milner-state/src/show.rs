@@ -66,6 +66,7 @@ pub fn plan(doc: &Document) -> String {
             StepKind::Upgrade => "upgrade",
             StepKind::UpgradeKubernetes => return "upgrade Kubernetes".to_owned(),
             StepKind::Tidy => "tidy the storage",
+            StepKind::Safekeep => "keep the secrets and the VMs' UUIDs with the disks",
         };
         format!("{verb} {}", step.select.join(", ")).trim_end().to_owned()
     });
@@ -73,6 +74,7 @@ pub fn plan(doc: &Document) -> String {
         text.push_str(&format!("Steps: {steps}.\n"));
     }
     text.extend(doc.notes.iter().map(|note| format!("Note: {note}.\n")));
+    text.extend(doc.unmet.iter().map(|it| format!("No step can mend this: {}; {}.\n", it.message, it.fix)));
     text
 }
 

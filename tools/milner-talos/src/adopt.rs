@@ -37,7 +37,7 @@ pub fn run(input: &Input, options: &Options) -> Result<Output> {
     if doc.nodes.iter().all(|node| Devices::of(node).is_none()) {
         return Output::json(&doc);
     }
-    let _lock = lock::take(&doc)?;
+    let _lock = lock::take(&doc, input.timeout)?;
     let observer = Observer::new(Some(secrets.clone()))?;
     milner_client::block_on(async {
         let survey = Survey::take(&mut doc, &observer, &options.file).await?;

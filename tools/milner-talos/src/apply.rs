@@ -9,6 +9,7 @@ use milner_plan::cluster::RUNNING;
 use milner_plan::{nodes, plan, quorum, settings};
 
 use crate::offline::create_secrets;
+use crate::roll::Effect;
 use crate::run::{Run, silence, unconfigured};
 
 #[derive(Clone, Copy, clap::Args)]
@@ -16,7 +17,7 @@ pub struct Options {
     /// Pass over a node whose change needs a reboot that is not approved, instead of refusing
     #[arg(long)]
     skip_unapproved: bool,
-    /// Pass over a node that does not answer or has no config yet, instead of waiting for it
+    /// Wait neither for a node that does not answer or has no config yet, nor for what a change restarts
     #[arg(long)]
     no_wait: bool,
     /// Stop waiting for silent workers once the control planes are waiting for `bootstrap`
@@ -178,16 +179,19 @@ impl Run<'_> {
         }
         // Staged, the difference stays visible until the node has rebooted, so an interrupted run resumes.
         let mode = if state.needs_reboot() { Apply::Staged } else { Apply::Live };
-        let outcome = retryable(&node.name, client.apply(config, mode).await)?;
-        if outcome.is_ok() {
-            let staged = |change: Change| match (mode, change.note.clone()) {
-                (Apply::Staged, Some(note)) => change.note(format_args!("saved for its next boot; {note}")),
-                (Apply::Staged, None) => change.note("saved for its next boot"),
-                _ => change,
-            };
-            changes.into_iter().map(staged).for_each(|change| self.did(change));
+        let staged = |change: Change| match (mode, change.note.clone()) {
+            (Apply::Staged, Some(note)) => change.note(format_args!("saved for its next boot; {note}")),
+            (Apply::Staged, None) => change.note("saved for its next boot"),
+            _ => change,
+        };
+        let apply = async || {
+            let outcome = retryable(&node.name, client.apply(config, mode).await)?;
+            Ok(outcome.map(|()| changes.into_iter().map(staged).for_each(|change| self.did(change))))
+        };
+        match Effect::of(node, &state).filter(|_| !options.no_wait) {
+            Some(effect) => self.roll(node, effect, settings, apply).await,
+            None => apply().await,
         }
-        Ok(outcome)
     }
 }
 

@@ -55,6 +55,7 @@ impl Run<'_> {
 
     /// The inner error is a reason to try again. A call whose fate is unknown is repeated on the same node.
     async fn call(&self, first: &str, live: &Live) -> Result<Result<(), String>> {
+        crate::restore::check_none_is_pending(&self.doc)?;
         let everyone = self.look_at_all().await?;
         let joined_before =
             |name: &String| everyone.cluster.facts(name).is_some_and(|facts| facts.has_joined == Some(true));

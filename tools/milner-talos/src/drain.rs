@@ -33,6 +33,7 @@ impl Run<'_> {
                 self.evict(&live, name).await?;
             } else if live.cluster.is_alive(name) {
                 progress::say(format!("{name}: its pods have nowhere to go, so they are shut down with it"));
+                name_bare_pods(&live, name).await;
             }
             self.hand_over(&live, name).await;
         }
@@ -76,6 +77,7 @@ impl Run<'_> {
         };
         let limit = self.input.timeout.min(Duration::from_secs(self.doc.cluster.drain_seconds));
         let kube_name = live.cluster.kube_name(name);
+        name_bare_pods(live, name).await;
         let drained = api.drain(kube_name, limit, |pods| {
             progress::say(format!(
                 "draining {name}: {}",
@@ -96,5 +98,14 @@ impl Run<'_> {
         if let Some(client) = live.client(name).filter(|_| has_peers && live.cluster.is_healthy_member(name)) {
             let _ = client.etcd_forfeit_leadership().await;
         }
+    }
+}
+
+async fn name_bare_pods(live: &Live, name: &str) {
+    let Some(api) = &live.api else { return };
+    match api.bare_pods(live.cluster.kube_name(name)).await {
+        Ok(pods) if pods.is_empty() => {}
+        Ok(pods) => progress::warn(format!("{name}: no controller will bring back {}", pods.join(", "))),
+        Err(error) => progress::warn(format!("{name}: pods that have no controller will not come back; {error}")),
     }
 }

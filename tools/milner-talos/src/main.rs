@@ -14,6 +14,7 @@ mod patience;
 mod private;
 mod renew;
 mod restore;
+mod roll;
 mod run;
 mod secrets;
 mod upgrade;
@@ -82,18 +83,18 @@ fn main() -> ExitCode {
         Verb::Bootstrap => Run::locked(&input, async |run| run.bootstrap().await),
         Verb::Wait => Run::locked(&input, async |run| run.wait().await),
         Verb::Drain => Run::locked(&input, async |run| run.drain().await),
-        Verb::Leave => Run::locked(&input, async |run| run.leave().await),
+        Verb::Leave => Run::locked(&input.destroying(), async |run| run.leave().await),
         Verb::Upgrade(options) => upgrade::run(&input, &options),
         Verb::UpgradeKubernetes(options) => upgrade_kubernetes::run(&input, &options),
         Verb::Backup(options) => backup::run(&input, &options),
-        Verb::Restore(options) => restore::run(&input, &options),
+        Verb::Restore(options) => restore::run(&input.destroying(), &options),
         Verb::Adopt(options) => adopt::run(&input, &options),
         Verb::Logs(options) => logs::run(&input, &options),
         Verb::MergeConfig(options) => merge_config::run(&input, &options),
         Verb::Secrets(options) => secrets::run(&input, &options),
         Verb::Inspect(options) => inspect::run(&input, &options),
         Verb::Renew => renew::run(input.read()?),
-        Verb::Render => offline::render(input.read()?),
+        Verb::Render => offline::render(&input),
         Verb::Kubeconfig => offline::kubeconfig(&input.read()?),
         Verb::Talosconfig => offline::talosconfig(&input.read()?),
     })

@@ -1,7 +1,7 @@
 //! The verbs that dial no node.
 
 use milner_client::Renderer;
-use milner_core::pipe::Output;
+use milner_core::pipe::{Input, Output};
 use milner_core::{Action, Change, Document, Error, Resource, Result, lock};
 use milner_machine::{SECRETS_FILE, Secrets};
 use milner_plan::nodes;
@@ -24,9 +24,9 @@ fn load(doc: &Document) -> Result<Secrets> {
     Secrets::load(&doc.cluster.secrets_dir)?.ok_or_else(|| no_secrets(doc))
 }
 
-fn load_or_create(doc: &mut Document) -> Result<Secrets> {
+fn load_or_create(input: &Input, doc: &mut Document) -> Result<Secrets> {
     let folder = doc.cluster.secrets_dir.clone();
-    let _lock = (!folder.join(SECRETS_FILE).exists()).then(|| lock::take(doc)).transpose()?;
+    let _lock = (!folder.join(SECRETS_FILE).exists()).then(|| lock::take(doc, input.timeout)).transpose()?;
     if folder.join(SECRETS_FILE).exists() {
         return Secrets::create(&folder);
     }
@@ -45,8 +45,9 @@ fn check_none_has_any(doc: &Document) -> Result<()> {
     Err(nodes::untrusted(doc, false, &set_up))
 }
 
-pub fn promise(doc: &Document) -> Result<Output> {
-    let _lock = lock::take(doc)?;
+pub fn promise(input: &Input) -> Result<Output> {
+    let doc = &input.read()?;
+    let _lock = lock::take(doc, input.timeout)?;
     if Secrets::load(&doc.cluster.secrets_dir)?.is_none() {
         check_none_has_any(doc)?;
         Secrets::promise(&doc.cluster.secrets_dir)?;
@@ -54,16 +55,18 @@ pub fn promise(doc: &Document) -> Result<Output> {
     Output::json(doc)
 }
 
-pub fn secrets(mut doc: Document) -> Result<Output> {
-    load_or_create(&mut doc)?;
+pub fn secrets(input: &Input) -> Result<Output> {
+    let mut doc = input.read()?;
+    load_or_create(input, &mut doc)?;
     Output::json(&doc)
 }
 
 /// Goes by `cluster.live` where `milner-state` has filled it in, and otherwise renders for a new cluster.
-pub fn render(mut doc: Document) -> Result<Output> {
+pub fn render(input: &Input) -> Result<Output> {
+    let mut doc = input.read()?;
     let settings = Renderer::settings(&doc, doc.cluster.live.as_ref())?;
     Renderer::check_installable(&doc, &settings)?;
-    let secrets = load_or_create(&mut doc)?;
+    let secrets = load_or_create(input, &mut doc)?;
     let renderer = Renderer::new(&doc, &secrets)?;
     let configs = doc.selected().map(|node| renderer.render(node, &settings).map(|config| config.to_yaml()));
     Ok(Output::text(configs.collect::<Result<Vec<_>>>()?.join("---\n")))

@@ -12,9 +12,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use journal::{Journal, Phase};
+use milner_client::Observer;
 use milner_core::pipe::{Input, Output};
 use milner_core::{Action, Change, Document, Error, Node, Resource, Result, Role, Settings, VmState, lock, progress};
-use milner_machine::SECRETS_FILE;
+use milner_machine::{SECRETS_FILE, Secrets};
+use milner_plan::cluster::Cluster;
 use milner_plan::{quorum, rebuild};
 use serde::{Deserialize, Serialize};
 
@@ -46,9 +48,7 @@ enum Stage {
     Begin,
     /// Put the archive's secrets in place once they are wiped, and select every node
     Secrets,
-    /// Note that the restore is over
-    Finish,
-    /// Fail if a restore was cut short before etcd was back
+    /// Fail if a restore was cut short and has left no etcd data
     Guard,
     /// Forget a restore that was cut short
     Abandon,
@@ -102,6 +102,45 @@ pub fn settings(doc: &Document) -> Result<Option<Settings>> {
     Ok(Restore::of(doc)?.map(|restore| restore.settings))
 }
 
+pub fn secrets_of_the_archive(doc: &Document) -> Result<Option<Secrets>> {
+    Restore::of(doc)?.map(|restore| Ok(restore.contents()?.secrets)).transpose()
+}
+
+pub fn is_under_way(doc: &Document) -> bool {
+    Journal::exists(doc)
+}
+
+/// Ends any restore once etcd serves from disks that are there to stay. What is left then is the work of `just up`.
+pub fn settle(doc: &Document, cluster: &Cluster) -> Result<()> {
+    let is_serving = cluster.member_lists().any(|(name, _)| !is_wiped(doc, name));
+    if is_serving { Journal::remove(doc) } else { Ok(()) }
+}
+
+/// A wipe gives the disks up before it stops their VMs.
+fn is_wiped(doc: &Document, name: &str) -> bool {
+    rebuild::vm_of(doc, name).is_some_and(|vm| vm.has_disk == Some(false))
+}
+
+/// Whether it is certain that no control plane holds etcd data.
+fn is_empty(doc: &Document, cluster: &Cluster) -> bool {
+    quorum::control_planes(doc).all(|name| is_wiped(doc, name) || quorum::has_data(doc, cluster, name) == Some(false))
+}
+
+/// Where there is no telling yet, the run goes on: `bootstrap` asks again before it starts an empty cluster.
+fn guard(doc: &Document) -> Result<()> {
+    if !Journal::exists(doc) {
+        return Ok(());
+    }
+    let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
+    let cluster = milner_client::block_on(observer.look(doc, |_| false))?.cluster;
+    if is_empty(doc, &cluster) { check_none_is_pending(doc) } else { settle(doc, &cluster) }
+}
+
+/// For a run that is no restore, and would start an empty cluster.
+pub fn check_none_is_pending(doc: &Document) -> Result<()> {
+    Journal::check_absent(doc)
+}
+
 pub fn run(input: &Input, options: &Options) -> Result<Output> {
     let stage: fn(&Input, &mut Document) -> Result<()> = match &options.stage {
         Stage::Spec { archive, identity, unpack } => {
@@ -114,12 +153,11 @@ pub fn run(input: &Input, options: &Options) -> Result<Output> {
         Stage::Plan => |_, doc| plan::plan(doc),
         Stage::Begin => begin,
         Stage::Secrets => |_, doc| secrets(doc),
-        Stage::Finish => |_, doc| Journal::remove(doc),
-        Stage::Guard => |_, doc| Journal::guard(doc),
+        Stage::Guard => |_, doc| guard(doc),
         Stage::Abandon => |_, doc| abandon(doc),
     };
     let mut doc = input.read()?;
-    let _lock = lock::take(&doc)?;
+    let _lock = lock::take(&doc, input.timeout)?;
     stage(input, &mut doc)?;
     Output::json(&doc)
 }
@@ -173,7 +211,7 @@ fn secrets(doc: &mut Document) -> Result<()> {
 }
 
 fn abandon(doc: &Document) -> Result<()> {
-    progress::say(match doc.cluster.secrets_dir.join(journal::FILE).exists() {
+    progress::say(match Journal::exists(doc) {
         true => "the restore is given up: where no etcd data is left, `just up` starts an empty cluster",
         false => "no restore is under way",
     });

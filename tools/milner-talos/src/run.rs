@@ -20,15 +20,17 @@ pub struct Run<'a> {
     /// Nodes are worked on side by side, on one thread.
     done: RefCell<Vec<Change>>,
     board: RefCell<Board>,
+    /// Held by the one node whose kubelet or control plane is restarting.
+    pub turn: futures::lock::Mutex<()>,
 }
 
 impl<'a> Run<'a> {
     pub fn locked(input: &'a Input, verb: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<Output> {
         let doc = input.read()?;
-        let _lock = lock::take(&doc)?;
+        let _lock = lock::take(&doc, input.timeout)?;
         let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
         let board = Board::new(doc.nodes.iter().map(|node| node.name.as_str())).into();
-        let mut run = Self { input, doc, observer, done: RefCell::default(), board };
+        let mut run = Self { input, doc, observer, done: RefCell::default(), board, turn: Default::default() };
         milner_client::block_on(verb(&mut run))?;
         run.doc.changes.extend(run.done.into_inner());
         Output::json(&run.doc)

@@ -31,16 +31,16 @@ enum Verb {
 
 pub fn run(input: &Input, options: &Options) -> Result<Output> {
     match &options.verb {
-        None => crate::offline::secrets(input.read()?),
-        Some(Verb::Promise) => crate::offline::promise(&input.read()?),
+        None => crate::offline::secrets(input),
+        Some(Verb::Promise) => crate::offline::promise(input),
         Some(Verb::Import { file, resource }) => {
-            import(input.read()?, &Secrets::import_resource(file, resource.as_deref())?, file)
+            import(input, input.read()?, &Secrets::import_resource(file, resource.as_deref())?, file)
         }
     }
 }
 
-fn import(mut doc: Document, secrets: &Secrets, source: &Path) -> Result<Output> {
-    let _lock = lock::take(&doc)?;
+fn import(input: &Input, mut doc: Document, secrets: &Secrets, source: &Path) -> Result<Output> {
+    let _lock = lock::take(&doc, input.timeout)?;
     let folder = doc.cluster.secrets_dir.clone();
     let file = folder.join(SECRETS_FILE);
     // Damaged ones are set aside like any others.

@@ -39,7 +39,7 @@ impl Run<'_> {
     async fn upgrade(&self, live: &Live, upgrade: &TalosUpgrade) -> Result<()> {
         let (name, cluster) = (upgrade.node.as_str(), &live.cluster);
         let ((node, client), before) = (self.doc.node(name).zip(live.client(name)).zip(cluster.facts(name)))
-            .ok_or_else(|| not_begun(upgrade, &silence(live, name)))?;
+            .ok_or_else(|| not_begun(upgrade, &silence(live, name), Cause::Node))?;
         Voters::new(&self.doc, cluster, &[], |name| cluster.is_healthy_member(name)).stop(name)?;
 
         // A second install would replace the running system, which is the one to fall back on.
@@ -49,7 +49,7 @@ impl Run<'_> {
         } else {
             progress::say(format!("{name}: pulling {}", upgrade.image));
             let pull = self.pull(name, async || client.pull_installer(&upgrade.image, self.input.timeout).await);
-            Some(pull.await.map_err(|it| not_begun(upgrade, &it))?)
+            Some(pull.await.map_err(|it| not_begun(upgrade, &it, Cause::Pull))?)
         };
         if cluster.has_room_besides(name) {
             self.evict(live, name).await?;
@@ -81,18 +81,13 @@ impl Run<'_> {
         if upgrade.is_legacy() {
             self.hand_over(live, name).await;
             progress::say(format!("{name}: installing {}", upgrade.image));
-            return client.upgrade(&upgrade.image, limit).await.map_err(|it| not_begun(upgrade, &it));
+            // Talos checks every member of etcd once, and one slow answer is enough for it to refuse.
+            return self.once_it_may(upgrade, Cause::Pull, async || client.upgrade(&upgrade.image, limit).await).await;
         }
         if let Some(pulled) = pulled {
             progress::say(format!("{name}: installing {}", upgrade.image));
-            let mut patience = self.patience();
-            loop {
-                match client.install_upgrade(pulled, limit).await {
-                    // The installer of a run that was killed goes on to its end.
-                    Err(error) if error.failure == Failure::NotNow => patience.pause([(name, error.detail)]).await?,
-                    outcome => break outcome.map_err(|it| not_begun(upgrade, &it))?,
-                }
-            }
+            // The installer of a run that was killed goes on to its end.
+            self.once_it_may(upgrade, Cause::Installer, async || client.install_upgrade(pulled, limit).await).await?;
             if let Some(api) = &live.api {
                 // Without the mark, an interrupted run only installs once more.
                 let _ = api.mark_installed(live.cluster.kube_name(name), Some(&upgrade.image)).await;
@@ -103,6 +98,29 @@ impl Run<'_> {
         progress::say(format!("{name}: rebooting into Talos {}", upgrade.to));
         self.hand_over(&now, name).await;
         Ok(client.reboot().await?)
+    }
+
+    /// Repeats a call for as long as Talos refuses it for now. `cause` is that of any other refusal.
+    async fn once_it_may(
+        &self,
+        upgrade: &TalosUpgrade,
+        cause: Cause,
+        call: impl AsyncFn() -> CallResult<()>,
+    ) -> Result<()> {
+        let mut patience = self.patience();
+        loop {
+            let Err(error) = call().await else { return Ok(()) };
+            let cause = match error.failure {
+                Failure::Unreachable | Failure::Timeout => Cause::Node,
+                _ if error.detail.contains("etcd") || error.detail.contains("upgrade mutex") => Cause::Etcd,
+                _ => cause,
+            };
+            if error.failure != Failure::NotNow {
+                return Err(not_begun(upgrade, &error, cause));
+            }
+            let pause = patience.pause([(upgrade.node.as_str(), error.detail)]);
+            pause.await.map_err(|timeout| not_begun(upgrade, &timeout, cause))?;
+        }
     }
 
     /// Waits until the node has booted again and is ready, whichever system it runs, and lifts our cordon.
@@ -143,13 +161,25 @@ fn halted(message: String, hint: String) -> Error {
     Error::failed("upgrade-failed", format!("{message}\nthe upgrade stops here, and no further node is touched"), hint)
 }
 
-fn not_begun(TalosUpgrade { node, from, to, .. }: &TalosUpgrade, cause: &dyn std::fmt::Display) -> Error {
+/// What keeps an upgrade from beginning.
+#[derive(Clone, Copy)]
+enum Cause {
+    Node,
+    Pull,
+    Etcd,
+    Installer,
+}
+
+fn not_begun(TalosUpgrade { node, from, to, .. }: &TalosUpgrade, error: &dyn std::fmt::Display, cause: Cause) -> Error {
+    let fix = match cause {
+        Cause::Node => format!("`just doctor` says why {node} does not answer"),
+        Cause::Pull => "check that the image exists, and that the node can reach the Image Factory".into(),
+        Cause::Etcd => "every member of etcd must be healthy; `just health` names the one that is not".into(),
+        Cause::Installer => format!("`just logs {node}` shows what the installer said; its old system is untouched"),
+    };
     halted(
-        format!("{node} was not upgraded to Talos {to}: {cause}"),
-        format!(
-            "check that the node can reach the Image Factory, and `just up` tries again; \
-             to give up, set the config back to Talos {from}"
-        ),
+        format!("{node} was not upgraded to Talos {to}: {error}"),
+        format!("{fix}\n`just up` tries again; to give up, set the config back to Talos {from}"),
     )
 }
 

@@ -1,6 +1,7 @@
 //! `milner-talos wait`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use milner_client::kubernetes::Api;
 use milner_client::{CallResult, Live, Renderer};
@@ -9,6 +10,11 @@ use milner_ladder::{Rung, talos};
 use milner_plan::{nodes, settings};
 
 use crate::run::Run;
+
+/// How long a node that is otherwise ready gets to format and mount a volume.
+const MOUNT_LIMIT: Duration = Duration::from_secs(120);
+/// The same where Talos has an error for it, which it may get past at its next try.
+const FAILED_MOUNT_LIMIT: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
     pub async fn wait(&self) -> Result<()> {
@@ -20,6 +26,7 @@ impl Run<'_> {
         let mut patience = self.patience();
         // A kubelet seen without a certificate registers by itself; so does one that was just restarted.
         let mut will_register = BTreeSet::new();
+        let mut ready_since = BTreeMap::new();
         loop {
             let live = self.look().await?;
             self.show(&live, Rung::NodeReady);
@@ -40,7 +47,10 @@ impl Run<'_> {
                         }
                         Some(obstacle)
                     }
-                    None => transient(self.finish(&live, node).await)?,
+                    None => {
+                        let ready_for = ready_since.entry(&node.name).or_insert_with(Instant::now).elapsed();
+                        transient(self.finish(&live, node).await)?.or_else(|| late_volume(&live, node, ready_for))
+                    }
                 };
                 obstacles.extend(obstacle.map(|obstacle| (node.name.as_str(), obstacle)));
             }
@@ -50,7 +60,7 @@ impl Run<'_> {
                 patience.pause([("the endpoint", trouble)]).await?;
             } else {
                 self.doc.selected().for_each(|node| announce(&live, node));
-                return Ok(());
+                return crate::restore::settle(&self.doc, &live.cluster);
             }
         }
     }
@@ -96,6 +106,14 @@ impl Run<'_> {
         let outcome = Api::new(&server.to_string(), self.secrets()?)?.ready().await;
         Ok(outcome.err().map(|error| format!("the VIP does not answer: {error}")))
     }
+}
+
+/// A volume that may yet be mounted. One that stays unmounted must not hold up the steps that may cure it.
+fn late_volume(live: &Live, node: &Node, ready_for: Duration) -> Option<String> {
+    let mut unmounted = live.cluster.facts(&node.name)?.unmounted.iter();
+    let (volume, _) =
+        unmounted.find(|(_, error)| ready_for < if error.is_some() { FAILED_MOUNT_LIMIT } else { MOUNT_LIMIT })?;
+    Some(format!("its volume {volume} is not mounted yet"))
 }
 
 fn announce(live: &Live, node: &Node) {

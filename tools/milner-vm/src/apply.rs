@@ -1,13 +1,19 @@
 //! The verbs that bring the host closer to the config: `prepare`, `apply`, `restart`, `replace` and `tidy`.
 
-use milner_core::{Boot, Error, Exit, Node, Result, progress};
+use std::collections::BTreeMap;
+
+use milner_core::{Boot, Change, Error, Exit, Node, Result, progress};
 use milner_plan::{Op, Planned, domains, files, machines, network};
 
 use crate::files::no_iso;
+use crate::power::Cut;
 use crate::session::Session;
 
 /// Opening a pool can show files to adopt, and a new pool is marked only once it has been looked into.
 const POOL_PASSES: usize = 4;
+
+/// The first error of each node that has one.
+type Failures = BTreeMap<String, Error>;
 
 impl Session<'_> {
     /// Opens the pools, clears away unfinished files and brings the images. Returns what is left to do.
@@ -24,6 +30,7 @@ impl Session<'_> {
             self.observe()?;
             planned = machines::diff(&self.doc, &self.host)?;
         }
+        self.recover_secrets()?;
         for planned in &planned {
             match &planned.op {
                 Op::Discard(file) => self.delete_file(file)?,
@@ -83,49 +90,50 @@ impl Session<'_> {
 
     pub fn apply(&mut self) -> Result<()> {
         let planned = self.begin(|op| matches!(op, Op::CreateFile(..)))?;
-        let mut errors = Vec::new();
+        let mut failures = Failures::new();
         for node in self.doc.selected().cloned().collect::<Vec<_>>() {
             let own: Vec<&Planned> = planned.iter().filter(|it| it.is_for(&node.name)).collect();
-            if self.host.running(&node.name).is_none() {
-                errors.extend(self.change_while_off(&node, &own, false).err());
-                continue;
-            }
-            self.change_while_on(&node, &own)?;
-            if own.iter().any(|it| it.op == Op::Restart) {
-                progress::say(format!("{}: some changes wait for a restart, which `just up` does", node.name));
-            }
+            let changed = match self.host.running(&node.name) {
+                None => self.change_while_off(&node, &own),
+                Some(_) => self.change_while_on(&node, &own),
+            };
+            failures.extend(changed.err().map(|error| (node.name, error)));
         }
         let starts: Vec<&Planned> = planned.iter().filter(|it| it.op == Op::Start).collect();
-        self.start_all(&starts, errors)
+        self.start_all(&starts, failures)
     }
 
-    pub fn restart(&mut self, as_new_vm: bool) -> Result<()> {
+    /// Each VM is defined anew while it is off, so a restart and a replacement differ only in their `consent`.
+    pub fn restart(&mut self, consent: fn(&str) -> Change) -> Result<()> {
         let nodes: Vec<Node> = self.doc.selected().cloned().collect();
-        let consent = if as_new_vm { domains::replace } else { domains::restart };
         let restarts: Vec<Planned> = nodes.iter().map(|node| Op::Restart.on(&node.name, consent(&node.name))).collect();
         self.require(&restarts)?;
         let planned = self.begin(|op| matches!(op, Op::CreateFile(..) | Op::MoveFile { .. } | Op::GrowFile(..)))?;
 
         let names: Vec<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
-        let mut errors = Vec::new();
-        for (node, stopped) in nodes.iter().zip(self.shut_down(&names)) {
+        let mut failures = Failures::new();
+        for (node, stopped) in nodes.iter().zip(self.shut_down(&names, Cut::IfDead)) {
             let own: Vec<&Planned> = planned.iter().filter(|it| it.is_for(&node.name)).collect();
-            errors.extend(stopped.and_then(|()| self.change_while_off(node, &own, as_new_vm)).err());
+            let stopped = stopped.and_then(|()| self.drop_saved_state(&node.name));
+            let changed = stopped.and_then(|()| self.change_while_off(node, &own));
+            failures.extend(changed.err().map(|error| (node.name.clone(), error)));
         }
-        self.start_all(&restarts.iter().collect::<Vec<_>>(), errors)
+        self.start_all(&restarts.iter().collect::<Vec<_>>(), failures)
     }
 
-    /// Starts these nodes even after `errors`: one whose change failed is better running as it was.
-    fn start_all(&mut self, starts: &[&Planned], mut errors: Vec<Error>) -> Result<()> {
-        let failed_before = !errors.is_empty();
+    /// Starts these nodes even after `failures`: one whose change failed is better running as it was.
+    fn start_all(&mut self, starts: &[&Planned], mut failures: Failures) -> Result<()> {
+        // A guest may encrypt a volume as soon as it runs.
+        let mut errors = Vec::from_iter(self.observe().and_then(|()| self.keep_uuids()).err());
         let names: Vec<&str> = starts.iter().map(|it| it.change.name.as_str()).collect();
         for (planned, outcome) in starts.iter().zip(self.start(&names)) {
             match outcome {
+                _ if failures.contains_key(&planned.change.name) => {}
                 Ok(()) => self.did(planned),
-                Err(_) if failed_before => {}
-                Err(error) => errors.push(error),
+                Err(error) => drop(failures.insert(planned.change.name.clone(), error)),
             }
         }
+        errors.splice(..0, failures.into_values());
         Error::gather(errors)
     }
 
@@ -144,11 +152,14 @@ impl Session<'_> {
             self.swap_iso(node)?;
         }
         own.iter().filter(|it| it.op == Op::Define).for_each(|it| self.did(it));
+        if own.iter().any(|it| it.op == Op::Restart) {
+            progress::say(format!("{}: some changes wait for a restart, which `just up` does", node.name));
+        }
         Ok(())
     }
 
-    fn change_while_off(&mut self, node: &Node, own: &[&Planned], as_new_vm: bool) -> Result<()> {
-        if as_new_vm || own.iter().any(|it| matches!(it.op, Op::GrowFile(..) | Op::MoveFile { .. })) {
+    fn change_while_off(&mut self, node: &Node, own: &[&Planned]) -> Result<()> {
+        if own.iter().any(|it| matches!(it.op, Op::GrowFile(..) | Op::MoveFile { .. })) {
             self.drop_saved_state(&node.name)?;
         }
         for planned in own {
@@ -164,9 +175,6 @@ impl Session<'_> {
             if session.is_on(&node.name)? {
                 let message = format!("{} was started while its disks were being changed", node.name);
                 return Err(Error::failed("vm-started", message, "run `just up` again"));
-            }
-            if as_new_vm {
-                session.undefine_keeping_nvram(&node.name)?;
             }
             session.define(node)
         })?;
@@ -209,6 +217,8 @@ impl Session<'_> {
         files::check_space(&self.doc, &self.host, &planned)?;
         self.require(&planned)?;
         self.move_files(&planned.iter().collect::<Vec<_>>(), |_| Ok(()))?;
+        // A pool that goes takes its copies with it.
+        self.safekeep()?;
         Error::gather(self.remove(&planned))
     }
 }

@@ -1,9 +1,10 @@
 //! The verbs that remove things: `wipe`, `destroy`, `delete-volume` and `forget-drive`.
 
-use milner_core::{Error, Result};
+use milner_core::{Error, Result, progress};
 use milner_plan::record::File;
 use milner_plan::{Op, Planned, domains, teardown};
 
+use crate::power::Cut;
 use crate::session::Session;
 
 impl Session<'_> {
@@ -49,9 +50,15 @@ impl Session<'_> {
         });
         let names: Vec<&str> = doomed.iter().map(|it| it.change.name.as_str()).collect();
         // Only a persistent volume has writes that are worth waiting for.
-        let has_volumes = |name: &&str| self.host.running(name).is_some_and(|live| live.disks.len() > 1);
+        let has_volumes = |name: &&str| {
+            self.host.running(name).is_some_and(|live| live.disks.len() > 1 || !live.attached_by_hand.is_empty())
+        };
         let with_volumes: Vec<&str> = names.iter().copied().filter(has_volumes).collect();
-        errors.extend(self.shut_down(&with_volumes).into_iter().filter_map(Result::err));
+        let still_on = self.shut_down(&with_volumes, Cut::IfDead).into_iter().filter_map(Result::err);
+        Error::gather(still_on)?;
+        self.record_uuids()?;
+        // The record has them now, and a full drive must not stand in the way of a removal.
+        self.keep_uuids().unwrap_or_else(progress::warn);
 
         // One write gives up every disk, so an interrupted run never leaves half of an etcd cluster.
         let mut disks: Vec<File> = names.iter().flat_map(|name| self.host.record.system_disks(name)).collect();
@@ -97,6 +104,7 @@ impl Session<'_> {
         self.require([&planned])?;
         Error::gather(self.open_recorded_pools())?;
         Error::gather(self.remove(&[planned]))?;
+        self.keep_uuids()?;
         Error::gather(self.remove(&teardown::empty_volume_pools(&self.host)))
     }
 

@@ -1,53 +1,57 @@
 //! Defines, reconnects and undefines virtual machines.
 
+use std::path::Path;
+
 use milner_core::{Error, Node, Result, Size, names};
 use milner_host::Explain;
 use milner_host::xml::adopted;
+use milner_host::xml::by_hand::ByHand;
 use milner_host::xml::domain::{self as xml, Link};
-use milner_plan::domains;
 use milner_plan::host::Hardware;
+use milner_plan::{domains, safekeeping};
 use virt::domain::Domain;
 use virt::sys;
 
 use crate::power::power_off;
 use crate::session::Session;
 
-const UNDEFINE: u32 = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+const UNDEFINE: u32 = sys::VIR_DOMAIN_UNDEFINE_NVRAM
+    | sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
     | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
     | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
 
 impl Session<'_> {
-    fn define_as(&self, name: &str, hardware: &Hardware) -> Result<Domain> {
-        let uuid = self
-            .libvirt
-            .domain(name)?
-            .map(|domain| domain.uuid_string().to(format!("read the VM {name}")))
-            .transpose()?;
-        let xml = xml::render(&self.host.cluster, name, uuid.as_deref(), hardware);
-        self.libvirt.connection.define_domain_xml(&xml).to(format!("define the VM {name}"))
-    }
-
     /// Defines the VM on its disks where they are now. A running one changes at its next start.
     pub fn define(&self, node: &Node) -> Result<()> {
         let (name, wanted) = (&node.name, domains::hardware(&self.doc, &self.host, node));
-        let domain = match self.adopted(name) {
-            Some(now) => self.edit(name, now, &wanted)?,
-            None => self.define_as(name, &wanted)?,
+        let (cluster, action) = (&self.host.cluster, format!("define the VM {name}"));
+        let flags = sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE;
+        let read = |domain: Domain| Ok((domain.uuid_string()?, domain.xml_desc(flags)?));
+        let xml = match (self.libvirt.domain(name)?.map(read).transpose().to(&action)?, self.adopted(name)) {
+            (Some((_, own)), Some(now)) => adopted::domain(cluster, name, &own, now, &wanted)?,
+            (Some((uuid, own)), None) => {
+                let by_hand = ByHand::of(&own, |path| self.is_copy_of_a_disk(path, &wanted))?;
+                xml::render(cluster, name, Some(&uuid), &wanted, &by_hand)
+            }
+            (None, _) => {
+                let uuid = safekeeping::uuids(&self.host).remove(name);
+                xml::render(cluster, name, uuid.as_deref(), &wanted, &ByHand::default())
+            }
         };
+        let domain = self.libvirt.connection.define_domain_xml(&xml).to(&action)?;
         domain.set_autostart(true).to(format!("make {name} autostart"))
+    }
+
+    /// Whether this is one of a VM's disks, where it is or where it was before a move.
+    fn is_copy_of_a_disk(&self, path: &Path, hardware: &Hardware) -> bool {
+        hardware.disks.iter().any(|disk| disk.path.file_name() == path.file_name())
+            && self.host.record.files().any(|(file, _)| file.path() == path)
     }
 
     /// The definition of a VM that milner did not make.
     fn adopted(&self, name: &str) -> Option<&Hardware> {
         let domain = self.host.own_domain(name)?;
         domain.defined.as_ref().or(domain.live.as_ref()).filter(|it| it.adopted)
-    }
-
-    fn edit(&self, name: &str, from: &Hardware, to: &Hardware) -> Result<Domain> {
-        let (connection, action) = (&self.libvirt.connection, format!("define the VM {name}"));
-        let flags = sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE;
-        let own = connection.lookup_domain_by_name(name).and_then(|domain| domain.xml_desc(flags)).to(&action)?;
-        connection.define_domain_xml(&adopted::domain(&self.host.cluster, name, &own, from, to)?).to(&action)
     }
 
     /// Puts the wanted ISO, or none, in a running VM's CD-ROM. An installed node never reads it.
@@ -90,16 +94,6 @@ impl Session<'_> {
         outcome.and(stopped.to("stop the record's network"))
     }
 
-    /// Undefines a VM that is off, and keeps the NVRAM, which holds Talos's boot choice.
-    pub fn undefine_keeping_nvram(&self, name: &str) -> Result<()> {
-        // Only its definition knows how an adopted VM boots.
-        if self.adopted(name).is_some() {
-            return Ok(());
-        }
-        let undefine = |domain: Domain| domain.undefine_flags(UNDEFINE | sys::VIR_DOMAIN_UNDEFINE_KEEP_NVRAM);
-        self.libvirt.domain(name)?.map(undefine).transpose().map(drop).to(format!("undefine {name}"))
-    }
-
     /// Removes a VM with its NVRAM, also where the VM was undefined by hand and left that behind.
     pub fn remove_domain(&self, name: &str) -> Result<(), Error> {
         if self.host.domains.iter().any(|domain| domain.name == name && !self.host.owns(&domain.owner)) {
@@ -116,12 +110,11 @@ impl Session<'_> {
                     .map(|it| it.arch)
                     .next()
                     .unwrap_or(self.doc.host.arch);
-                self.define_as(
-                    name,
-                    &Hardware { arch: Some(arch), memory: Size::mib(512), vcpus: 1, ..Hardware::default() },
-                )?
+                let hardware = Hardware { arch: Some(arch), memory: Size::mib(512), vcpus: 1, ..Hardware::default() };
+                let xml = xml::render(&self.host.cluster, name, None, &hardware, &ByHand::default());
+                self.libvirt.connection.define_domain_xml(&xml).to(&action)?
             }
         };
-        domain.undefine_flags(UNDEFINE | sys::VIR_DOMAIN_UNDEFINE_NVRAM).to(&action)
+        domain.undefine_flags(UNDEFINE).to(&action)
     }
 }

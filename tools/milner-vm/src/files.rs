@@ -15,7 +15,7 @@ use crate::session::Session;
 use crate::transfer;
 
 impl Session<'_> {
-    fn volume(&self, file: &File) -> Result<StorageVol> {
+    pub fn volume(&self, file: &File) -> Result<StorageVol> {
         let found = match self.host.record.is_adopted(file) {
             true => self.libvirt.connection.lookup_storage_vol_by_path(&file.path().to_string_lossy()),
             false => self.pool_at(&file.folder)?.lookup_storage_vol_by_name(&file.name),

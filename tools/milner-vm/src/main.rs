@@ -9,9 +9,11 @@ mod files;
 mod pools;
 mod power;
 mod presence;
+mod safekeeping;
 mod session;
 mod start;
 mod stop;
+mod talos;
 mod transfer;
 mod watch;
 
@@ -50,6 +52,8 @@ enum Verb {
     Start(start::Options),
     /// Move unattached volumes, and delete ISOs and pools that are no longer used
     Tidy,
+    /// Keep a copy of the secrets and the VMs' UUIDs beside the disks; take lost secrets from that copy
+    Safekeep,
     /// Delete the selected nodes' VMs and system disks
     Wipe,
     /// Like wipe; once no node is left, also delete the ISO and the pools that hold no volume
@@ -75,16 +79,17 @@ fn main() -> ExitCode {
     pipe::main("milner-vm", include_str!("examples.txt"), |Cli { verb, input }| match verb {
         Verb::Apply => Session::run(input.read()?, &input, Session::apply),
         Verb::Prepare => Session::run(input.read()?, &input, Session::prepare),
-        Verb::Restart => Session::run(input.read()?, &input, |session| session.restart(false)),
-        Verb::Replace => Session::run(input.read()?, &input, |session| session.restart(true)),
+        Verb::Restart => Session::run(input.read()?, &input, |session| session.restart(milner_plan::domains::restart)),
+        Verb::Replace => Session::run(input.read()?, &input, |session| session.restart(milner_plan::domains::replace)),
         Verb::Adopt => Session::run(input.read()?, &input, Session::adopt),
         Verb::Tidy => Session::run(input.read()?, &input, Session::tidy),
-        Verb::Wipe => Session::run(input.read_for_removal()?, &input, Session::wipe),
-        Verb::Destroy => Session::run(input.read_for_removal()?, &input, Session::destroy),
+        Verb::Safekeep => Session::run(input.read_for_removal()?, &input, Session::safekeep),
+        Verb::Wipe => Session::run(input.read_for_removal()?, &input.destroying(), Session::wipe),
+        Verb::Destroy => Session::run(input.read_for_removal()?, &input.destroying(), Session::destroy),
         Verb::DeleteVolume { name } => {
-            Session::run(input.read_for_removal()?, &input, |session| session.delete_volume(&name))
+            Session::run(input.read_for_removal()?, &input.destroying(), |session| session.delete_volume(&name))
         }
-        Verb::ForgetDrive => Session::run(input.read_for_removal()?, &input, Session::forget_drive),
+        Verb::ForgetDrive => Session::run(input.read_for_removal()?, &input.destroying(), Session::forget_drive),
         Verb::Watch(options) => watch::run(&input, &options),
         Verb::Console(options) => console::run(&input, &options),
         Verb::Stop(options) => stop::run(&input, &options),
@@ -98,7 +103,8 @@ fn render(doc: &Document) -> Result<Output> {
     let has_kvm = Arch::native() == Some(doc.host.arch) && std::path::Path::new("/dev/kvm").exists();
     let host = Host { cluster: doc.cluster.name.clone(), has_kvm, iso: iso_name(doc), ..Host::default() };
     let render = |node: &milner_core::Node| {
-        xml::domain::render(&host.cluster, &node.name, None, &milner_plan::domains::hardware(doc, &host, node))
+        let hardware = milner_plan::domains::hardware(doc, &host, node);
+        xml::domain::render(&host.cluster, &node.name, None, &hardware, &Default::default())
     };
     Ok(Output::text(doc.selected().map(render).collect::<String>()))
 }

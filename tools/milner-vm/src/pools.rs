@@ -5,7 +5,7 @@ use std::path::Path;
 use milner_core::{Error, Result, Size, progress};
 use milner_host::{Explain, optional, xml};
 use milner_plan::record::{self, Class, PoolState, RecordedPool};
-use milner_plan::{Op, Planned, pools};
+use milner_plan::{Op, Planned, pools, safekeeping};
 use virt::storage_pool::StoragePool;
 use virt::storage_vol::StorageVol;
 
@@ -140,6 +140,10 @@ impl Session<'_> {
         };
         pools::kept_folder(&self.host, folder).into_iter().for_each(progress::say);
         if self.host.listing(folder).is_some() {
+            let names = self.host.listing(folder).into_iter().flat_map(|listing| listing.keys());
+            for name in names.filter(|name| safekeeping::is_kept(&self.host.cluster, name)) {
+                self.delete_volume_file(folder, name)?;
+            }
             self.set_pool_state(folder, PoolState::Unmarked)?;
             self.delete_volume_file(folder, &record::marker(&self.host.cluster, pool.class))?;
         }

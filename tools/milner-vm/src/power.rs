@@ -11,14 +11,24 @@ use virt::sys;
 
 use crate::presence::is_on_the_network;
 use crate::session::Session;
+use crate::talos::Answer;
 
 const POLL: Duration = Duration::from_millis(50);
 /// A guest that was still booting has missed the first press.
 const PRESS_AGAIN: Duration = Duration::from_secs(3);
 /// How long Talos gets to stop its pods.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(300);
-/// How long a guest gets whose kernel does not even answer.
-const DEAD_GUEST_LIMIT: Duration = Duration::from_secs(15);
+/// A guest that has neither answered nor written for this long is dead.
+const DEAD_AFTER: Duration = Duration::from_secs(15);
+
+/// When a guest that does not shut down has its power cut. Otherwise that is an error, and it stays on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cut {
+    Never,
+    /// Also where Talos has no config, and so no disk in use.
+    IfDead,
+    Always,
+}
 
 type Virt<T> = Result<T, virt::error::Error>;
 
@@ -81,52 +91,93 @@ impl Session<'_> {
     pub fn drop_saved_state(&self, name: &str) -> Result<()> {
         let saved = self.libvirt.domain(name)?.map(|domain| domain.has_managed_save(0)).transpose();
         if saved.to(format!("read the VM {name}"))? == Some(true) {
-            self.start(&[name]).into_iter().chain(self.shut_down(&[name])).collect::<Result<()>>()?;
+            self.start(&[name]).into_iter().chain(self.shut_down(&[name], Cut::IfDead)).collect::<Result<()>>()?;
         }
         Ok(())
     }
 
-    /// Presses the power button and waits. Only a guest that ignores it has its power cut.
-    pub fn shut_down(&self, names: &[&str]) -> Vec<Result<()>> {
-        self.shut_down_or_fail(names, true)
-    }
-
-    /// The same, but without `force` a guest that ignores the button is an error, and stays on.
-    pub fn shut_down_or_fail(&self, names: &[&str], force: bool) -> Vec<Result<()>> {
+    /// Presses the power button, asks Talos where that has no effect, and waits.
+    pub fn shut_down(&self, names: &[&str], cut: Cut) -> Vec<Result<()>> {
         each(names, |name| {
+            let action = format!("shut down {name}");
             let Some(domain) = self.libvirt.domain(name)? else {
                 return Ok(());
             };
-            let action = format!("shut down {name}");
-            if !is_on(&domain).to(&action)? {
-                return Ok(());
+            let (why, may_cut) = match self.await_power_off(name, &domain, cut).to(&action)? {
+                Outcome::Off => return Ok(()),
+                Outcome::Dead => (format!("{name} neither answers nor writes to its disks"), cut != Cut::Never),
+                Outcome::Alive(waited) => (
+                    format!("{name} has not shut down in {}s, and may still be writing", waited.as_secs()),
+                    cut == Cut::Always || (cut == Cut::IfDead && self.answer_of(name) == Answer::Maintenance),
+                ),
+            };
+            if !may_cut {
+                let hint = format!(
+                    "`just console {name} --log` shows what holds it; the same command waits for it again, and \
+                     `just stop --force --node {name}` cuts its power"
+                );
+                return Err(Error::failed("will-not-stop", why, hint));
             }
-            progress::say(format!("{name}: shutting down"));
-            // A paused guest cannot hear the button. If it cannot run either, the limit below ends it.
-            let _ = run(&domain);
-
-            let plugged_in = self.host.own_domain(name).is_some_and(|domain| domain.plugged_into.is_some());
-            let is_dead = plugged_in && !self.host.address_of(name).is_some_and(is_on_the_network);
-            let limit = self.input.timeout.min(if is_dead { DEAD_GUEST_LIMIT } else { SHUTDOWN_LIMIT });
-            let (began, mut next_press) = (Instant::now(), Duration::ZERO);
-            while is_on(&domain).to(&action)? {
-                if began.elapsed() > limit {
-                    let ignored = format!("{name} ignored the power button for {}s", limit.as_secs());
-                    if !force {
-                        let hint = "`just stop` waits for it again, and `just stop --force` cuts its power";
-                        return Err(Error::failed("will-not-stop", ignored, hint));
-                    }
-                    progress::warn(format!("{ignored}, so its power is cut"));
-                    return power_off(&domain).to(&action);
-                }
-                if began.elapsed() >= next_press {
-                    // It fails if the guest has just gone off, which the loop then sees.
-                    let _ = domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN);
-                    next_press += PRESS_AGAIN;
-                }
-                thread::sleep(POLL);
-            }
-            Ok(())
+            progress::warn(format!("{why}, so its power is cut"));
+            power_off(&domain).to(&action)
         })
     }
+
+    fn await_power_off(&self, name: &str, domain: &Domain, cut: Cut) -> Virt<Outcome> {
+        if !is_on(domain)? {
+            return Ok(Outcome::Off);
+        }
+        progress::say(format!("{name}: shutting down"));
+        // A paused guest cannot hear the button. One that cannot run either shows as dead.
+        let _ = run(domain);
+
+        let limit = self.input.timeout.min(SHUTDOWN_LIMIT);
+        // Off the bridge, a guest that is well cannot answer either.
+        let is_plugged_in = self.host.own_domain(name).is_some_and(|domain| domain.plugged_into.is_some());
+        let address = self.host.address_of(name).filter(|_| is_plugged_in);
+        // No disk's name stands for all of them.
+        let writes = || domain.block_stats("").ok().map(|stats| stats.wr_req);
+        let began = Instant::now();
+        let (mut written, mut last_sign_of_life) = (writes(), began);
+        loop {
+            // It fails if the guest has just gone off, which is seen next.
+            let _ = domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN);
+            if goes_off_within(domain, PRESS_AGAIN.min(limit / 2))? {
+                return Ok(Outcome::Off);
+            }
+            let answers = address.is_some_and(is_on_the_network);
+            let is_alive = std::mem::replace(&mut written, writes()) != written || answers;
+            if is_alive {
+                last_sign_of_life = Instant::now();
+            }
+            let is_overdue = began.elapsed() > limit;
+            if last_sign_of_life.elapsed() > DEAD_AFTER && (is_plugged_in || is_overdue) {
+                return Ok(Outcome::Dead);
+            }
+            if is_overdue && (is_alive || cut != Cut::IfDead) && is_on(domain)? {
+                return Ok(Outcome::Alive(limit));
+            }
+            if answers {
+                self.ask_to_shut_down(name);
+            }
+        }
+    }
+}
+
+enum Outcome {
+    Off,
+    Dead,
+    /// After this long.
+    Alive(Duration),
+}
+
+fn goes_off_within(domain: &Domain, time: Duration) -> Virt<bool> {
+    let began = Instant::now();
+    while is_on(domain)? {
+        if began.elapsed() > time {
+            return Ok(false);
+        }
+        thread::sleep(POLL);
+    }
+    Ok(true)
 }

@@ -1,5 +1,7 @@
 //! One locked run against libvirt: what was observed, kept current as the run acts.
 
+use std::path::PathBuf;
+
 use milner_core::pipe::{Input, Output};
 use milner_core::{Document, Result, lock};
 use milner_host::Libvirt;
@@ -14,7 +16,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn run(mut doc: Document, input: &'a Input, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<Output> {
-        let _lock = lock::take(&doc)?;
+        let _lock = lock::take(&doc, input.timeout)?;
         let libvirt = Libvirt::connect(&doc)?;
         libvirt.close_console_pool();
         let host = libvirt.observe(&mut doc)?;
@@ -31,6 +33,12 @@ impl<'a> Session<'a> {
     pub fn observe(&mut self) -> Result<()> {
         self.host = self.libvirt.observe(&mut self.doc)?;
         Ok(())
+    }
+
+    /// A teardown may have no config to say where the secrets are.
+    pub fn secrets_dir(&self) -> PathBuf {
+        let recorded = self.host.record.secrets_dir.as_ref().filter(|_| self.doc.teardown);
+        recorded.unwrap_or(&self.doc.cluster.secrets_dir).clone()
     }
 
     pub fn save_record(&mut self) -> Result<()> {

@@ -3,11 +3,12 @@
 use milner_core::pipe::{Input, Output};
 use milner_core::{Action, Change, Error, Impact, Resource, Result, Role, names};
 
+use crate::power::Cut;
 use crate::session::Session;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Cut the power of a node that ignores the power button
+    /// Cut the power of a node that does not shut down in time
     #[arg(long)]
     force: bool,
     /// Only list what would stop, as a plan for `milner-state approve`
@@ -31,10 +32,11 @@ impl Session<'_> {
             hint: "run `just stop`, which asks, or give this tool --yes".into(),
             ..refusal
         })?;
+        let cut = if options.force { Cut::Always } else { Cut::Never };
         for group in groups {
             let names: Vec<&str> = group.iter().map(|change| change.name.as_str()).collect();
             let mut errors = Vec::new();
-            for (change, outcome) in group.iter().zip(self.shut_down_or_fail(&names, options.force)) {
+            for (change, outcome) in group.iter().zip(self.shut_down(&names, cut)) {
                 errors.extend(outcome.map(|()| self.doc.did(Change { note: None, ..change.clone() })).err());
             }
             Error::gather(errors)?;

@@ -226,6 +226,16 @@ pub fn upload(libvirt: &Libvirt, iso: &ResolvedImage, target: &StorageVol) -> Re
     Err(Error::failed("iso-changed", message, "run `milner-image fetch` again"))
 }
 
+pub fn write_text(libvirt: &Libvirt, name: &str, text: &str, target: &StorageVol) -> Result<()> {
+    write("copying", name, Size(text.len() as u64), &mut text.as_bytes(), (libvirt, target), None).map(drop)
+}
+
+pub fn read_text(libvirt: &Libvirt, source: &StorageVol) -> Result<String> {
+    let path = PathBuf::from(source.path().to("find a volume")?);
+    let download = Windows::new((libvirt, source), length(source)?);
+    milner_core::files::text_of(download).map_err(|cause| Error::io("read", &path, cause))
+}
+
 /// Copies a file byte for byte.
 pub fn copy(name: &str, source: (&Libvirt, &StorageVol), target: (&Libvirt, &StorageVol), length: Size) -> Result<()> {
     write("copying", name, length, &mut Windows::new(source, length), target, None)?;

@@ -64,6 +64,19 @@ impl Api {
         })
     }
 
+    /// The pods of a node that no controller would bring back, as `namespace/name`.
+    pub async fn bare_pods(&self, node: &str) -> CallResult<Vec<String>> {
+        let is_bare =
+            |pod: &&Pod| must_move(pod) && pod.owner_references().iter().all(|it| it.controller != Some(true));
+        Ok(self.pods_on(node).await?.iter().filter(is_bare).map(full_name).collect())
+    }
+
+    async fn pods_on(&self, node: &str) -> CallResult<Vec<Pod>> {
+        let api = kube::Api::<Pod>::all(self.client.clone());
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        Ok(self.call(&format!("list the pods of {node}"), api.list(&on_node)).await?.items)
+    }
+
     /// `chosen` holds the pods found first: one that tolerates the cordon comes back without end.
     async fn drain_round(
         &self,
@@ -74,13 +87,11 @@ impl Api {
         if !summary.unschedulable {
             self.cordon(node).await?;
         }
-        let api = kube::Api::<Pod>::all(self.client.clone());
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = self.call(&format!("list the pods of {node}"), api.list(&on_node)).await?;
+        let pods = self.pods_on(node).await?;
         let chosen = chosen.get_or_insert_with(|| pods.iter().map(ResourceExt::uid).collect());
         let mut remaining = Vec::new();
         for pod in pods.iter().filter(|pod| must_move(pod) && chosen.contains(&pod.uid())) {
-            let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+            let name = full_name(pod);
             if pod.metadata.deletion_timestamp.is_none() {
                 remaining.push(RemainingPod { blocked: self.evict(pod, &name).await?, name });
             } else if summary.ready {
@@ -109,6 +120,10 @@ impl Api {
             },
         }
     }
+}
+
+fn full_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
 }
 
 fn must_move(pod: &Pod) -> bool {

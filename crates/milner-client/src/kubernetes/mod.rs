@@ -17,7 +17,7 @@ use crate::call::{CallError, CallResult, Failure};
 pub use drain::RemainingPod;
 pub use manifests::{Manifests, Rollout};
 pub use nodes::NodeSummary;
-pub use volumes::LocalVolume;
+pub use static_pods::PodVersion;
 
 const LIMIT: Duration = Duration::from_secs(15);
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use milner_core::images::ImageRef;
 use serde_json::{Value, json};
@@ -85,6 +87,13 @@ impl NodeSummary {
 }
 
 impl Api {
+    /// When its kubelet last reached an API server, by the node's clock. A Node stays Ready for most of a minute after.
+    pub async fn heartbeat(&self, node: &str) -> CallResult<Option<MicroTime>> {
+        let api = kube::Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
+        let lease = self.call(&format!("read the lease of {node}"), api.get_opt(node)).await?;
+        Ok(lease.and_then(|lease| lease.spec?.renew_time))
+    }
+
     pub async fn nodes(&self) -> CallResult<Vec<NodeSummary>> {
         let list = self.call("list the nodes", self.node_api().list(&ListParams::default())).await?;
         Ok(list.into_iter().map(NodeSummary::from).collect())

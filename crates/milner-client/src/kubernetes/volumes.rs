@@ -1,33 +1,25 @@
-//! The PersistentVolumes whose data lies on a node's own disks.
+//! The PersistentVolumes whose data may lie on a node's own disks.
 
-use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::core::v1;
 use kube::api::ListParams;
+use milner_plan::cluster::{PersistentVolume, Storage};
 
 use super::Api;
 use crate::call::CallResult;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct LocalVolume {
-    pub name: String,
-    /// `namespace/name` of the claim that it is bound to.
-    pub claim: Option<String>,
-    pub path: String,
-    /// The nodes that its affinity names. If it names none, its data may be on any node.
-    pub nodes: Vec<String>,
-}
-
 impl Api {
-    /// The `local` and `hostPath` PersistentVolumes.
-    pub async fn persistent_volumes(&self) -> CallResult<Vec<LocalVolume>> {
-        let api = kube::Api::<PersistentVolume>::all(self.client.clone());
+    /// The `local`, `hostPath` and CSI PersistentVolumes. Nodes go by their names in Kubernetes.
+    pub async fn persistent_volumes(&self) -> CallResult<Vec<PersistentVolume>> {
+        let api = kube::Api::<v1::PersistentVolume>::all(self.client.clone());
         let list = self.call("list the persistent volumes", api.list(&ListParams::default())).await?;
-        Ok(list.into_iter().filter_map(local).collect())
+        Ok(list.into_iter().filter_map(on_nodes).collect())
     }
 }
 
-fn local(volume: PersistentVolume) -> Option<LocalVolume> {
+fn on_nodes(volume: v1::PersistentVolume) -> Option<PersistentVolume> {
     let spec = volume.spec?;
-    let path = spec.local.map(|local| local.path).or(spec.host_path.map(|host| host.path))?;
+    let folder = spec.local.map(|local| local.path).or(spec.host_path.map(|host| host.path));
+    let storage = folder.map(Storage::Folder).or(spec.csi.map(|csi| Storage::Driver(csi.driver)))?;
     let selector = spec.node_affinity.and_then(|affinity| affinity.required).unwrap_or_default();
     // Terms are alternatives, so one that names no node leaves every node possible.
     let named = selector.node_selector_terms.into_iter().map(|term| {
@@ -35,10 +27,10 @@ fn local(volume: PersistentVolume) -> Option<LocalVolume> {
         let names_nodes = |key: &str| ["kubernetes.io/hostname", "metadata.name"].contains(&key);
         rules.find(|rule| rule.operator == "In" && names_nodes(&rule.key))?.values
     });
-    Some(LocalVolume {
+    Some(PersistentVolume {
         name: volume.metadata.name?,
         claim: spec.claim_ref.and_then(|claim| Some(format!("{}/{}", claim.namespace?, claim.name?))),
-        path,
+        storage,
         nodes: named.collect::<Option<Vec<_>>>().unwrap_or_default().concat(),
     })
 }

@@ -1,7 +1,10 @@
 //! The calls that a node of our cluster answers.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
+use milner_core::mounts::mount_table;
 use milner_machine::MachineConfig;
 use milner_wire::{cosi, machine};
 
@@ -112,6 +115,26 @@ impl Client {
 
     pub async fn names_in(&self, folder: &str) -> CallResult<Vec<String>> {
         Ok(self.list(folder).await?.into_iter().map(|entry| entry.relative_name).filter(|name| name != ".").collect())
+    }
+
+    /// Those of these user volumes that the config has and that are not mounted, each with Talos's error if it has one.
+    pub async fn unmounted(&self, volumes: &[&str]) -> CallResult<BTreeMap<String, Option<String>>> {
+        let mut unmounted = BTreeMap::new();
+        if volumes.is_empty() {
+            return Ok(unmounted);
+        }
+        let table = self.read_file("/proc/mounts").await?;
+        let is_mounted = |name: &str| mount_table(&table).any(|(point, ..)| point == Path::new("/var/mnt").join(name));
+        for name in volumes.iter().filter(|name| !is_mounted(name)) {
+            let (kind, id) = ("VolumeStatuses.block.talos.dev", format!("u-{name}"));
+            let error = match self.connection.resource("read a volume's status", "runtime", kind, &id).await {
+                Ok(cosi::VolumeStatusSpec { error_message }) => Some(error_message).filter(|text| !text.is_empty()),
+                Err(error) if error.failure == Failure::NotFound => continue,
+                Err(error) => return Err(error),
+            };
+            unmounted.insert((*name).to_owned(), error);
+        }
+        Ok(unmounted)
     }
 
     /// Whether this control plane holds etcd data; `None` where that cannot be known yet.

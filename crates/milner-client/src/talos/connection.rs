@@ -29,6 +29,8 @@ const ETCD_NOT_NOW: &[&str] = &[
     "connection refused",
     "failed to create etcd client",
     "error building etcd client",
+    "error validating etcd for upgrade",
+    "failed to acquire upgrade mutex",
     "etcdserver: leader changed",
     "etcdserver: no leader",
     "etcdserver: request timed out",

@@ -1,6 +1,7 @@
 //! What a node reports about itself.
 
 use std::fmt;
+use std::time::SystemTime;
 
 use milner_wire::{cosi, machine};
 
@@ -89,6 +90,8 @@ pub struct Service {
     pub healthy: Option<bool>,
     /// Its latest event, such as what it is waiting for.
     pub message: String,
+    /// When that was, by the node's clock.
+    pub changed: Option<SystemTime>,
 }
 
 impl From<machine::ServiceInfo> for Service {
@@ -105,13 +108,14 @@ impl From<machine::ServiceInfo> for Service {
             "Skipped" => ServiceState::Skipped,
             _ => ServiceState::Unknown,
         };
-        let event = info.events.and_then(|mut list| list.events.pop()).map(|event| event.msg);
+        let event = info.events.and_then(|mut list| list.events.pop());
         let health = info.health.filter(|health| !health.unknown);
         Self {
             id: info.id,
             state,
             healthy: health.as_ref().map(|health| health.healthy),
-            message: event.or(health.map(|health| health.last_message)).unwrap_or_default(),
+            changed: event.as_ref().and_then(|event| event.ts?.try_into().ok()),
+            message: event.map(|event| event.msg).or(health.map(|health| health.last_message)).unwrap_or_default(),
         }
     }
 }

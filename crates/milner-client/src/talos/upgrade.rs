@@ -1,4 +1,4 @@
-//! The calls that upgrade Talos and Kubernetes. Those that pull or install take as long as their caller allows.
+//! The calls that upgrade and restart Talos and Kubernetes. Those that pull or install take as long as their caller allows.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::Client;
 use super::connection::only;
 use crate::call::{CallResult, Failure};
-use crate::kubernetes::Manifests;
+use crate::kubernetes::{Manifests, PodVersion};
 
 /// Where talosctl keeps installers: on disk, and apart from the pods' images.
 const STORE: ContainerdInstance =
@@ -88,6 +88,23 @@ impl Client {
     /// It returns before the node goes down.
     pub async fn reboot(&self) -> CallResult<()> {
         self.write("reboot", self.connection.machine().reboot(machine::RebootRequest::default())).await
+    }
+
+    /// Talos stops its pods and unmounts its disks, but does not drain: there may be no API server left to ask.
+    pub async fn shut_down(&self) -> CallResult<()> {
+        self.write("shut down", self.connection.machine().shutdown(machine::ShutdownRequest { force: true })).await
+    }
+
+    /// A component's pod as Talos renders it now; `None` if it is disabled, or etcd is not up yet.
+    pub async fn static_pod(&self, component: Component) -> CallResult<Option<PodVersion>> {
+        let (action, kind) = ("read a static pod", "StaticPods.kubernetes.talos.dev");
+        match self.connection.resource::<cosi::StaticPodSpec>(action, "k8s", kind, &component.to_string()).await {
+            Ok(spec) => Ok(serde_json::from_value(json(spec.pod.map(Kind::StructValue))["metadata"].take())
+                .ok()
+                .map(|metadata| PodVersion::of(&metadata))),
+            Err(error) if error.failure == Failure::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     /// Fetches a component's image ahead of time. A Talos that no longer has the call pulls it when it is needed.

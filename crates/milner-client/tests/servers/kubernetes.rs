@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use milner_client::Failure;
-use milner_client::kubernetes::{Api, LocalVolume};
+use milner_client::kubernetes::Api;
+use milner_plan::cluster::{PersistentVolume, Storage};
 use serde_json::{Value, json};
 
 use super::api_server::ApiServer;
@@ -130,7 +131,10 @@ async fn local_volumes_name_their_nodes(server: &ApiServer) {
     };
     let term = json!({ "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": ["a"] }] });
     server.create(&[
-        volume("anywhere", json!({ "hostPath": { "path": "/var/x" } })),
+        volume(
+            "anywhere",
+            json!({ "csi": { "driver": "a.io", "volumeHandle": "1" }, "claimRef": { "namespace": "a", "name": "b" } }),
+        ),
         volume(
             "pinned",
             json!({
@@ -142,11 +146,16 @@ async fn local_volumes_name_their_nodes(server: &ApiServer) {
         volume("remote", json!({ "nfs": { "server": "nas", "path": "/x" } })),
     ]);
     let expected = [
-        LocalVolume { name: "anywhere".into(), claim: None, path: "/var/x".into(), nodes: vec![] },
-        LocalVolume {
+        PersistentVolume {
+            name: "anywhere".into(),
+            claim: Some("a/b".into()),
+            storage: Storage::Driver("a.io".into()),
+            nodes: vec![],
+        },
+        PersistentVolume {
             name: "pinned".into(),
             claim: Some("apps/db".into()),
-            path: "/var/mnt/data".into(),
+            storage: Storage::Folder("/var/mnt/data".into()),
             nodes: vec!["a".into()],
         },
     ];

@@ -50,14 +50,16 @@ pub(super) struct Cluster {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Host {
-    /// The libvirt URI.
+    /// The URI of libvirt on this machine.
     pub uri: Option<String>,
-    /// The folder under which disks and volumes are kept.
+    /// The folder under which disks and volumes are kept. It must exist.
     pub data_root: Option<String>,
     /// The guests' architecture; by default the host's.
     pub arch: Option<Arch>,
     /// `auto` uses KVM, and warns when it must emulate.
     pub accel: Accel,
+    /// Allows the VMs more memory than the host has.
+    pub overcommit: bool,
     /// The name of the pool of the ISO and the system disks.
     pub pool: Option<String>,
     /// The name of the pool of the persistent volumes.
@@ -98,7 +100,7 @@ pub(super) struct Network {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Backup {
-    /// Where the archives go; by default `backups` in the secrets folder.
+    /// Where the archives go, which must exist; by default `backups` in the secrets folder.
     pub dir: Option<String>,
     /// How many archives to keep: at least 1, and by default 10.
     pub keep: Option<u32>,

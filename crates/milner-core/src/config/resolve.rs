@@ -59,6 +59,7 @@ pub(super) fn document(config: Config, folder: &Path, layers: &[Layer]) -> Check
         changes: Vec::new(),
         steps: Vec::new(),
         notes: Vec::new(),
+        unmet: Vec::new(),
         teardown: false,
         extra: Extra::new(),
     })
@@ -136,6 +137,7 @@ impl Resolver<'_> {
             data_root: self.path_at("host.data_root", keys.data_root.as_deref().unwrap_or("/var/lib/libvirt"))?,
             arch,
             accel: keys.accel,
+            overcommit: keys.overcommit,
             pool: self.named(&keys.pool, "talos-images", format!("talos-images-{}", self.name)),
             volume_pool: self.named(&keys.volume_pool, "talos-volumes", format!("talos-volumes-{}", self.name)),
             extra: Extra::new(),

@@ -47,7 +47,8 @@ pub(super) fn check(system: &System, mount: &Path, file_system: &str) -> Option<
         return Some(Code::DriveNotAwaited.unchecked("this host does not run systemd", fix));
     }
     let fstab = read("/etc/fstab").unwrap_or_default();
-    let entry = milner_host::mount_table(&fstab).find(|(point, ..)| milner_host::real_path(point) == mount);
+    let entry =
+        milner_core::mounts::mount_table(&fstab).find(|(point, ..)| milner_core::mounts::real_path(point) == mount);
     let unit = || Some(values(&read(Path::new(UNITS).join(unit_name(mount)))?, "Options").collect());
     let drop_ins = |daemon: &&'static str| {
         let files = fs::read_dir(format!("{UNITS}/{daemon}.service.d")).into_iter().flatten().flatten();

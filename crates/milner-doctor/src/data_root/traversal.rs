@@ -82,7 +82,7 @@ impl Gate {
 pub(super) fn check(subject: &Subject, folder: &Path, place: &Place) -> Option<Finding> {
     // A link is passed on the way to its target, so the folders above both count.
     let mut paths: Vec<PathBuf> = Vec::new();
-    for real in folder.ancestors().map(milner_host::real_path) {
+    for real in folder.ancestors().map(milner_core::mounts::real_path) {
         paths.extend(real.ancestors().map(Path::to_owned));
     }
     paths.sort();

@@ -7,12 +7,13 @@ use milner_core::{Arch, Mac, Result, Size, names};
 use milner_plan::host::{Disk, Hardware};
 use roxmltree::Node;
 
+use super::by_hand::{ByHand, is_attached};
 use super::{at, attribute, children, escape, metadata, ownership, read, uuid_line};
 
 /// Talos on amd64 logs only to the screen. systemd-stub adds this to the kernel's command line.
 const SERIAL_CONSOLE: &str = "io.systemd.stub.kernel-cmdline-extra=console=ttyS0";
 /// Without its channel, the guest-agent extension would keep the boot from ending.
-const AGENT_CHANNEL: &str = "org.qemu.guest_agent.0";
+pub(super) const AGENT_CHANNEL: &str = "org.qemu.guest_agent.0";
 /// The network card, the SCSI and serial controllers, and the RNG.
 const OTHER_PCI_DEVICES: usize = 4;
 
@@ -78,7 +79,7 @@ pub fn cdrom(iso: Option<&Path>) -> String {
     )
 }
 
-pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware) -> String {
+pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware, by_hand: &ByHand) -> String {
     let arch = hardware.arch.unwrap_or(Arch::Amd64);
     let (machine, smbios, sysinfo, features) = match arch {
         Arch::Amd64 => (
@@ -97,19 +98,24 @@ pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware
         (false, Arch::Amd64) => "<cpu mode='maximum'/>",
         (false, Arch::Arm64) => "<cpu mode='custom'><model>cortex-a57</model></cpu>",
     };
-    let disks = hardware.disks.iter().zip('a'..='z').enumerate().map(|(index, (it, letter))| disk(index, letter, it));
+    let letters = ('a'..='z').filter(|letter| !by_hand.targets.contains(&format!("vd{letter}")));
+    let disks = hardware.disks.iter().zip(letters).enumerate().map(|(index, (it, letter))| disk(index, letter, it));
     let disks: String = disks.chain([cdrom(hardware.iso.as_deref())]).collect();
     // Given no ports, libvirt adds a spare one, and Apple silicon is short of PCI address space.
     let ports =
         "\n    <controller type='pci' model='pcie-root-port'/>".repeat(OTHER_PCI_DEVICES + hardware.disks.len());
+    let buses = format!("<controller type='pci' index='0' model='pcie-root'/>{ports}");
+    let buses = by_hand.buses.as_ref().unwrap_or(&buses);
     let card = hardware.mac.zip(hardware.network.as_deref()).map(|(mac, network)| interface(mac, network));
+    let no_usb = if by_hand.has_usb { "" } else { "\n    <controller type='usb' model='none'/>" };
+    let ByHand { devices, memory_backing, .. } = by_hand;
     format!(
         "<domain type='{kind}'>
   <name>{node}</name>{uuid}
   <metadata>
     <milner:node {ownership} name='{node}' address='{address}'/>
   </metadata>
-  <memory unit='KiB'>{memory}</memory>
+  <memory unit='KiB'>{memory}</memory>{memory_backing}
   <vcpu>{vcpus}</vcpu>{sysinfo}
   <os firmware='efi'>
     <type arch='{arch}' machine='{machine}'>hvm</type>
@@ -122,9 +128,8 @@ pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware
   {cpu}
   <clock offset='utc'/>
   <devices>{disks}
-    <controller type='scsi' model='virtio-scsi'/>
-    <controller type='usb' model='none'/>
-    <controller type='pci' index='0' model='pcie-root'/>{ports}
+    <controller type='scsi' model='virtio-scsi'/>{no_usb}
+    {buses}
     {card}
     <serial type='pty'>
       <log file='/var/log/libvirt/qemu/{node}-console.log' append='off'/>
@@ -135,7 +140,7 @@ pub fn render(cluster: &str, node: &str, uuid: Option<&str>, hardware: &Hardware
     <rng model='virtio'>
       <backend model='random'>/dev/urandom</backend>
     </rng>
-    <memballoon model='none'/>
+    <memballoon model='none'/>{devices}
   </devices>
 </domain>
 ",
@@ -167,20 +172,13 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
     let devices = at(root, "devices").unwrap_or(root);
     let card = at(devices, "interface");
     let of_card = |path, name| attribute(card?, path, name);
-    let drives = |kind| children(devices, "disk").filter(move |disk| disk.attribute("device") == Some(kind));
-    // A disk given as a pool and a volume is the relative path `pool/volume`, until the pools are known.
-    let source = |disk: Node| {
-        let of = |name| attribute(disk, "source", name);
-        of("file").or(of("dev")).map(PathBuf::from).or_else(|| Some(Path::new(of("pool")?).join(of("volume")?)))
-    };
-    let disk = |disk: Node| Disk {
-        path: source(disk).unwrap_or_default(),
-        serial: text(disk, "serial").unwrap_or_default().into(),
-    };
     let arch = attribute(root, "os/type", "arch").and_then(Arch::from_kernel_name);
     let kibibytes = |path| text(root, path)?.parse::<u64>().ok();
     let adopted = marked("adopted").is_some();
-    let mut disks: Vec<Disk> = drives("disk").map(disk).collect();
+    let is_made_by_milner = ours.is_some() && !adopted;
+    let (by_hand, standard): (Vec<Node>, Vec<Node>) =
+        devices.children().partition(|device| is_made_by_milner && is_attached(*device));
+    let mut disks: Vec<Disk> = drives(&standard, "disk").map(disk_of).collect();
     if let Some(system) = disks.first_mut().filter(|_| adopted) {
         system.serial = names::SYSTEM_SERIAL.into();
     }
@@ -189,7 +187,7 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
         let name = network.or(attribute(card, "source", "bridge")).unwrap_or_default();
         (index > 0 || network.is_none()).then(|| name.to_owned())
     };
-    let mut isos = drives("cdrom").filter_map(source);
+    let mut isos = drives(&standard, "cdrom").filter_map(source_of);
     let hardware = Hardware {
         arch,
         kvm: root.attribute("type") == Some("kvm"),
@@ -204,11 +202,12 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
         other_links: children(devices, "interface").enumerate().filter_map(link).collect(),
         disks,
         iso: isos.next(),
-        other_isos: isos.collect(),
+        other_files: isos.chain(by_hand.iter().copied().filter_map(source_of)).collect(),
+        attached_by_hand: by_hand.iter().map(|device| device.tag_name().name().to_owned()).collect(),
         boots_iso_first: boots_iso_first(root, devices),
         adopted,
-        backing: devices.descendants().filter(|it| it.has_tag_name("backingStore")).filter_map(source).collect(),
-        edited: if adopted { BTreeSet::new() } else { edited(root, devices, arch) },
+        backing: devices.descendants().filter(|it| it.has_tag_name("backingStore")).filter_map(source_of).collect(),
+        edited: if adopted { BTreeSet::new() } else { edited(root, devices, &standard, arch) },
     };
     Ok(Parsed {
         owner: marked("cluster").map(str::to_owned),
@@ -216,6 +215,20 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<Parsed> {
         hardware,
         tap: of_card("target", "dev").map(str::to_owned),
     })
+}
+
+fn drives<'a, 'input>(devices: &[Node<'a, 'input>], kind: &str) -> impl Iterator<Item = Node<'a, 'input>> {
+    devices.iter().copied().filter(move |it| it.has_tag_name("disk") && it.attribute("device") == Some(kind))
+}
+
+/// A drive given as a pool and a volume is the relative path `pool/volume`, until the pools are known.
+pub(super) fn source_of(drive: Node) -> Option<PathBuf> {
+    let of = |name| attribute(drive, "source", name);
+    of("file").or(of("dev")).map(PathBuf::from).or_else(|| Some(Path::new(of("pool")?).join(of("volume")?)))
+}
+
+pub(super) fn disk_of(drive: Node) -> Disk {
+    Disk { path: source_of(drive).unwrap_or_default(), serial: text(drive, "serial").unwrap_or_default().into() }
 }
 
 /// By the order of the devices, or else by that of their kinds.
@@ -230,9 +243,9 @@ fn text<'a>(node: Node<'a, '_>, path: &'a str) -> Option<&'a str> {
 }
 
 /// The parts that Talos depends on and that are not as [`render`] makes them.
-fn edited(root: Node, devices: Node, arch: Option<Arch>) -> BTreeSet<&'static str> {
+fn edited(root: Node, devices: Node, standard: &[Node], arch: Option<Arch>) -> BTreeSet<&'static str> {
     let is = |node: Node, path: &str, name: &str, value: &str| attribute(node, path, name) == Some(value);
-    let drives = |kind| children(devices, "disk").filter(move |disk| disk.attribute("device") == Some(kind));
+    let drives = |kind| drives(standard, kind);
     let has_enrolled_keys = |feature: Node| {
         feature.attribute("name") == Some("enrolled-keys") && feature.attribute("enabled") != Some("no")
     };
@@ -242,7 +255,6 @@ fn edited(root: Node, devices: Node, arch: Option<Arch>) -> BTreeSet<&'static st
         None => at(root, "os/loader").is_some_and(|loader| loader.attribute("secure") != Some("yes")),
     };
     let is_scsi = |it: Node| it.attribute("type") == Some("scsi") && it.attribute("model") == Some("virtio-scsi");
-    let cards: Vec<Node> = children(devices, "interface").collect();
     let is_plugged = |card: Node| is(card, "model", "type", "virtio") && !is(card, "link", "state", "down");
     [
         ("firmware", uefi && unenforced && at(root, "features/acpi").is_some()),
@@ -261,7 +273,7 @@ fn edited(root: Node, devices: Node, arch: Option<Arch>) -> BTreeSet<&'static st
                 && drives("cdrom").all(|it| is(it, "target", "bus", "scsi"))
                 && children(devices, "controller").any(is_scsi),
         ),
-        ("network card", matches!(cards[..], [card] if is_plugged(card))),
+        ("network card", at(devices, "interface").is_some_and(is_plugged)),
         (
             "console",
             is(devices, "serial", "type", "pty")
@@ -270,7 +282,6 @@ fn edited(root: Node, devices: Node, arch: Option<Arch>) -> BTreeSet<&'static st
         ("guest agent", children(devices, "channel").any(|it| is(it, "target", "name", AGENT_CHANNEL))),
         ("rng", at(devices, "rng").is_some()),
         ("on_reboot", text(root, "on_reboot").is_none_or(|action| action == "restart")),
-        ("host devices", at(devices, "hostdev").is_none() && at(devices, "filesystem").is_none()),
     ]
     .into_iter()
     .filter_map(|(part, as_made)| (!as_made).then_some(part))

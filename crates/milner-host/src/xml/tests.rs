@@ -6,6 +6,7 @@ use milner_core::{Document, config};
 use milner_plan::host::Hardware;
 use milner_plan::{Host, domains, network as wanted};
 
+use super::by_hand::ByHand;
 use super::{domain, network};
 
 fn spec(arch: &str, accel: &str) -> (Document, Hardware) {
@@ -21,7 +22,7 @@ fn spec(arch: &str, accel: &str) -> (Document, Hardware) {
 fn a_domain_is_read_back_as_it_was_rendered() {
     for (arch, accel) in [("amd64", "kvm"), ("amd64", "tcg"), ("arm64", "kvm"), ("arm64", "tcg")] {
         let (_, hardware) = spec(arch, accel);
-        let xml = domain::render("milner", "milner-worker-1", None, &hardware);
+        let xml = domain::render("milner", "milner-worker-1", None, &hardware, &ByHand::default());
         let parsed = domain::parse(&xml, "milner").unwrap();
         assert_eq!((parsed.hardware, parsed.owner.as_deref()), (hardware, Some("milner")));
         assert_eq!(xml.contains("host-passthrough"), accel == "kvm");
@@ -31,7 +32,7 @@ fn a_domain_is_read_back_as_it_was_rendered() {
 
 #[test]
 fn an_edit_that_would_stop_talos_is_seen() {
-    let xml = domain::render("milner", "milner-worker-1", None, &spec("amd64", "kvm").1);
+    let xml = domain::render("milner", "milner-worker-1", None, &spec("amd64", "kvm").1, &ByHand::default());
     for (from, to, part) in [
         ("enabled='no' name='enrolled-keys'", "enabled='yes' name='enrolled-keys'", "firmware"),
         ("host-passthrough", "host-model", "cpu"),
@@ -44,6 +45,20 @@ fn an_edit_that_would_stop_talos_is_seen() {
     ] {
         assert_eq!(domain::parse(&xml.replace(from, to), "milner").unwrap().hardware.edited, [part].into());
     }
+}
+
+#[test]
+fn a_host_device_and_a_shared_folder_are_kept_and_an_own_disk_without_its_serial_is_not() {
+    let (_, hardware) = spec("arm64", "kvm");
+    let render = |by_hand: &ByHand| domain::render("milner", "milner-worker-1", None, &hardware, by_hand);
+    let theirs = "<hostdev type='usb'><source/><boot order='1'/></hostdev><filesystem><source dir='/a'/></filesystem>";
+    let edited = render(&ByHand::default())
+        .replace("</devices>", &format!("{theirs}</devices><memoryBacking><access mode='shared'/></memoryBacking>"))
+        .replace("<serial>vol-data</serial>", "");
+    let again = render(&ByHand::of(&edited, |path| hardware.uses(path)).unwrap());
+    let attached_by_hand = vec!["hostdev".into(), "filesystem".into()];
+    assert_eq!(domain::parse(&again, "milner").unwrap().hardware, Hardware { attached_by_hand, ..hardware.clone() });
+    assert!(again.contains("mode='shared'") && again.matches("<boot order='1'/>").count() == 1, "{again}");
 }
 
 #[test]

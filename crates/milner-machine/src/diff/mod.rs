@@ -142,7 +142,8 @@ impl Walk<'_> {
         }
         let reboot = rules::needs_reboot(&self.path, self.edited, self.node_version.minor());
         let note = rules::left_undone(&self.path, from.is_some(), to.is_some()).map(str::to_owned);
-        self.found.push(ConfigDifference { path: parts.join(".").replace(".[", "["), from, to, reboot, note });
+        let (path, restarts) = (parts.join(".").replace(".[", "["), rules::restarts(&self.path));
+        self.found.push(ConfigDifference { path, from, to, reboot, restarts, note });
     }
 }
 

@@ -1,6 +1,6 @@
-//! Which fields may be shown, which take effect only after a reboot, and which only in part.
+//! Which fields may be shown, which take effect only after a reboot or a restart, and which only in part.
 
-use milner_core::Minor;
+use milner_core::{Minor, Restarts};
 
 use crate::fields::matches;
 
@@ -117,6 +117,46 @@ const SET_UP_ONCE: &[&str] = &[
     "UserVolumeConfig.provisioning.**",
 ];
 
+/// Talos restarts the kubelet for these.
+const OF_THE_KUBELET: &[&str] = &[
+    "machine.kubelet.**",
+    "machine.features.kubePrism.**",
+    "cluster.acceptedCAs.**",
+    "cluster.ca.**",
+    "cluster.externalCloudProvider.enabled",
+    "cluster.network.dnsDomain",
+    "KubeAPIServerCAConfig.**",
+    "KubeCredentialProviderConfig.**",
+    "KubeletConfig.**",
+    "KubePrismConfig.**",
+];
+
+/// And a static pod of the control plane for these.
+const OF_THE_CONTROL_PLANE: &[&str] = &[
+    "machine.controlPlane.**",
+    "cluster.aescbcEncryptionSecret",
+    "cluster.aggregatorCA.**",
+    "cluster.apiServer.**",
+    "cluster.controlPlane.localAPIServerPort",
+    "cluster.controllerManager.**",
+    "cluster.network.podSubnets",
+    "cluster.network.serviceSubnets",
+    "cluster.scheduler.**",
+    "cluster.secretboxEncryptionSecret",
+    "cluster.serviceAccount.**",
+    "KubeAPIServerConfig.**",
+    "KubeAdmissionControlConfig.**",
+    "KubeAggregatorCAConfig.**",
+    "KubeAuditPolicyConfig.**",
+    "KubeAuthenticationConfig.**",
+    "KubeAuthorizerConfig.**",
+    "KubeControllerManagerConfig.**",
+    "KubeEtcdEncryptionConfig.**",
+    "KubeNetworkConfig.**",
+    "KubeSchedulerConfig.**",
+    "KubeServiceAccountConfig.**",
+];
+
 /// Manifests that the user supplies.
 const MANIFESTS: &[&str] = &[
     "cluster.extraManifests",
@@ -147,6 +187,11 @@ pub(super) fn left_undone(path: &[String], was_set: bool, is_set: bool) -> Optio
         }
         (true, false) => "not applied to its objects, which stay; `kubectl delete -f FILE` deletes them",
     })
+}
+
+pub(super) fn restarts(path: &[String]) -> Option<Restarts> {
+    let kubelet = listed(OF_THE_KUBELET, path).then_some(Restarts::Kubelet);
+    kubelet.or(listed(OF_THE_CONTROL_PLANE, path).then_some(Restarts::ControlPlane))
 }
 
 fn listed(patterns: &[&str], path: &[String]) -> bool {

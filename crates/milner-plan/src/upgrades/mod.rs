@@ -6,7 +6,7 @@ mod talos;
 use std::collections::BTreeMap;
 
 use milner_core::images::Images;
-use milner_core::{Document, Error, KubernetesVersion, Node, Result, Role, TalosVersion};
+use milner_core::{Document, Error, Finding, KubernetesVersion, Node, Result, Role, TalosVersion};
 
 use crate::cluster::{Cluster, Facts, RUNNING, Talos};
 use crate::nodes;
@@ -31,6 +31,8 @@ pub struct Upgrades {
     /// Why Talos must go before Kubernetes.
     pub kubernetes_must_wait: Option<Error>,
     pub notes: Vec<String>,
+    /// The nodes that will never run the `talos_version` of the config.
+    pub unmet: Vec<Finding>,
 }
 
 /// A node that answers and keeps its system disk.
@@ -55,8 +57,8 @@ pub fn find(
             Some(Installed { node, facts: cluster.facts(&node.name)?, wanted: goal.images.get(&node.name)? })
         })
         .collect();
-    let mut notes = Vec::new();
-    let mut talos = talos::find(doc, cluster, &installed, &mut notes)?;
+    let (mut notes, mut unmet) = (Vec::new(), Vec::new());
+    let mut talos = talos::find(doc, cluster, &installed, &mut notes, &mut unmet)?;
     let joining = doc.selected().filter(|node| node.role == Role::ControlPlane && !stays(node));
     for node in joining {
         let installs = goal.images.get(&node.name).and_then(|it| it.installer.as_ref()?.talos_version());
@@ -82,12 +84,13 @@ pub fn find(
     if !doc.selects_all() && kubernetes.take().is_some() {
         notes.push("Kubernetes is upgraded on every node or none; `just up` does it".into());
     }
-    let mut upgrades = Upgrades { talos, kubernetes, notes, ..Upgrades::default() };
+    let mut upgrades = Upgrades { talos, kubernetes, notes, unmet, ..Upgrades::default() };
     if away.is_empty() {
         upgrades.order(&installed, goal)?;
     } else if !upgrades.talos.is_empty() || upgrades.kubernetes.is_some() {
         let note = format!("the upgrade is planned once every node answers, and waits for {}", away.join(", "));
-        upgrades = Upgrades { notes: [upgrades.notes, vec![note]].concat(), ..Upgrades::default() };
+        upgrades.notes.push(note);
+        (upgrades.talos, upgrades.kubernetes) = (Vec::new(), None);
     }
     Ok(upgrades)
 }

@@ -1,7 +1,9 @@
 //! The nodes whose Talos is not the one that their config would install.
 
 use milner_core::images::ImageRef;
-use milner_core::{Action, Change, Document, Error, Impact, Minor, Node, Resource, Result, Role, TalosVersion};
+use milner_core::{
+    Action, Change, Document, Error, Finding, Impact, Minor, Node, Resource, Result, Role, Severity, TalosVersion,
+};
 
 use super::{Installed, path};
 use crate::cluster::{Cluster, Facts};
@@ -78,6 +80,7 @@ pub(super) fn find(
     cluster: &Cluster,
     installed: &[Installed],
     notes: &mut Vec<String>,
+    unmet: &mut Vec<Finding>,
 ) -> Result<Vec<TalosUpgrade>> {
     let mut upgrades = Vec::new();
     for it in installed {
@@ -87,7 +90,14 @@ pub(super) fn find(
             match &verdict {
                 Ok(Some(upgrade)) => upgrade.check(doc)?,
                 Ok(None) => {}
-                Err(why) => notes.push(format!("{name} keeps Talos {}: {why}", it.facts.version)),
+                Err(Kept { why, fix }) => {
+                    let keeps = format!("{name} keeps Talos {}: {why}", it.facts.version);
+                    if doc.cluster.talos_version_is_default || doc.cluster.talos_version == it.facts.version {
+                        notes.push(keeps);
+                    } else {
+                        unmet.push(Finding::new(Severity::Error, "version-unreachable", keeps, fix).on(name));
+                    }
+                }
             }
             let waiting = cluster.kube_node(name).and_then(|node| node.installed.as_ref());
             if let Some(waiting) = waiting.filter(|_| !matches!(verdict, Ok(Some(_)))) {
@@ -122,25 +132,39 @@ pub(super) fn check_can_join(
     }
 }
 
-/// The error says why a node stays as it is, although the config names something else.
+/// Why a node stays as it is, although the config names something else.
+struct Kept {
+    why: String,
+    fix: String,
+}
+
 fn judge(
     doc: &Document,
     Installed { node, facts, .. }: &Installed,
     image: &ImageRef,
-) -> Result<Option<TalosUpgrade>, String> {
+) -> Result<Option<TalosUpgrade>, Kept> {
     let (from, asked, is_default) = (&facts.version, &doc.cluster.talos_version, doc.cluster.talos_version_is_default);
-    let pinned = || format!("a patch pins its installer to {image}, so talos_version does not reach it");
+    let pinned = || Kept {
+        why: format!("a patch pins its installer to {image}, so talos_version does not reach it"),
+        fix: format!(
+            "take the installer out of the patch or give it the tag {asked}, or set talos_version = \"{from}\""
+        ),
+    };
     let to = image.talos_version().ok_or_else(pinned)?;
     let is_pinned = to != *asked;
     if !is_pinned && is_default && to != *from {
-        return Err(format!("the config sets no talos_version, and new nodes get {to}"));
+        let why = format!("the config sets no talos_version, and new nodes get {to}");
+        return Err(Kept { why, fix: "set talos_version".into() });
     }
     if to < *from {
         let other_way = match node.role {
             Role::Worker => format!(", or `just rebuild {}` installs {to}", node.name),
             Role::ControlPlane => String::new(),
         };
-        let downgrade = format!("milner never downgrades a node; set talos_version = \"{from}\"{other_way}");
+        let downgrade = Kept {
+            why: format!("milner never downgrades a node, and talos_version is {to}"),
+            fix: format!("set talos_version = \"{from}\"{other_way}"),
+        };
         return Err(if is_pinned { pinned() } else { downgrade });
     }
     // A Factory of one's own may have another ID for the plain schematic.

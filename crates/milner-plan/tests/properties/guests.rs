@@ -184,7 +184,14 @@ impl Configs for World {
             ("patches", live.patches != wanted.patches, true),
         ];
         let difference = |(path, differs, reboot): (&str, bool, bool)| {
-            differs.then(|| ConfigDifference { path: path.into(), from: None, to: None, reboot, note: None })
+            differs.then(|| ConfigDifference {
+                path: path.into(),
+                from: None,
+                to: None,
+                reboot,
+                restarts: None,
+                note: None,
+            })
         };
         Ok(Some(ConfigState {
             differences: differences.into_iter().filter_map(difference).collect(),

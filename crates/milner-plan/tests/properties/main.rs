@@ -66,8 +66,11 @@ proptest! {
     fn one_plan_is_enough_for_a_healthy_cluster(before in events::wishes(), after in events::wishes()) {
         let mut world = World::with_strangers();
         world.up(&before.document(), Request::Whole).unwrap();
-        if let Ok(rounds) = world.up(&after.document(), Request::Whole) {
-            prop_assert!(rounds <= 1, "it took {rounds} plans");
+        match world.up(&after.document(), Request::Whole) {
+            Ok(rounds) => prop_assert!(rounds <= 1, "it took {rounds} plans"),
+            // A healthy cluster has its quorum.
+            Err(Stop::Refused(error)) => prop_assert!(REFUSALS[1..].contains(&error.code.as_str()), "{error:?}"),
+            Err(stop) => panic!("{stop:?}"),
         }
     }
 

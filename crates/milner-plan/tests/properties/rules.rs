@@ -139,3 +139,29 @@ fn a_scheduler_that_is_not_ready_is_waited_for_after_the_changes_that_may_cure_i
     assert_eq!(last_step("kube-system/kube-scheduler-milner-cp-1"), StepKind::Wait);
     assert_eq!(last_step("default/the-users-own-milner-cp-1"), StepKind::Remove);
 }
+
+#[test]
+fn vms_that_lose_kvm_are_emulated_only_if_the_config_says_so() {
+    let mut world = World::with_strangers();
+    world.host.has_kvm = true;
+    world.up(&spec(""), Request::Whole).unwrap();
+    world.host.has_kvm = false;
+    for node in ["milner-cp-1", "milner-worker-1"] {
+        world.power_off(node);
+    }
+    let refusal = world.plan(&mut spec(""), Request::Whole).unwrap_err();
+    assert!(refusal.code == "no-kvm" && refusal.hint.contains("/dev/kvm"), "{refusal:?}");
+    world.up(&spec("host.accel = 'tcg'"), Request::Whole).unwrap();
+}
+
+#[test]
+fn memory_beyond_the_hosts_may_stay_or_shrink_but_not_grow() {
+    let text = |gib: u8| format!("control_plane.memory = '2GiB'\nworkers = {{ count = 2, memory = '{gib}GiB' }}");
+    let mut world = running(&text(20));
+    world.host.memory = Some(milner_core::Size::gib(23));
+    let plan = |text: &str| world.plan(&mut spec(text), Request::Whole);
+    assert_eq!(plan(&text(20)).unwrap().notes, [""; 0]);
+    assert_eq!(plan(&text(19)).unwrap().notes, ["the VMs get 40.0 GiB of memory in all, and the host has 23.0 GiB"]);
+    assert_eq!(plan(&text(21)).unwrap_err().code, "no-memory");
+    assert!(plan(&format!("host.overcommit = true\n{}", text(21))).unwrap().notes[0].contains("44.0 GiB"));
+}

@@ -96,6 +96,7 @@ impl World {
                 self.wait(doc)
             }
             StepKind::Wait => self.wait(doc),
+            StepKind::Safekeep => panic!("it needs the secrets, which this diff never sees"),
             StepKind::Backup => {
                 self.guests.backed_up = true;
                 Ok(())

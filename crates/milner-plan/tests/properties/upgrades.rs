@@ -129,7 +129,14 @@ fn only_a_newer_version_or_another_schematic_is_an_upgrade() {
         (set("v1.13.9"), None, "mine/installer:v1.14.0".into(), Some("v1.14.0"), ""),
     ] {
         let found = with_installer(&text, schematic, &installer);
-        let (planned, notes) = (found.talos.first().and_then(|it| it.change().to), found.notes.concat());
+        let unmet: String = found.unmet.iter().map(|it| format!("unmet: {}", it.message)).collect();
+        let (planned, notes) = (found.talos.first().and_then(|it| it.change().to), found.notes.concat() + &unmet);
+        // Only a version that the config names and the node does not run fails `up`.
+        assert_eq!(
+            unmet.is_empty(),
+            note.is_empty() || text.is_empty() || text == set("v1.13.9"),
+            "{text}, {installer}"
+        );
         assert_eq!(planned.as_deref(), to, "{text}, {installer}");
         assert!(notes.contains(note) && notes.is_empty() == note.is_empty(), "{text}, {installer}: {notes}");
     }
@@ -287,8 +294,8 @@ fn no_control_plane_is_installed_with_an_etcd_that_the_others_would_turn_away() 
         [("1.14.0", "1.13.9", CP1, true), ("1.14.0", "1.13.9", W1, false), ("1.13.9", "1.12.6", CP1, false)]
     {
         let (world, mut doc) = (running(&text(runs)), spec(&text(installs)));
-        let notes = plan(&world, &text(installs)).unwrap().notes.concat();
-        assert_eq!(notes.contains(&format!("just rebuild {node}")), node == W1, "{notes}");
+        let fixes: String = plan(&world, &text(installs)).unwrap().unmet.into_iter().map(|it| it.fix).collect();
+        assert_eq!(fixes.contains(&format!("just rebuild {node}")), node == W1, "{fixes}");
         doc.narrow(None, &[node.into()]).unwrap();
         let code = world.plan(&mut doc, Request::Rebuild).err().map(|error| error.code);
         assert_eq!(code.as_deref(), refused.then_some("unsupported-versions"), "{node} from {runs}");

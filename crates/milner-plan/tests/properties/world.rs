@@ -42,6 +42,7 @@ impl World {
             has_emulator: true,
             domains: vec![Domain {
                 name: name(),
+                uuid: name(),
                 owner: None,
                 state: VmState::Stopped,
                 autostart: false,
@@ -221,6 +222,7 @@ impl World {
             let owner = Some("milner".to_owned());
             self.host.domains.push(Domain {
                 name: name.into(),
+                uuid: name.into(),
                 owner,
                 state: VmState::Stopped,
                 autostart: true,

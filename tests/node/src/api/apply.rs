@@ -58,6 +58,10 @@ impl Api {
 
     fn commit(&self, config: Config, mode: ApplyMode) {
         sys::log(format_args!("config applied in mode {mode:?}"));
+        if let Some(flag) = config.denied_api_server_flag().filter(|_| mode == ApplyMode::NoReboot) {
+            let error = format!("error updating static pod: extra arg {flag:?} is not allowed");
+            self.node.controller_says("k8s.ControlPlaneStaticPodController", "controller failed", Some(&error));
+        }
         self.node.update(|state| {
             state.disk.history.applies += 1;
             // Documents without a v1alpha1 one are accepted in maintenance, but do not end it.

@@ -6,11 +6,12 @@ use tonic::Status;
 
 use super::{Api, Role, unknown};
 use crate::etcd::client::{Client, Member};
+use crate::faults::Fault;
 use crate::node::images;
 use crate::node::sequence::Sequence;
 use crate::sys;
 
-async fn validate_for_upgrade(etcd: &Client, members: &[Member]) -> Result<()> {
+async fn validate_for_upgrade(etcd: &Client, members: &[Member], is_slow: bool) -> Result<()> {
     ensure!(members.len() != 2, "etcd member count(2) is insufficient to maintain quorum if upgrade commences");
     for member in members {
         let id = member.id.0;
@@ -18,7 +19,10 @@ async fn validate_for_upgrade(etcd: &Client, members: &[Member]) -> Result<()> {
             !member.name.is_empty(),
             "etcd member {id:016x} is not started, all members must be running to perform an upgrade"
         );
-        let health = async { etcd.of(member)?.check_quorum().await };
+        let health = async {
+            ensure!(!is_slow, "context deadline exceeded");
+            etcd.of(member)?.check_quorum().await
+        };
         health.await.with_context(|| {
             format!("etcd member {id:016x} is not healthy; all members must be healthy to perform an upgrade")
         })?;
@@ -83,7 +87,7 @@ impl Api {
             let reached = self.reach(&self.local_etcd(Role::Admin, "upgrade")?, false).await;
             let (etcd, members) = reached
                 .map_err(|status| Status::unknown(format!("failed to acquire upgrade mutex: {}", status.message())))?;
-            validate_for_upgrade(&etcd, &members)
+            validate_for_upgrade(&etcd, &members, node.has_fault(Fault::SlowEtcd))
                 .await
                 .context("error validating etcd for upgrade")
                 .map_err(unknown)?;

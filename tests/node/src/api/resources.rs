@@ -3,13 +3,13 @@
 use milner_wire::cosi::*;
 use prost::Message;
 use prost_types::value::Kind;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Role;
 use super::status::machine_status;
 use crate::config::kubernetes::StaticPod;
 use crate::kube::manifests;
-use crate::node::Node;
+use crate::node::{Node, volumes};
 
 pub const MACHINE_STATUS: (&str, &str) = ("runtime", "MachineStatuses.runtime.talos.dev");
 
@@ -31,6 +31,8 @@ pub const TYPES: &[(&str, &str, Role, Reader)] = &[
     ("Services.v1alpha1.talos.dev", "runtime", Role::Reader, services),
     ("Nodenames.kubernetes.talos.dev", "k8s", Role::Reader, nodename),
     ("KubeletSpecs.kubernetes.talos.dev", "k8s", Role::Admin, kubelet),
+    ("StaticPods.kubernetes.talos.dev", "k8s", Role::Reader, static_pods),
+    ("VolumeStatuses.block.talos.dev", "runtime", Role::Reader, user_volumes),
     ("Manifests.kubernetes.talos.dev", "controlplane", Role::Reader, bootstrap_manifests),
     ("APIServerConfigs.kubernetes.talos.dev", "controlplane", Role::Admin, |node| settings(node, StaticPod::ApiServer)),
     ("SchedulerConfigs.kubernetes.talos.dev", "controlplane", Role::Reader, |node| {
@@ -108,6 +110,21 @@ fn settings(node: &Node, pod: StaticPod) -> Vec<Item> {
         _ => item(pod.name(), &ComponentConfigSpec { enabled: true, image }),
     };
     vec![Item { version: node.state().config_version(pod), ..item }]
+}
+
+fn static_pods(node: &Node) -> Vec<Item> {
+    let state = node.state();
+    let pod = |pod: StaticPod| {
+        let annotations = json!({"talos.dev/config-version": state.config_version(pod)});
+        let object = json!({"kind": "Pod", "metadata": {"name": pod.name(), "annotations": annotations}});
+        item(pod.name(), &StaticPodSpec { pod: Some(to_struct(object)) })
+    };
+    StaticPod::ALL.into_iter().filter(|_| state.is_running("etcd")).map(pod).collect()
+}
+
+fn user_volumes(node: &Node) -> Vec<Item> {
+    let status = |(name, error_message)| item(&format!("u-{name}"), &VolumeStatusSpec { error_message });
+    volumes::statuses(&node.state()).into_iter().map(status).collect()
 }
 
 fn to_struct(object: Value) -> prost_types::Struct {

@@ -65,6 +65,12 @@ impl Config {
         pinned_or(&self.cluster.proxy.image, "registry.k8s.io/kube-proxy", release)
     }
 
+    /// Talos accepts such a flag, and then fails to render the pod.
+    pub fn denied_api_server_flag(&self) -> Option<&'static str> {
+        let is_set = |flag: &&str| self.cluster.api_server.extra_args.0.iter().any(|(name, _)| name == flag);
+        ["etcd-servers", "client-ca-file", "tls-cert-file", "tls-private-key-file"].into_iter().find(is_set)
+    }
+
     /// Flannel, or one from a URL.
     pub fn talos_brings_a_cni(&self) -> bool {
         self.cluster.network.cni.name != "none"

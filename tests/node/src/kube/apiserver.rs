@@ -120,7 +120,7 @@ async fn serve(node: &Node, spec: Spec) -> Result<()> {
 pub async fn run(node: &Node) {
     let spec = |state: &State| {
         let wanted = state.is_control_plane() && !state.left_etcd && !state.is_stopping();
-        let config = state.config.as_ref().filter(|_| wanted)?;
+        let config = state.rendered().filter(|_| wanted)?;
         let cluster = &config.cluster;
         Some(Spec {
             host: node.host(state)?,

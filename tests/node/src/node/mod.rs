@@ -15,7 +15,7 @@ pub mod sequence;
 mod services;
 mod state;
 pub mod trustd;
-mod volumes;
+pub mod volumes;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

@@ -11,6 +11,7 @@ use super::files::KUBELET_CERTIFICATE;
 use super::images::Installer;
 use super::state::Drain;
 use super::{Node, State, install, relay};
+use crate::faults::Fault;
 use crate::report::Stage;
 use crate::sys;
 
@@ -132,6 +133,7 @@ async fn upgrade(node: &Node, installer: &Installer, staged: bool, mode: RebootM
 
 async fn shut_down(node: &Node, force: bool) -> Stop {
     let mut clean = true;
+    Fault::StallShutdown.becomes(&node.domain.name, false).await;
     if force {
         let _ = timeout(POD_STOP, node.when(|state| state.registration.is_none_or(|node| node.cordoned))).await;
     } else if let Err(error) = drain(node).await {

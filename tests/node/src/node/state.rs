@@ -54,6 +54,8 @@ pub struct State {
     /// The last config applied in this boot, which the next one will use. Talos does not fill this
     /// in from the disk.
     pub saved_config: Option<String>,
+    /// The last one that the static pods could be rendered from, while the active one is not such.
+    pub last_rendered: Option<Arc<Config>>,
     /// How often each static pod's settings have changed in this boot.
     pub pod_changes: BTreeMap<StaticPod, u32>,
     /// /var is mounted and the container runtime is up.
@@ -61,6 +63,7 @@ pub struct State {
     /// Files outside /var that this boot has replaced.
     pub overlay: BTreeMap<String, String>,
     pub volumes: BTreeMap<String, Volume>,
+    pub volume_errors: BTreeMap<String, String>,
     pub services: BTreeMap<String, Service>,
     pub bootstrap: Option<Bootstrap>,
     pub left_etcd: bool,
@@ -96,13 +99,21 @@ impl State {
         self.registration.is_some_and(|node| node.cordoned)
     }
 
+    /// The config that the static pods run with.
+    pub fn rendered(&self) -> Option<&Arc<Config>> {
+        self.config.as_ref().filter(|it| it.denied_api_server_flag().is_none()).or(self.last_rendered.as_ref())
+    }
+
     /// Makes `config` the active one.
     pub fn activate(&mut self, config: Config) {
-        for pod in StaticPod::ALL {
-            if self.config.as_ref().is_some_and(|old| old.settings_of(pod) != config.settings_of(pod)) {
+        let rendered = self.rendered().cloned();
+        let is_denied = config.denied_api_server_flag().is_some();
+        for pod in StaticPod::ALL.into_iter().filter(|_| !is_denied) {
+            if rendered.as_ref().is_some_and(|old| old.settings_of(pod) != config.settings_of(pod)) {
                 *self.pod_changes.entry(pod).or_default() += 1;
             }
         }
+        self.last_rendered = rendered.filter(|_| is_denied);
         self.config = Some(Arc::new(config));
     }
 

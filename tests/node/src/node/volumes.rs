@@ -9,6 +9,7 @@ use super::{Node, State};
 use crate::config::sections;
 use crate::disk;
 use crate::domain::{Domain, Drive, Running};
+use crate::faults::Fault;
 use crate::report::Volume;
 
 sections! {
@@ -52,6 +53,7 @@ fn selects(expression: &str, domain: &Domain, disk: &Drive, paths: &[String]) ->
 }
 
 fn set_up(node: &Node, volume: &UserVolume) -> Result<Volume> {
+    ensure!(!node.has_fault(Fault::FailVolumes), "error formatting XFS: exit status 1");
     // Read again, because a disk may have been plugged in since boot.
     let domain = Running::read(&node.domain.name)?.domain;
     let wanted = &volume.provisioning;
@@ -72,21 +74,33 @@ fn set_up(node: &Node, volume: &UserVolume) -> Result<Volume> {
     Ok(Volume { serial: disk.serial.clone(), size: before.unwrap_or(room).min(capacity) })
 }
 
+/// Each configured volume, with why it could not be set up.
+pub fn statuses(state: &State) -> Vec<(String, String)> {
+    let configured = state.config.iter().flat_map(|config| config.all::<UserVolume>("UserVolumeConfig"));
+    configured
+        .map(|it| (state.volume_errors.get(&it.name).cloned(), it.name))
+        .map(|(error, name)| (name, error.unwrap_or_default()))
+        .collect()
+}
+
 pub async fn run(node: &Node) {
     let spec = |state: &State| Some(state.config.as_ref()?.all::<UserVolume>("UserVolumeConfig"));
     let mount = async |wanted: Vec<UserVolume>| {
-        let mut mounted = BTreeMap::new();
+        let (mut mounted, mut errors) = (BTreeMap::new(), BTreeMap::new());
         let mut outcome = Ok(());
         for volume in wanted {
             let already = node.state().volumes.get(&volume.name).cloned();
             match already.map_or_else(|| set_up(node, &volume), Ok) {
                 Ok(found) => drop(mounted.insert(volume.name, found)),
-                Err(error) => outcome = Err(error.context(volume.name)),
+                Err(error) => {
+                    errors.insert(volume.name.clone(), error.to_string());
+                    outcome = Err(error.context(volume.name));
+                }
             }
         }
         node.update(|state| {
             state.disk.partitions.extend(mounted.iter().map(|(name, volume)| (name.clone(), volume.size)));
-            state.volumes = mounted;
+            (state.volumes, state.volume_errors) = (mounted, errors);
         });
         outcome
     };

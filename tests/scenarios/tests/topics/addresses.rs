@@ -1,6 +1,6 @@
 //! Names, addresses, the endpoint and the architecture: followed where Talos allows, else rebuilt as announced.
 
-use milner_scenarios::{Lab, lab};
+use milner_scenarios::{Lab, big_lab, lab};
 
 use super::changing::*;
 
@@ -82,7 +82,7 @@ fn long_the_endpoint_moves_to_a_vip_and_back() {
 
 #[test]
 fn long_one_of_three_control_planes_moves_by_being_rebuilt() {
-    lab(|lab| {
+    big_lab(|lab| {
         start(lab, "[control_plane]\ncount = 3\n[workers]\ncount = 0");
         let running = boots(lab, &[CP2, CP3]);
         lab.edit("count = 0", "count = 0\n[nodes.cp-1]\nip = '10.5.0.7'");

@@ -11,7 +11,7 @@ fn terraform_vm<'a>(name: &'a str, number: u8, disks: &'a [&'a str]) -> Handmade
 }
 
 /// The network, the pool with two ISOs, and two VMs that are off. One disk has the name that milner would give it.
-fn terraform_host(lab: &Lab) {
+pub fn terraform_host(lab: &Lab) {
     let hosts = "<host mac='52:54:00:10:00:01' ip='10.5.0.2'/><host mac='52:54:00:10:00:04' ip='10.5.0.20'/>";
     lab.handmade_network("control-plane-net", "cp-bridge", "10.5.0", hosts);
     lab.handmade_pool("talos-images", IMAGES);

@@ -1,12 +1,12 @@
 //! `just backup` and `just restore`, on one control plane. topics/power.rs restores three.
 
-use milner_scenarios::{Lab, lab};
+use milner_scenarios::{Lab, eventually, lab};
 
 use super::changing::*;
 
 /// A throwaway age key pair.
 const RECIPIENT: &str = "age17l92lu5wlntzknvn56af3tcp6qeg5us3kh8k04dxycuua8rrfurq68ny5m";
-const IDENTITY: &str = "AGE-SECRET-KEY-1QMQRQEHGKS9S6GW89P46SPTKXJ3TMAR4VRQ6NKUWG3E7U9G00V0SPJG4EC";
+pub const IDENTITY: &str = "AGE-SECRET-KEY-1QMQRQEHGKS9S6GW89P46SPTKXJ3TMAR4VRQ6NKUWG3E7U9G00V0SPJG4EC";
 
 /// Returns the archive's path.
 #[track_caller]
@@ -24,7 +24,9 @@ fn slow_an_object_outlives_down_the_loss_of_the_secrets_and_a_killed_restore() {
         lab.config(
             "[workers]\ncount = 0\n[control_plane]\nvolumes = { data = '1GiB' }\n[backup]\ndir = 'shelf'\nkeep = 2",
         );
-        lab.sh("milner-talos --config milner.toml backup --if-answering").ok().says("no backup is taken");
+        lab.sh("mkdir shelf && milner-talos --config milner.toml backup --if-answering")
+            .ok()
+            .says("no backup is taken");
         lab.just("up").ok();
         lab.create_keepsake();
         let volume = lab.write_bytes(CP1, "data", 7);
@@ -46,7 +48,7 @@ fn slow_an_object_outlives_down_the_loss_of_the_secrets_and_a_killed_restore() {
         refused(lab, &too_old, 2).says("the archive is from");
         refused(lab, &format!("restore {archive}"), 3).says("all later changes are lost");
 
-        lab.just("MILNER_YES=1 down").ok();
+        lab.just("MILNER_YES=1 down --no-backup").ok();
         lab.just("backup").exits(1).says("etcd does not answer");
         lab.sh(&format!("rm -r {}", lab.secrets_dir())).ok();
         lab.faults(CP1, &["slow-install"]);
@@ -54,6 +56,7 @@ fn slow_an_object_outlives_down_the_loss_of_the_secrets_and_a_killed_restore() {
         lab.until_stage(CP1, "installing", &mut restore);
         restore.kill();
         lab.faults(CP1, &[]);
+        eventually("it waits for its bootstrap", || lab.sh("milner-state").text().contains("etcd is not healthy"));
         lab.just(DESTROY).exits(1).says("just restore").says(&archive);
         lab.sh("milner-talos --config milner.toml bootstrap --yes").error(1, "restore-unfinished");
         let journal = format!("{}/restoring.json", lab.secrets_dir());
@@ -100,7 +103,7 @@ dir = 'shelf'
 #[test]
 fn slow_an_encrypted_archive_is_all_that_a_new_host_needs() {
     lab(|lab| {
-        lab.sh("mkdir -p patches manifests/deep").ok();
+        lab.sh("mkdir -p shelf patches manifests/deep").ok();
         lab.write("patches/1.yaml", "machine: {nodeLabels: {from: folder}}");
         lab.write(
             "manifests/deep/note.yaml",

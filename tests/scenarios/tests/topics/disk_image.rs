@@ -184,6 +184,7 @@ fn slow_a_base_stays_for_as_long_as_an_overlay_needs_it() {
 fn long_another_boot_changes_no_node_and_bases_follow_a_killed_move() {
     lab(|lab| {
         let tap = lab.tap();
+        lab.sh("mkdir /mnt/a /mnt/b").ok();
         lab.config(&format!(
             "[image]\nboot = 'iso'\n[host]\nuri = '{}'\ndata_root = '/mnt/a'\n[workers]\ncount = 0",
             tap.uri

@@ -1,8 +1,11 @@
 //! The manual's commands, run as they are printed.
 
 use std::fs;
+use std::path::Path;
 
-use milner_scenarios::{checkout, lab};
+use milner_scenarios::{Lab, checkout, json, lab};
+
+use super::backup::{IDENTITY, back_up};
 
 /// In an order in which each page finds what the one before it has left. lab.md and real-talos.md are about running the tests.
 const PAGES: [&str; 13] = [
@@ -25,8 +28,10 @@ enum Way {
     /// It runs until it is stopped.
     Endless,
     Exits(i32),
-    /// It needs what this cluster lacks. The scenario with this in its name runs its like.
-    Scenario(&'static str),
+    /// It runs with this in place of the text that picks it, since this cluster has one control plane and one worker.
+    With(&'static str),
+    /// It needs what this cluster lacks. The scenario of the first name runs the command that follows.
+    Elsewhere(&'static str, &'static str),
     /// It needs a program or a host that the lab does not have.
     Never,
 }
@@ -40,15 +45,13 @@ const EXCEPTIONS: &[(&str, Way)] = &[
     ("just doctor", Way::Exits(4)),
     ("milner-state doctor", Way::Exits(4)),
     ("just delete-volume", Way::Exits(1)),
-    ("workers.count=3", Way::Scenario("scale_workers")),
-    ("rebuild cp-2", Way::Scenario("one_node")),
-    ("HTTPS_PROXY", Way::Scenario("schematics")),
-    ("tfstate", Way::Scenario("secrets_import")),
-    ("--identity", Way::Scenario("backup")),
-    ("just restore ARCHIVE", Way::Scenario("backup")),
-    ("just smoke", Way::Scenario("install")),
-    ("just dist", Way::Scenario("install")),
-    ("# No changes.", Way::Scenario("adopt")),
+    ("workers.count=3", Way::With("workers.count=1")),
+    ("rebuild cp-2", Way::With("rebuild worker-1")),
+    ("just adopt ~/", Way::Elsewhere("a_terraform_cluster_is_adopted", "adopt $FILE")),
+    ("# No changes.", Way::Elsewhere("a_terraform_cluster_is_adopted", "plan --check")),
+    ("HTTPS_PROXY", Way::Elsewhere("a_proxy_is_used", "HTTPS_PROXY=")),
+    ("just smoke", Way::Elsewhere("the_smoke_test_reports", "just(\"smoke\")")),
+    ("just dist", Way::Elsewhere("the_tarball_builds", "\"dist ")),
     ("tofu ", Way::Never),
     ("helm ", Way::Never),
     ("systemctl", Way::Never),
@@ -58,26 +61,69 @@ const EXCEPTIONS: &[(&str, Way)] = &[
     ("scripts/setup", Way::Never),
 ];
 
-fn commands(page: &str) -> Vec<String> {
-    let text = fs::read_to_string(checkout().join(format!("docs/{page}.md"))).unwrap();
+fn commands(project: &Path, page: &str) -> Vec<String> {
+    let text = fs::read_to_string(project.join(format!("docs/{page}.md"))).unwrap();
     let blocks = text.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
     blocks.flat_map(str::lines).filter(|line| !line.is_empty()).map(str::to_owned).collect()
 }
 
-fn way_of(line: &str) -> Option<&'static Way> {
-    EXCEPTIONS.iter().find(|(text, _)| line.contains(text)).map(|(_, way)| way)
+/// The source of the one scenario that has this in its name.
+#[track_caller]
+fn scenario(name: &str) -> String {
+    let topics = fs::read_dir(checkout().join("tests/scenarios/tests/topics")).unwrap();
+    let all: String = topics.map(|topic| fs::read_to_string(topic.unwrap().path()).unwrap()).collect();
+    let is_it = |test: &&str| test.lines().next().unwrap().contains(name);
+    let found: Vec<&str> = all.split("\n#[test]\nfn ").skip(1).filter(is_it).collect();
+    assert_eq!(found.len(), 1, "scenarios with {name} in their names");
+    found[0].split("\n}\n").next().unwrap().to_owned()
 }
 
 #[test]
 fn every_page_and_every_exception_is_accounted_for() {
-    assert_eq!(fs::read_dir(checkout().join("docs")).unwrap().count(), PAGES.len() + 2);
-    let lines: Vec<String> = PAGES.iter().flat_map(|page| commands(page)).collect();
+    let stem = |page: fs::DirEntry| page.path().file_stem().unwrap().to_str().unwrap().to_owned();
+    for page in fs::read_dir(checkout().join("docs")).unwrap().flatten().map(stem) {
+        assert!(PAGES.contains(&page.as_str()) || ["lab", "real-talos"].contains(&page.as_str()), "{page} is not run");
+    }
+    let lines: Vec<String> = PAGES.iter().flat_map(|page| commands(checkout(), page)).collect();
     for (text, way) in EXCEPTIONS {
         assert!(lines.iter().any(|line| line.contains(text)), "no page has {text:?}");
-        if let Way::Scenario(topic) = way {
-            assert!(checkout().join(format!("tests/scenarios/tests/topics/{topic}.rs")).exists());
+        if let Way::Elsewhere(name, command) = way {
+            assert!(scenario(name).contains(command), "{name} does not run {command}");
         }
     }
+}
+
+/// Types the manual of `project` into today's tools. The lab has a cluster whose one worker has the volume "data".
+pub fn follow_the_manual(lab: &Lab, project: &Path) {
+    let (secrets, archive) = (lab.secrets_dir(), back_up(lab));
+    lab.sh(&format!("cp {secrets}/secrets.yaml . && cp secrets.yaml FILE && cp {archive} ARCHIVE")).ok();
+    let instances = [json!({"attributes": {"machine_secrets": lab.read("secrets.yaml")}})];
+    let resource = json!({"module": "module.lab", "mode": "managed", "type": "talos_machine_secrets", "name": "this", "instances": instances});
+    lab.write(
+        "terraform.tfstate",
+        json!({"version": 4, "terraform_version": "1.9.0", "resources": [resource]}).to_string(),
+    );
+    lab.sh(&format!("echo {IDENTITY} >~/age.key")).ok();
+    lab.export("JUST_JUSTFILE", checkout().join("Justfile").to_str().unwrap());
+    lab.export("MILNER_YES", "1");
+    // On a terminal, as the reader is: a tool then reads the config and not its stdin.
+    let type_in = |before: &str, line: &str| {
+        lab.write("line", format!("PATH=$PATH:~/.local/bin\n{line}\n"));
+        lab.sh(&format!("script -qefc '{before} bash -e -o pipefail line' /dev/null"))
+    };
+    for line in PAGES.iter().flat_map(|page| commands(project, page)) {
+        match EXCEPTIONS.iter().find(|(text, _)| line.contains(text)) {
+            None => type_in("", &line).ok(),
+            Some((_, Way::Exits(code))) => type_in("", &line).exits(*code),
+            Some((_, Way::Endless)) => type_in("timeout 2", &line).exits(124),
+            Some((text, Way::With(other))) => type_in("", &line.replace(text, other)).ok(),
+            Some((_, Way::Elsewhere(..))) if line.starts_with("just ") => {
+                type_in("", &line.replacen("just ", "just --dry-run ", 1)).ok()
+            }
+            Some((_, Way::Elsewhere(..) | Way::Never)) => type_in("", &format!("set -n\n{line}")).ok(),
+        };
+    }
+    assert!(lab.domains().is_empty());
 }
 
 #[test]
@@ -85,26 +131,6 @@ fn slow_the_commands_of_the_manual_work() {
     lab(|lab| {
         lab.config("workers.volumes.data = '1GiB'");
         lab.up_with("");
-        let secrets = lab.secrets_dir();
-        lab.sh(&format!("cp {secrets}/secrets.yaml . && cp secrets.yaml FILE")).ok();
-        lab.export("JUST_JUSTFILE", checkout().join("Justfile").to_str().unwrap());
-        lab.export("MILNER_YES", "1");
-        for line in PAGES.iter().flat_map(|page| commands(page)) {
-            lab.write("line", format!("PATH=$PATH:~/.local/bin\n{line}\n"));
-            // On a terminal, as the reader is: a tool then reads the config and not its stdin.
-            let typed = "script -qefc 'bash -e -o pipefail line' /dev/null";
-            match way_of(&line) {
-                None => drop(lab.sh(typed).ok()),
-                Some(Way::Exits(code)) => drop(lab.sh(typed).exits(*code)),
-                Some(Way::Endless) => {
-                    drop(lab.sh("script -qefc 'timeout 2 bash -e -o pipefail line' /dev/null").exits(124))
-                }
-                Some(Way::Scenario(_)) if line.starts_with("just ") => {
-                    lab.sh(&line.replacen("just ", "just --dry-run ", 1)).ok();
-                }
-                Some(Way::Scenario(_) | Way::Never) => drop(lab.sh("bash -n line").ok()),
-            }
-        }
-        assert!(lab.domains().is_empty());
+        follow_the_manual(lab, checkout());
     });
 }

@@ -13,6 +13,7 @@ const CP: &str = "milner-cp-1";
 fn healthy(lab: &Lab) {
     lab.config(HEALTHY);
     lab.root("mkdir -p /mnt/data /run/systemd/system && mount -t tmpfs -o size=20g,mode=755 drive /mnt/data").ok();
+    lab.root("mkdir /mnt/data/milner").ok();
     lab.write("/etc/fstab", "drive /mnt/data tmpfs defaults\n");
     clean(lab);
 }
@@ -78,17 +79,6 @@ fn each_way_not_to_reach_libvirt_is_told_apart() {
         let stranger = "lab-root setpriv --reuid lab --regid lab --clear-groups milner-state";
         finds(lab, &format!("{stranger} doctor"), "error libvirt-denied", "Permission denied", "newgrp libvirt");
         lab.sh(&format!("{stranger} plan --preflight")).error(1, "no-libvirt").says("newgrp libvirt");
-
-        // In place of ssh, a script that goes straight to this lab's libvirt.
-        lab.write("ssh", "#!/bin/sh\nexec virt-ssh-helper qemu:///system\n");
-        lab.sh("chmod +x ssh").ok();
-        let remote = format!("'host.uri=qemu+ssh://mini.invalid/system?command={}'", lab.path("ssh").display());
-        let blind = unchecked(&lab.sh(&set(&remote)).ok().says("another machine, mini.invalid"));
-        for code in ["no-firmware", "no-space", "drive-missing", "data-root-closed", "subnet-in-use", "nodes-unchecked"]
-        {
-            assert!(blind.iter().any(|it| it == code), "{code} in {blind:?}");
-        }
-        lab.sh(&format!("milner-state plan --preflight --set {remote}")).ok().says_once("not checked: no-firmware");
 
         lab.sh("lab-host stop-libvirtd").ok();
         finds(lab, DOCTOR, "error no-libvirt", "libvirt-sock", "`sudo systemctl enable --now libvirtd`");
@@ -168,7 +158,7 @@ fn each_fault_of_the_data_root_is_found_and_its_fix_works() {
         lab.root("mkdir /run/systemd/system").ok();
 
         // The lab has no SELinux, but it can have its switch and its labels.
-        lab.root("mkdir /mnt/data/milner && chcon system_u:object_r:mnt_t:s0 /mnt/data/milner").ok();
+        lab.root("chcon system_u:object_r:mnt_t:s0 /mnt/data/milner").ok();
         clean(lab);
         lab.root("mount -t tmpfs fs /sys/fs && mkdir /sys/fs/selinux && echo 1 > /sys/fs/selinux/enforce").ok();
         finds(lab, DOCTOR, "warning data-root-label", "mnt_t", "-t virt_image_t '/mnt/data/milner(/.*)?'");
@@ -298,6 +288,9 @@ fn certificates_near_their_end_are_found() {
         lab.sh("milner-state plan --preflight").ok().says_once("[certificate-expiring]");
 
         fs::write(format!("{dir}/secrets.yaml"), "cluster: [").unwrap();
-        assert_eq!(unchecked(&lab.sh(DOCTOR).ok()), ["certificate-expiring", "nodes-unchecked"]);
+        assert_eq!(
+            unchecked(&lab.sh(DOCTOR).ok()),
+            ["certificate-expiring", "secrets-not-kept", "secrets-missing", "nodes-unchecked"]
+        );
     });
 }

@@ -93,6 +93,7 @@ fn no_flag_and_no_partial_consent_lets_more_happen() {
         lab.just("MILNER_YES=1 up --rebuild").exits(2).says("--rebuild");
         lab.just("MILNER_YES=1 down --node cp-1").exits(2).says("whole cluster");
         let restart = format!(r#"[{{resource: "domain", name: "{CP}", action: "restart", impact: "restart"}}]"#);
+        lab.sh("mkdir /mnt/new").ok();
         let spec = format!("milner-state spec --set host.data_root=/mnt/new | jq '.approved = {restart}'");
         lab.sh(&format!("{spec} | milner-image fetch | milner-vm restart")).error(3, "needs-consent").says("move");
         lab.assert_unchanged(&before);

@@ -31,6 +31,10 @@ fn what_hides_the_cluster_is_a_reason_and_watching_prints_only_changes() {
         lab.just("env").ok().says("write kubeconfig").says("write talosconfig");
         eventually("the node awaits its config", || ailments(lab) == ["no-quorum", "talos-not-running"]);
 
+        drive.leave_free(0);
+        assert_eq!(ailments(lab), ["no-quorum", "no-space", "talos-not-running"]);
+        drive.resize("64m");
+
         let mut watch = lab.spawn("milner-state --watch");
         watch.until_it_says("\"maintenance\"");
         lab.root(&format!("head -c 8M /dev/zero >{}/filler", drive.shelf)).ok();
@@ -55,7 +59,7 @@ fn slow_a_node_stuck_in_booting_is_not_healthy_although_kubernetes_is() {
     lab(|lab| {
         lab.config("[workers]\ncount = 0");
         lab.faults(CP1, &["waiting-extension"]);
-        lab.just("up").ok();
+        lab.just("up").exits(1).says("reboots every 70 minutes");
         lab.assert_ready(&[CP1]);
         assert_eq!(ailments(lab), ["talos-not-running"]);
         lab.just("health --table").exits(4).says("booting").says("ext-acme");

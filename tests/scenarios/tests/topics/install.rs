@@ -90,6 +90,16 @@ fn long_the_smoke_test_reports_each_assumption_and_leaves_nothing() {
 }
 
 #[test]
+fn slow_ctrl_c_ends_the_smoke_test_and_leaves_nothing() {
+    lab(|lab| {
+        let mut smoke = lab.spawn_just("smoke");
+        smoke.until_it_says("== A label is applied");
+        smoke.interrupt().exits(130).never_says("== The power button");
+        lab.assert_host_is_empty();
+    });
+}
+
+#[test]
 fn a_run_that_is_killed_before_its_keys_are_made_goes_on() {
     lab(|lab| {
         lab.config("workers.count = 0");

@@ -230,14 +230,15 @@ fn slow_up_ends_and_says_so_without_a_cni_and_with_an_extension_that_lacks_its_c
     lab(|lab| {
         lab.config("[cluster]\npatches = [{ cluster.network.cni.name = 'none' }]\n[workers]\ncount = 0");
         lab.faults(CP, &["waiting-extension"]);
-        (lab.just("up").ok().never_says("is ready").never_says("] Node ready"))
+        (lab.just("up").exits(1).never_says("is ready").never_says("] Node ready"))
             .says("milner-cp-1 is registered but not Ready: the config turns the default CNI off")
             .says("reboots every 70 minutes: the extension service ext-acme waits for its own configuration")
             .says("ExtensionServiceConfig named acme");
-        let plan = lab.sh("milner-state plan --check").ok().json();
+        let plan = lab.sh("milner-state plan --check").exits(4).json();
+        assert_eq!(plan["unmet"].as_array().unwrap().len(), 1, "a missing CNI is left to the user: {plan}");
         assert!(plan["steps"].as_array().is_none_or(Vec::is_empty), "{plan}");
         let codes: Vec<_> = diagnosis(lab).iter().map(|finding| finding["code"].clone()).collect();
-        assert_eq!(codes, ["no-cni", "extension-waiting"]);
+        assert_eq!(codes, ["extension-waiting", "no-cni"]);
         lab.just("health").exits(4);
 
         // Manifests may bring a CNI, so now it is waited for.

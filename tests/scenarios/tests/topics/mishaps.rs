@@ -5,6 +5,7 @@ use milner_scenarios::{Lab, Tap, lab};
 const CP: &str = "milner-cp-1";
 
 fn configure(lab: &Lab, tap: &Tap, root: &str) {
+    lab.sh(&format!("mkdir -p {root}")).ok();
     lab.config(&format!(
         "[host]\nuri = '{}'\ndata_root = '{root}'\n[workers]\ncount = 0\n\
          [control_plane]\nvolumes = {{ data = '1GiB' }}",

@@ -1,11 +1,17 @@
 //! A drive that is not mounted is not a lost disk, and secrets that are not there are not a reason to wipe a node.
 
-use milner_scenarios::{Lab, lab};
+use milner_scenarios::{Drive, Lab, lab};
 
 const CP: &str = "milner-cp-1";
 const ON_DRIVE: &str = "[host]\ndata_root = '/mnt/data/milner'\n[workers]\ncount = 0\n\
                         [control_plane]\nvolumes = { data = '1GiB' }\n";
 const DESTROY: &str = "MILNER_YES=1 MILNER_ALLOW=destroy";
+
+fn drive_with_root(lab: &Lab) -> Drive<'_> {
+    let drive = lab.drive("/mnt/data", "64m");
+    lab.root("mkdir /mnt/data/milner").ok();
+    drive
+}
 
 /// With every consent given, the recipe fails, names the mount, and makes nothing.
 #[track_caller]
@@ -22,7 +28,7 @@ fn assert_refused(lab: &Lab, recipe: &str) {
 #[test]
 fn slow_an_unmounted_drive_is_waited_for_before_and_after_a_down() {
     lab(|lab| {
-        let drive = lab.drive("/mnt/data", "64m");
+        let drive = drive_with_root(lab);
         lab.config(ON_DRIVE);
         lab.up_with("");
         lab.kubectl("create configmap kept").ok();
@@ -73,7 +79,7 @@ fn a_drive_in_fstab_is_waited_for_with_nothing_recorded() {
         lab.sh("mkdir /mnt/data && echo 'LABEL=data /mnt/data ext4 nofail 0 2' > /etc/fstab").ok();
         assert_refused(lab, "up");
         lab.assert_host_is_empty();
-        let drive = lab.drive("/mnt/data", "64m");
+        let drive = drive_with_root(lab);
         lab.up_without_talos();
         assert!(lab.files_under(&drive.shelf).iter().any(|file| file.ends_with("milner-cp-1-data.qcow2")));
     });
@@ -82,7 +88,7 @@ fn a_drive_in_fstab_is_waited_for_with_nothing_recorded() {
 #[test]
 fn long_a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten() {
     lab(|lab| {
-        let drive = lab.drive("/mnt/data", "64m");
+        let drive = drive_with_root(lab);
         lab.config(ON_DRIVE);
         lab.up_without_talos();
         let volume = lab.write_bytes(CP, "data", 7);
@@ -100,7 +106,7 @@ fn long_a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten
 
         drive.unmount();
         lab.sh("lab-host reboot").ok();
-        let (_replacement, on_the_old_drive) = (lab.drive("/mnt/data", "64m"), lab.files_under(&drive.shelf));
+        let (_replacement, on_the_old_drive) = (drive_with_root(lab), lab.files_under(&drive.shelf));
         lab.just("up").exits(1).says("just forget-drive");
         lab.just("forget-drive").exits(3).says("/mnt/data");
         assert_refused(lab, "up");
@@ -119,6 +125,8 @@ fn slow_nodes_whose_secrets_are_missing_or_different_are_left_alone() {
         lab.config("[workers]\ncount = 0");
         lab.up_with("");
         lab.kubectl("create configmap kept").ok();
+        lab.root(&format!("rm {}", super::safekeeping::copy_of_the_secrets(lab))).ok();
+        lab.virsh("pool-refresh talos-images");
         let (folder, host, node) = (lab.secrets_dir(), lab.snapshot(), lab.node(CP));
         let refused = |recipe: &str| drop(lab.just(&format!("{DESTROY} {recipe}")).exits(1).says(&folder));
         let files = || lab.sh(&format!("find {folder} -type f -exec sha256sum {{}} +")).stdout;

@@ -19,6 +19,7 @@ fn pool_paths(lab: &Lab) -> Vec<String> {
 fn slow_a_new_data_root_moves_everything_and_leaves_nothing_behind() {
     lab(|lab| {
         let (_old, _new) = (lab.drive("/mnt/old", "256m"), lab.drive("/mnt/new", "256m"));
+        lab.root("mkdir -p /mnt/{old,new}/milner").ok();
         lab.config(&ALONE.replace("count = 0", "count = 1\nvolumes = { data = '1GiB', spare = '1GiB' }"));
         lab.up_with("");
         lab.kubectl("create configmap kept").ok();
@@ -60,6 +61,7 @@ fn slow_a_new_data_root_moves_everything_and_leaves_nothing_behind() {
 fn long_a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothing() {
     lab(|lab| {
         let (_old, new) = (lab.drive("/mnt/old", "256m"), lab.drive("/mnt/new", "2m"));
+        lab.root("mkdir -p /mnt/{old,new}/milner").ok();
         lab.config(ALONE);
         lab.up_with("");
         lab.kubectl("create configmap kept").ok();
@@ -101,6 +103,7 @@ fn long_a_move_that_cannot_fit_or_would_overwrite_or_fills_the_drive_loses_nothi
 #[test]
 fn long_a_volume_follows_a_new_data_root_after_a_down_and_then_new_pool_names() {
     lab(|lab| {
+        lab.root("mkdir -p /mnt/{old,new}/milner").ok();
         lab.config(ALONE);
         lab.up_without_talos();
         lab.write_bytes(CP, "data", 7);
@@ -141,6 +144,7 @@ fn long_a_killed_move_is_taken_back_or_sent_elsewhere_and_a_link_to_the_same_fol
             lab.assert_bytes(&lab.image_of(CP, "data"), 7);
             lab.kubectl("get configmap kept").ok();
         };
+        lab.root("mkdir -p /mnt/{old,new,third}/milner").ok();
         point_at("/mnt/old");
         lab.up_with("");
         lab.kubectl("create configmap kept").ok();

@@ -1,17 +1,17 @@
 //! `just replace NODE` and `just rebuild NODE`.
 
-use milner_scenarios::{Lab, Output, eventually, lab};
+use milner_scenarios::{Lab, Output, big_lab, eventually, lab};
 
 use super::changing::*;
 
-/// Replaces a node: its VM is new, and its disk and its siblings are not.
+/// Replaces a node: it boots anew, and its UUID, its disk and its siblings stay.
 #[track_caller]
 fn replace(lab: &Lab, node: &str, nodes: &[&str]) {
     let identity = || (lab.virsh(&format!("domuuid {node}")).text(), lab.node(node));
     let (uuid, before) = identity();
     alone(lab, "replace", node, nodes);
     let (new_uuid, after) = identity();
-    assert_ne!(new_uuid, uuid);
+    assert_eq!(new_uuid, uuid);
     assert_ne!(after["boot_id"], before["boot_id"]);
     for fact in ["disk_id", "installs", "volumes", "ip"] {
         assert_eq!(after[fact], before[fact], "{fact}");
@@ -95,7 +95,7 @@ fn long_a_hung_worker_is_replaced_and_a_stopped_one_rebuilt() {
 
 #[test]
 fn long_one_of_three_control_planes_is_replaced_and_rebuilt_into_the_same_etcd() {
-    lab(|lab| {
+    big_lab(|lab| {
         let nodes = [CP1, CP2, CP3];
         let members = || lab.talosctl("-n 10.5.0.4 etcd members | awk 'NR > 1 { print $3, $2 }'").ok().lines();
         start(lab, "[control_plane]\ncount = 3\n[workers]\ncount = 0");

@@ -1,6 +1,6 @@
 //! The full example.
 
-use milner_scenarios::lab;
+use milner_scenarios::big_lab;
 
 use super::changing::*;
 
@@ -25,7 +25,7 @@ spec:
 
 #[test]
 fn slow_the_platform_example_comes_up_and_takes_its_cni_from_a_manifest() {
-    lab(|lab| {
+    big_lab(|lab| {
         lab.sh(r#"cp -r "$CHECKOUT"/examples/platform/. ."#).ok();
         lab.write("milner.local.toml", "[workers]\ncount = 1");
         lab.just("up").ok().says("[no-cni]").never_says("replace-this-password");

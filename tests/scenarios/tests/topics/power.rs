@@ -1,6 +1,6 @@
 //! `just stop` and `just start`, and what three control planes survive.
 
-use milner_scenarios::{Lab, eventually, lab};
+use milner_scenarios::{Lab, big_lab, eventually, lab};
 
 use super::backup::back_up;
 use super::certificates::expire;
@@ -40,8 +40,35 @@ fn workers_stop_first_and_power_is_cut_only_when_asked() {
 }
 
 #[test]
-fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then_of_quorum() {
+fn slow_only_a_guest_that_neither_answers_nor_writes_has_its_power_cut() {
     lab(|lab| {
+        start(lab, "workers.count = 0\ncontrol_plane.volumes.data = '1GiB'");
+        lab.faults(CP1, &["ignore-power-button"]);
+        converge(lab, "MILNER_YES=1 reboot", &[CP1]).says("so Talos is asked");
+        assert_eq!(lab.node(CP1)["unclean_stops"], 0);
+
+        let id = lab.domain_id(CP1);
+        lab.faults(CP1, &["stall-shutdown"]);
+        for recipe in ["down --no-backup", "replace cp-1"] {
+            lab.just(&format!("MILNER_YES=1 MILNER_TIMEOUT=4s {recipe}")).exits(1).says("has not shut down in 4s");
+            assert_eq!(lab.virsh("net-list --name").lines(), ["control-plane-net"]);
+        }
+
+        hang(lab, CP1);
+        let write = "qemu-io -d virtio-disk1/virtio-backend \"aio_write 4M 4k\"";
+        let writer =
+            lab.spawn(&format!("while virsh -c qemu:///system qemu-monitor-command {CP1} --hmp '{write}'; do :; done"));
+        let restart = "milner-vm --config milner.toml restart --yes --timeout 20s";
+        lab.sh(restart).error(1, "will-not-stop");
+        assert_eq!(lab.domain_id(CP1), id);
+        writer.kill();
+        lab.sh(restart).ok().says("neither answers nor writes to its disks, so its power is cut");
+    });
+}
+
+#[test]
+fn slow_three_control_planes_survive_a_stop_the_loss_of_the_vips_holder_and_then_of_quorum() {
+    big_lab(|lab| {
         let all = [CP1, CP2, CP3, W1];
         start(lab, "[control_plane]\ncount = 3");
         eventually("the cluster is healthy", || ailments(lab).is_empty());

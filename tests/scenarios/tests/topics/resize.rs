@@ -1,6 +1,6 @@
 //! Memory and vCPUs.
 
-use milner_scenarios::{Lab, lab};
+use milner_scenarios::{Lab, big_lab, lab};
 
 use super::changing::*;
 
@@ -62,7 +62,7 @@ fn long_pods_with_nowhere_to_go_are_shut_down_with_their_node_as_announced() {
 
 #[test]
 fn long_control_planes_restart_one_at_a_time_and_not_while_one_is_down() {
-    lab(|lab| {
+    big_lab(|lab| {
         start(lab, "[control_plane]\ncount = 3\nmemory = '2GiB'\n[workers]\ncount = 0");
         lab.edit("2GiB", "3GiB");
         lab.just("plan").ok().never_says("downtime");

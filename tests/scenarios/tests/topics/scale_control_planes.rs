@@ -1,6 +1,6 @@
 //! From one control plane to three and back, and what etcd's quorum forbids.
 
-use milner_scenarios::{Lab, lab};
+use milner_scenarios::{Lab, big_lab};
 
 use super::changing::*;
 
@@ -12,7 +12,7 @@ fn kubelets(lab: &Lab) -> Vec<String> {
 
 #[test]
 fn slow_one_control_plane_grows_to_three_and_shrinks_to_one() {
-    lab(|lab| {
+    big_lab(|lab| {
         start(lab, "[cluster]\nkubernetes_version = '1.34.1'");
         let (running, network) = (boots(lab, &[CP1, W1]), network_run(lab));
 
@@ -42,7 +42,7 @@ fn slow_one_control_plane_grows_to_three_and_shrinks_to_one() {
 
 #[test]
 fn long_three_control_planes_shrink_to_one_that_keeps_the_vip_endpoint() {
-    lab(|lab| {
+    big_lab(|lab| {
         start(lab, "[control_plane]\ncount = 3");
         let running = boots(lab, &[CP1, W1]);
         // The dead one must leave first: without the living one, the other two have no quorum.
@@ -60,7 +60,7 @@ fn long_three_control_planes_shrink_to_one_that_keeps_the_vip_endpoint() {
 
 #[test]
 fn long_the_first_control_plane_leaves_and_returns_without_a_second_bootstrap() {
-    lab(|lab| {
+    big_lab(|lab| {
         start(lab, THREE);
         let running = boots(lab, &[CP2, CP3]);
         lab.config(&format!("{THREE}[nodes.cp-1]\nabsent = true"));
@@ -79,7 +79,7 @@ fn long_the_first_control_plane_leaves_and_returns_without_a_second_bootstrap() 
 
 #[test]
 fn long_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
-    lab(|lab| {
+    big_lab(|lab| {
         start(lab, THREE);
         hang(lab, CP3);
         until_kubernetes_answers(lab);
@@ -111,7 +111,7 @@ fn long_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
 
 #[test]
 fn long_a_grown_cluster_moves_its_endpoint_before_that_node_goes() {
-    lab(|lab| {
+    big_lab(|lab| {
         start(lab, "[workers]\ncount = 0");
         lab.config(THREE);
         converge(lab, "up", &[CP1, CP2, CP3]);

@@ -39,8 +39,9 @@ fn long_teardown_works_without_secrets_and_without_quorum() {
         lab.just("up").ok();
         lab.virsh("'destroy milner-cp-2; suspend milner-cp-3'");
         lab.just("down").exits(3).says("milner-cp-3");
-        lab.sh(&format!("rm -r {}", lab.secrets_dir())).ok();
-        lab.just("MILNER_YES=1 down").ok();
+        super::safekeeping::lose_the_secrets(lab);
+        lab.just("MILNER_YES=1 down").exits(1).says("--no-backup");
+        lab.just("MILNER_YES=1 down --no-backup").ok();
         lab.assert_host_is_empty();
         lab.sh(&format!("test ! -e {}", lab.secrets_dir())).ok();
     });

@@ -1,6 +1,6 @@
 //! `just up` from nothing to a working cluster, and `just down` back to nothing.
 
-use milner_scenarios::{Desk, Lab, checkout, json, lab};
+use milner_scenarios::{Desk, Lab, big_lab, checkout, json, lab};
 
 const CP: &str = "milner-cp-1";
 const WORKER: &str = "milner-worker-1";
@@ -85,7 +85,7 @@ fn the_defaults_come_up_stay_up_go_down_and_come_up_again() {
 
 #[test]
 fn long_three_control_planes_and_two_workers_from_the_ha_example() {
-    lab(|lab| {
+    big_lab(|lab| {
         lab.config(&lab.read(checkout().join("examples/ha.toml").to_str().unwrap()));
         lab.just("up").ok();
         let control_planes = [CP, "milner-cp-2", "milner-cp-3"];
@@ -106,7 +106,7 @@ fn long_three_control_planes_and_two_workers_from_the_ha_example() {
 #[test]
 fn the_mac_mini_example_comes_up_on_its_drive() {
     lab(|lab| {
-        lab.root("mkdir /mnt/data && mount -t tmpfs drive /mnt/data").ok();
+        lab.root("mkdir /mnt/data && mount -t tmpfs drive /mnt/data && mkdir /mnt/data/milner").ok();
         lab.config(&lab.read(checkout().join("examples/asahi-mac-mini.toml").to_str().unwrap()));
         lab.just("up").ok();
         assert_one_and_one(lab);

@@ -1,6 +1,6 @@
 //! Upgrades of Talos and Kubernetes, and rolling reboots.
 
-use milner_scenarios::{Lab, Output, Running, Value, eventually, lab};
+use milner_scenarios::{Lab, Output, Running, Value, big_lab, eventually, lab};
 
 use super::changing::*;
 
@@ -17,7 +17,7 @@ fn isos(lab: &Lab) -> Vec<String> {
 }
 
 /// The versions of the kubelets and of Kubernetes' own pods, sorted, each once.
-fn kubernetes_versions(lab: &Lab) -> Vec<String> {
+pub fn kubernetes_versions(lab: &Lab) -> Vec<String> {
     let versions =
         r#".items[] | .status.nodeInfo.kubeletVersion // (.spec.containers[].image | capture("/kube-.*:(?<v>.*)").v)"#;
     lab.kubectl(&format!("get nodes,pods -n kube-system -o json | jq -r '{versions}' | sort -u")).ok().lines()
@@ -51,9 +51,13 @@ fn slow_an_upgrade_by_the_legacy_call_halts_at_a_failure_and_resumes_after_a_kil
         lab.sh("milner-state spec | milner-talos upgrade").error(3, "needs-consent");
         assert_eq!(backups(lab), 0);
 
+        lab.faults(CP1, &["slow-etcd"]);
+        lab.just(&format!("MILNER_TIMEOUT=5s {RESTART}")).exits(1).says("every member of etcd").never_says("Factory");
+        let mut up = lab.spawn_just(RESTART);
+        up.until_it_says("waiting for milner-cp-1: error validating etcd");
         lab.faults(CP1, &["fail-upgrade"]);
-        lab.just(RESTART).exits(1).says("milner-cp-1 came back with its old system").says("`just up` tries again");
-        assert_eq!((boots(lab, &[W1]), backups(lab)), (worker.clone(), 1));
+        up.wait().exits(1).says("milner-cp-1 came back with its old system").says("`just up` tries again");
+        assert_eq!((boots(lab, &[W1]), backups(lab)), (worker.clone(), 2));
         assert_eq!(lab.cordoned(), [""; 0]);
 
         lab.faults(CP1, &["slow-install"]);
@@ -201,7 +205,7 @@ fn write_through_the_vip(lab: &Lab) -> Running {
 
 #[test]
 fn slow_three_and_two_nodes_go_through_two_talos_releases_and_one_kubernetes_losing_no_write() {
-    lab(|lab| {
+    big_lab(|lab| {
         const ALL: [&str; 5] = [CP1, CP2, CP3, W1, W2];
         let config = |talos, kubernetes| {
             let cluster = format!("[cluster]\ntalos_version = '{talos}'\nkubernetes_version = '{kubernetes}'");

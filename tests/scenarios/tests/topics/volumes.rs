@@ -130,44 +130,6 @@ fn only_delete_volume_deletes_one_even_after_libvirt_forgot_it() {
     });
 }
 
-fn persistent_volume(name: &str, path: &str, node: &str) -> milner_scenarios::Value {
-    let on_node = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
-    json!({
-        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": name },
-        "spec": {
-            "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "local": { "path": path },
-            "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] } },
-        },
-    })
-}
-
-#[test]
-fn slow_a_plan_that_wipes_a_system_disk_lists_the_persistent_volumes_on_it() {
-    lab(|lab| {
-        lab.config(WITH_VOLUME);
-        lab.up_with("");
-        let items = [
-            persistent_volume("on-system-disk", "/var/local/postgres", WORKER),
-            persistent_volume("beside-the-volume", "/var/mnt/database", WORKER),
-            persistent_volume("on-the-volume", "/var/mnt/data/photos", WORKER),
-            persistent_volume("on-another-node", "/var/local/postgres", CP),
-        ];
-        lab.write("volumes.json", json!({ "apiVersion": "v1", "kind": "List", "items": items }).to_string());
-        lab.kubectl("create -f volumes.json").ok();
-
-        let (host, rebuild) = (lab.snapshot(), lab.just("rebuild worker-1").exits(3));
-        lab.edit("count = 1", "count = 0");
-        for plan in [rebuild, lab.just("plan").ok()] {
-            plan.says("on-system-disk")
-                .says("beside-the-volume")
-                .never_says("on-the-volume")
-                .never_says("on-another-node");
-        }
-        lab.just("down").exits(3).says("on-system-disk").says("on-another-node").never_says("on-the-volume");
-        lab.assert_unchanged(&host);
-    });
-}
-
 #[test]
 fn long_disks_and_volumes_grow_in_place_and_never_shrink() {
     lab(|lab| {

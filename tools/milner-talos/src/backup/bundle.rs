@@ -16,7 +16,7 @@ pub struct Bundle {
 
 /// The versions are those that run, which before an upgrade are not those that the config asks for.
 pub fn pack(doc: &Document, stamp: &str, talos: &TalosVersion, live: &Settings) -> Result<Bundle> {
-    let mut table = config::merged(doc)?;
+    let mut table = if doc.teardown && doc.files.is_empty() { bare(doc) } else { config::merged(doc)? };
     let folder = doc.files.first().and_then(|file| file.parent()).unwrap_or(Path::new("/"));
     let mut packer = Packer { folder, root: format!("restored-{stamp}").into(), count: 0, files: BTreeMap::new() };
 
@@ -43,6 +43,12 @@ pub fn pack(doc: &Document, stamp: &str, talos: &TalosVersion, live: &Settings) 
         remove(&mut table, "image", &["iso", "sha256"]);
     }
     Ok(Bundle { toml: format!("# The config of the backup {stamp}.\n\n{table}"), files: packer.files })
+}
+
+/// All that a teardown knows of a config that is broken or gone.
+fn bare(doc: &Document) -> Table {
+    let cluster = Table::from_iter([("name".to_owned(), doc.cluster.name.as_str().into())]);
+    Table::from_iter([("cluster".to_owned(), cluster.into())])
 }
 
 impl Bundle {

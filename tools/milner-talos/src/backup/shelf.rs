@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use milner_core::{Error, Result, names, progress};
+use milner_core::{Error, KubernetesVersion, Result, TalosVersion, names, progress};
 
 const UNFINISHED: &str = ".unfinished";
 const UNHEALTHY: &str = "-unhealthy";
@@ -17,13 +17,15 @@ const ENCRYPTED: &str = ".age";
 /// Every 0 stands for a digit.
 const STAMP: &str = "00000000T000000.000Z";
 
-/// `CLUSTER-STAMP-SERIES[-unhealthy].tar.gz[.age]`
+/// `CLUSTER-STAMP-SERIES[_TALOS[_SCHEMATIC]_KUBERNETES][-unhealthy].tar.gz[.age]`
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
     cluster: String,
     pub stamp: String,
     /// Differs for each cluster that was bootstrapped under this name.
     series: String,
+    /// Each after an underscore. Empty where the name has none.
+    versions: String,
     healthy: bool,
     pub encrypted: bool,
 }
@@ -34,9 +36,15 @@ impl Name {
             cluster: cluster.to_owned(),
             stamp: humantime::format_rfc3339_millis(time).to_string().replace(['-', ':'], ""),
             series: uid.map_or_else(|| "0".repeat(8), names::digest),
+            versions: String::new(),
             healthy: healthy && uid.is_some(),
             encrypted,
         }
+    }
+
+    pub fn of_versions(self, talos: &TalosVersion, schematic: Option<&str>, kubernetes: &KubernetesVersion) -> Self {
+        let schematic = schematic.map(|id| format!("_{id:.8}")).unwrap_or_default();
+        Self { versions: format!("_{talos}{schematic}_{kubernetes}").replace(['-', '/'], "."), ..self }
     }
 
     fn parse(file: &str) -> Option<Self> {
@@ -44,11 +52,13 @@ impl Name {
         let stem = plain.unwrap_or(file).strip_suffix(ENDING)?;
         let unhealthy = stem.strip_suffix(UNHEALTHY);
         let (rest, series) = unhealthy.unwrap_or(stem).rsplit_once('-')?;
+        let (series, versions) = series.split_at(series.find('_').unwrap_or(series.len()));
         let (cluster, stamp) = rest.rsplit_once('-')?;
         (stamp.replace(|c: char| c.is_ascii_digit(), "0") == STAMP).then(|| Self {
             cluster: cluster.to_owned(),
             stamp: stamp.to_owned(),
             series: series.to_owned(),
+            versions: versions.to_owned(),
             healthy: unhealthy.is_none(),
             encrypted: plain.is_some(),
         })
@@ -58,7 +68,7 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (health, age) = (if self.healthy { "" } else { UNHEALTHY }, if self.encrypted { ENCRYPTED } else { "" });
-        write!(f, "{}-{}-{}{health}{ENDING}{age}", self.cluster, self.stamp, self.series)
+        write!(f, "{}-{}-{}{}{health}{ENDING}{age}", self.cluster, self.stamp, self.series, self.versions)
     }
 }
 
@@ -96,13 +106,16 @@ pub fn prune(folder: &Path, newest: &Name, keep: u32) -> Vec<PathBuf> {
     surplus(all, newest, keep).iter().map(|name| folder.join(name.to_string())).filter(deleted).collect()
 }
 
-/// A cluster that was emptied is another series, and a broken one never displaces its last healthy archive.
+/// A cluster that was emptied is another series. The last archive of each set of versions stays, and so does the last
+/// healthy one: they are the way back from an upgrade, or from a cluster that has broken since.
 fn surplus(mut all: Vec<Name>, newest: &Name, keep: u32) -> Vec<Name> {
     all.retain(|name| (&name.cluster, &name.series) == (&newest.cluster, &newest.series));
     // The one just written comes first even if the clock has gone back.
     all.sort_by(|a, b| (b == newest, b).cmp(&(a == newest, a)));
-    let last_healthy = all.iter().find(|name| name.healthy).cloned();
-    all.into_iter().skip(keep.max(1) as usize).filter(|name| Some(name) != last_healthy.as_ref()).collect()
+    let last =
+        |name: &Name, healthy: bool| all.iter().find(|it| it.versions == name.versions && (it.healthy || !healthy));
+    let is_spared = |name: &Name| [last(name, false), last(name, true)].contains(&Some(name));
+    all.iter().skip(keep.max(1) as usize).filter(|name| !is_spared(name)).cloned().collect()
 }
 
 #[cfg(test)]
@@ -123,6 +136,20 @@ mod tests {
         for other in ["lab-before-upgrade.tar.gz", "lab-19700101T000002.000Z-ba7816bf.tar.gz.keep", "lab.tar.gz"] {
             assert_eq!(Name::parse(other), None, "{other}");
         }
+    }
+
+    #[test]
+    fn the_archive_from_before_an_upgrade_outlasts_those_that_follow() {
+        let at = |second, talos: &str| {
+            name("lab", second, Some("a"), true).of_versions(&talos.parse().unwrap(), None, &"1.34.1".parse().unwrap())
+        };
+        let all = [at(1, "v1.13.9"), at(2, "v1.13.9"), at(3, "v1.14.0-rc.1"), at(5, "v1.14.0-rc.1")];
+        assert_eq!(all[2].to_string(), "lab-19700101T000003.000Z-ca978112_v1.14.0.rc.1_v1.34.1.tar.gz");
+        assert_eq!(Name::parse(&all[2].to_string()).as_ref(), Some(&all[2]));
+        assert_eq!(surplus(all.to_vec(), &all[3], 1), [all[2].clone(), all[0].clone()]);
+        let (talos, kubernetes) = ("v1.13.9".parse().unwrap(), "1.34.1".parse().unwrap());
+        let extended = name("lab", 7, Some("a"), true).of_versions(&talos, Some("613e1592b2da"), &kubernetes);
+        assert_eq!(surplus(vec![Name { healthy: false, ..at(1, "v1.13.9") }, extended.clone()], &extended, 1), []);
     }
 
     #[test]

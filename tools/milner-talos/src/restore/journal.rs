@@ -1,6 +1,7 @@
 //! The note that a restore keeps in the secrets folder while it runs.
 //!
-//! Nothing else can tell wiped control planes that await a snapshot from those of a new cluster.
+//! Nothing else can tell wiped control planes that await a snapshot from those of a new cluster. Whether the
+//! snapshot is back, only etcd can tell.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Restore;
 use crate::private;
 
-pub const FILE: &str = "restoring.json";
+const FILE: &str = "restoring.json";
 const FORMAT: u32 = 1;
 const ABANDON: &str = "`just restore --abandon` gives it up";
 
@@ -22,9 +23,8 @@ pub enum Phase {
     /// A control plane may still hold the old etcd data.
     Wiping,
     /// Whatever etcd data there is comes from the snapshot.
+    #[serde(alias = "recovered")]
     Wiped,
-    /// Kubernetes has answered from it. What is left is the work of `just up`.
-    Recovered,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +43,10 @@ impl Journal {
     pub fn new(restore: &Restore) -> Self {
         let (archive, snapshot) = (restore.archive.path.clone(), restore.snapshot.clone());
         Self { format: FORMAT, archive, snapshot, phase: Phase::Wiping }
+    }
+
+    pub fn exists(doc: &Document) -> bool {
+        path(doc).exists()
     }
 
     fn load(doc: &Document) -> Result<Option<Self>> {
@@ -75,21 +79,15 @@ impl Journal {
         }
     }
 
-    /// For a run that is not a restore. It takes over from one that has got etcd back, and otherwise stops.
-    pub fn guard(doc: &Document) -> Result<()> {
-        match Self::load(doc)? {
-            None => Ok(()),
-            Some(Self { phase: Phase::Recovered, .. }) => Self::remove(doc),
-            Some(Self { archive, .. }) => {
-                let archive = archive.display().to_string();
-                Err(Error::failed(
-                    "restore-unfinished",
-                    format!(
-                        "the restore of {archive} was cut short, and going on without it could start an empty cluster"
-                    ),
-                    format!("`just restore {}` finishes it; {ABANDON}", names::shell_word(&archive)),
-                ))
-            }
-        }
+    pub fn check_absent(doc: &Document) -> Result<()> {
+        let Some(Self { archive, .. }) = Self::load(doc)? else {
+            return Ok(());
+        };
+        let archive = archive.display();
+        Err(Error::failed(
+            "restore-unfinished",
+            format!("the restore of {archive} was cut short, and going on without it would start an empty cluster"),
+            format!("`just restore {}` finishes it; {ABANDON}", names::shell_word(&archive)),
+        ))
     }
 }

@@ -5,6 +5,7 @@ use milner_core::{Action, Change, Document, Error, Impact, Resource, Result, Rol
 use milner_machine::{SECRETS_FILE, Secrets};
 use milner_plan::cluster::{Cluster, Talos};
 use milner_plan::domains;
+use milner_plan::losses::{self, Doomed, Losses};
 use milner_plan::rebuild::{self, vm_of};
 
 use super::journal::{Journal, Phase};
@@ -24,12 +25,10 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     }
 
     let observer = Observer::new(Some(contents.secrets.clone()))?;
-    let cluster = milner_client::block_on(observer.look(doc, |_| true))?.cluster;
-    let resumes = Journal::of(doc, &restore).ok().flatten().is_some_and(|journal| match journal.phase {
-        Phase::Wiping => false,
-        Phase::Wiped => true,
-        Phase::Recovered => cluster.members().is_some(),
-    });
+    let cluster = look(doc, &observer)?;
+    // Data that is there already may be newer than the archive's, so the restore then starts over.
+    let is_wiped = Journal::of(doc, &restore).ok().flatten().is_some_and(|journal| journal.phase == Phase::Wiped);
+    let resumes = is_wiped && super::is_empty(doc, &cluster);
     let has_secrets = Secrets::load(&doc.cluster.secrets_dir).map(|it| it.map(|it| it.same_as(&contents.secrets)));
     let has_other_secrets = !matches!(has_secrets, Ok(None | Some(true)));
 
@@ -62,16 +61,40 @@ pub fn plan(doc: &mut Document) -> Result<()> {
         (false, true) => change.impact(Impact::Destroy).note(format!("as of {taken}; all later changes are lost")),
         (false, false) => change.note(format!("as of {taken}")),
     });
+    let losses = losses(doc, cluster, has_other_secrets, doomed.iter().map(|(name, _)| name))?;
+    changes.extend(losses.changes);
     let volumes = "the contents of volumes are not in the archive: those on this host are attached again as they are";
-    let disks = "what pods keep on a wiped system disk is lost";
-    for note in [volumes].into_iter().chain(destroys.then_some(disks)) {
-        if doc.notes.iter().all(|said| said != note) {
-            doc.notes.push(note.into());
+    for note in [volumes.to_owned()].into_iter().chain(losses.notes) {
+        if !doc.notes.contains(&note) {
+            doc.notes.push(note);
         }
     }
     doc.changes = changes;
     doc.select = doomed.into_iter().map(|(name, _)| name).collect();
     Ok(())
+}
+
+fn look(doc: &Document, observer: &Observer) -> Result<Cluster> {
+    milner_client::block_on(async { Ok(observer.look(doc, |_| true).await?.with_volumes().await.cluster) })
+}
+
+/// `cluster` is as the archive's secrets see it. One with other secrets shows its volumes only to those.
+fn losses<'a>(
+    doc: &Document,
+    cluster: Cluster,
+    has_other_secrets: bool,
+    wiped: impl Iterator<Item = &'a String>,
+) -> Result<Losses> {
+    let doomed = |name: &String| Doomed {
+        node: name.clone(),
+        volumes: doc.node(name).into_iter().flat_map(|node| node.volumes.keys().cloned()).collect(),
+    };
+    let doomed: Vec<Doomed> = wiped.filter(|name| !super::is_wiped(doc, name)).map(doomed).collect();
+    let cluster = match Secrets::load(&doc.cluster.secrets_dir) {
+        Ok(Some(present)) if has_other_secrets => look(doc, &Observer::new(Some(present))?)?,
+        _ => cluster,
+    };
+    Ok(losses::in_kubernetes(&cluster, &doomed))
 }
 
 /// Each Talos brings its own etcd, and an older etcd may not open a newer one's snapshot.
@@ -84,15 +107,10 @@ fn check_talos(doc: &Document, archived: &TalosVersion) -> Result<()> {
 }
 
 fn check_vms_are_known(doc: &Document) -> Result<()> {
-    doc.known().try_for_each(|(name, _)| match vm_of(doc, name) {
-        None => Err(not_a_restore(&"it lacks the live state, which `milner-state -` adds")),
-        Some(vm) if vm.state.is_none() => Err(Error::failed(
-            "no-libvirt",
-            vm.reason.as_deref().unwrap_or("libvirt does not answer"),
-            "`just doctor` says what this host lacks",
-        )),
-        Some(_) => Ok(()),
-    })
+    if doc.known().any(|(name, _)| vm_of(doc, name).is_none()) {
+        return Err(not_a_restore(&"it lacks the live state, which `milner-state -` adds"));
+    }
+    rebuild::check_vms_are_known(doc)
 }
 
 /// A worker that the config no longer names is left to `just up`, unless that could not talk to it.

@@ -6,8 +6,8 @@ use std::thread;
 
 use futures::TryFutureExt;
 use milner_client::talos::{Apply, Client};
-use milner_client::{CallResult, Failure, Renderer};
-use milner_core::{Action, Change, Error, Node, Resource, Result};
+use milner_client::{CallResult, Failure, Live, Renderer};
+use milner_core::{Action, Change, Error, Resource, Result};
 use milner_plan::{domains, nodes, quorum};
 use tokio::sync::mpsc;
 
@@ -21,24 +21,25 @@ impl Run<'_> {
     /// Says whether the document is that of a restore, and so has had its bootstrap.
     pub async fn restore_instead(&self) -> Result<bool> {
         let Some(restore) = Restore::of(&self.doc)? else {
-            return Journal::guard(&self.doc).map(|()| false);
+            return Ok(false);
         };
         let journal = Journal::of(&self.doc, &restore)?.filter(|journal| journal.phase != Phase::Wiping);
         let journal = journal.ok_or_else(|| not_a_restore(&"the control planes have not been wiped"))?;
         let first = self.doc.control_planes().next().map(|node| node.name.as_str()).unwrap_or_default();
 
+        // Once etcd is back, `just up` may take over from a run that is killed, and it reboots no worker.
+        let mut old_boots = OldBoots::new();
+        self.reboot_kept_workers(&restore, &self.look().await?, &mut old_boots).await?;
         let recovered = async {
             self.start_etcd(&restore, first).await?;
             self.check_state(&restore, first).await
         };
         match recovered.await {
-            Ok(()) => {}
             // What it left on the disk is of no use, so the next run wipes that again.
-            Err(error) if error.code == FAILED => return journal.save(&self.doc, Phase::Wiping).and(Err(error)),
-            Err(error) => return Err(error),
+            Err(error) if error.code == FAILED => journal.save(&self.doc, Phase::Wiping).and(Err(error)),
+            Err(error) => Err(error),
+            Ok(()) => self.await_kept_workers(&restore, old_boots).await.map(|()| true),
         }
-        journal.save(&self.doc, Phase::Recovered)?;
-        self.reboot_kept_workers(&restore).await.map(|()| true)
     }
 
     /// As with a bootstrap, one control plane is called, and only once none can have data.
@@ -109,34 +110,49 @@ impl Run<'_> {
 
     /// Their kubelets and pods watch from revisions that the new etcd has yet to reach, and the kubelets may be
     /// newer than the archive's Kubernetes.
-    async fn reboot_kept_workers(&self, restore: &Restore) -> Result<()> {
+    async fn reboot_kept_workers(&self, restore: &Restore, live: &Live, old_boots: &mut OldBoots) -> Result<()> {
         let settings = Renderer::settings(&self.doc, Some(&restore.settings))?;
         let renderer = Renderer::new(&self.doc, self.secrets()?)?;
-        let mut left: Vec<&Node> = self.doc.selected().filter(|node| restore.kept.contains(&node.name)).collect();
-        let (mut old_boots, mut patience) = (BTreeMap::new(), self.patience());
-        while !left.is_empty() {
-            let live = self.look().await?;
-            let boot = |node: &Node| live.cluster.facts(&node.name).and_then(|facts| facts.boot_id.clone());
-            left.retain(|node| boot(node).zip(old_boots.get(&node.name)).is_none_or(|(now, old)| now == *old));
-            for node in &left {
-                let ready = live.client(&node.name).zip(boot(node)).filter(|_| !old_boots.contains_key(&node.name));
-                let Some((client, boot)) = ready else {
-                    continue;
-                };
-                let config = renderer.render(node, &settings)?;
-                match client.apply(&config, Apply::Staged).and_then(|_| client.reboot()).await {
-                    Ok(()) => {
-                        old_boots.insert(&node.name, boot);
-                        self.did(domains::restart(&node.name));
-                    }
-                    Err(error) if error.is_transient() => {}
-                    Err(error) => return Err(error.into()),
+        for node in self.doc.selected().filter(|node| restore.kept.contains(&node.name)) {
+            let answering = live.client(&node.name).zip(boot_of(live, &node.name));
+            let Some((client, boot)) = answering.filter(|_| !old_boots.contains_key(&node.name)) else {
+                continue;
+            };
+            let config = renderer.render(node, &settings)?;
+            match client.apply(&config, Apply::Staged).and_then(|_| client.reboot()).await {
+                Ok(()) => {
+                    old_boots.insert(node.name.clone(), boot.clone());
+                    self.did(domains::restart(&node.name));
                 }
+                Err(error) if error.is_transient() => {}
+                Err(error) => return Err(error.into()),
             }
-            patience.pause(left.iter().map(|node| (node.name.as_str(), silence(&live, &node.name)))).await?;
         }
         Ok(())
     }
+
+    /// A worker that was off has been silent until now, if it needs the VIP to get its certificate.
+    async fn await_kept_workers(&self, restore: &Restore, mut old_boots: OldBoots) -> Result<()> {
+        let mut patience = self.patience();
+        loop {
+            let live = self.look().await?;
+            self.reboot_kept_workers(restore, &live, &mut old_boots).await?;
+            let is_back =
+                |name: &str| boot_of(&live, name).zip(old_boots.get(name)).is_some_and(|(now, old)| now != old);
+            let away: Vec<&str> = restore.kept.iter().map(String::as_str).filter(|name| !is_back(name)).collect();
+            if away.is_empty() {
+                return Ok(());
+            }
+            patience.pause(away.into_iter().map(|name| (name, silence(&live, name)))).await?;
+        }
+    }
+}
+
+/// The boot ID that each worker had when it was told to reboot.
+type OldBoots = BTreeMap<String, String>;
+
+fn boot_of<'a>(live: &'a Live, node: &str) -> Option<&'a String> {
+    live.cluster.facts(node)?.boot_id.as_ref()
 }
 
 const FAILED: &str = "restore-failed";

@@ -35,6 +35,7 @@ impl Run<'_> {
         // In a recipe, the plan has said this.
         if doc.approved.is_empty() && left.talos.is_empty() && left.kubernetes.is_none() {
             left.notes.iter().for_each(|note| progress::say(format!("Note: {note}.")));
+            left.unmet.iter().for_each(progress::finding);
         }
         Ok((live, left))
     }

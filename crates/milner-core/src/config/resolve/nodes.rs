@@ -49,6 +49,14 @@ impl Resolver<'_> {
             // An override beyond a role's count lies dormant, so that scaling down is one edit.
             let numbered = |prefix| short.strip_prefix(prefix).is_some_and(|n: &str| n.parse::<u32>().is_ok());
             if !is_slot(short) && !numbered("cp-") && (keys.ip.is_some() || !numbered("worker-")) {
+                let is_counted_out = numbered("worker-") && self.config.workers.count.is_some() && !keys.absent;
+                ensure(
+                    !is_counted_out,
+                    format!("workers.count = {workers} leaves {short} out, but the ip in [nodes.{key}] asks for it"),
+                    "to remove the worker, add `absent = true` to that table or delete it; to have it, raise the count",
+                )
+                .at(&["nodes", key.as_str(), "ip"][..])
+                .at("workers.count")?;
                 slots.push((short.to_owned(), None));
             }
         }
