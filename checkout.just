@@ -19,7 +19,7 @@ demo:
 test *args:
     scripts/checkout/test most "$@"
 
-# Run the long scenarios, which do not fit in CI's half hour
+# Run the long scenarios
 test-long *args:
     scripts/checkout/test long "$@"
 
@@ -27,12 +27,16 @@ test-long *args:
 test-quick *args:
     scripts/checkout/test quick "$@"
 
+# Build the last release from the history, make a cluster with it, and hand that to today's tools
+test-release *args:
+    scripts/checkout/test release "$@"
+
 # Run the scenarios on real Talos, whose images are in DIR; docs/real-talos.md says how to fill it
 [no-cd]
 test-real dir *args:
     dir=$(realpath -e "$1") && cd {{ quote(root) }} && scripts/checkout/test real "$dir" "${@:2}"
 
-# Kill up, down, a scale-down and a move at every one of their steps
+# Kill up, down, a scale-down, a move, an upgrade, a restore and an adoption at every one of their steps
 sweep *args:
     scripts/checkout/test sweep "$@"
 

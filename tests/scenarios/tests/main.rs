@@ -19,6 +19,7 @@ mod topics {
     mod image_factory;
     mod install;
     mod ladder;
+    mod last_release;
     mod losses;
     mod mishaps;
     mod missing;
