@@ -106,11 +106,13 @@ fn long_a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten
 
         drive.unmount();
         lab.sh("lab-host reboot").ok();
-        let (_replacement, on_the_old_drive) = (drive_with_root(lab), lab.files_under(&drive.shelf));
+        let (_replacement, on_the_old_drive) = (lab.drive("/mnt/data", "64m"), lab.files_under(&drive.shelf));
         lab.just("up").exits(1).says("just forget-drive");
         lab.just("forget-drive").exits(3).says("/mnt/data");
         assert_refused(lab, "up");
         lab.just("MILNER_YES=1 forget-drive").ok();
+        assert_refused(lab, "up");
+        lab.root("mkdir /mnt/data/milner").ok();
         lab.up_with(DESTROY);
         lab.assert_ready(&[CP]);
         assert_eq!(lab.image_of(CP, "data"), volume);
