@@ -76,7 +76,9 @@ impl Error {
         let Some(mut all) = errors.next() else {
             return Ok(());
         };
-        for error in errors {
+        // Once the connection is lost every later call fails too, which is no news.
+        let is_lost = all.code == "libvirt-lost";
+        for error in errors.filter(|error| !(is_lost && error.code == "libvirt-lost")) {
             for (text, more) in [(&mut all.message, error.message), (&mut all.hint, error.hint)] {
                 if !text.contains(&more) {
                     text.push('\n');

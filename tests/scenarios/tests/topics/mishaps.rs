@@ -54,7 +54,7 @@ fn long_libvirtd_restarts_while_the_cluster_is_built_and_while_it_moves() {
             tap.release();
             let up = up.wait();
             if !up.succeeded() {
-                up.exits(1).says_once("error:").says("libvirt").never_says("panicked");
+                up.exits(1).says_once("error:  ").says("libvirt").never_says("panicked");
             }
         };
         restart_at("upload to a volume", 1);
