@@ -1,8 +1,8 @@
 set positional-arguments
+set quiet
 set shell := ["bash", "-euo", "pipefail", "-c"]
 
 root := justfile_directory()
-recipes := quote(root / "scripts/recipes")
 
 # In a checkout the tools are built. Installed, or with MILNER_BIN set, they are not.
 in_checkout := path_exists(root / "Cargo.toml")
@@ -12,132 +12,284 @@ here := invocation_directory() / "milner.toml"
 fallback := env("MILNER_DEFAULT_CONFIG", if in_checkout == "true" { root / "milner.toml" } else { here })
 export PATH := bin + ":" + env("PATH")
 export MILNER_CONFIG := env("MILNER_CONFIG", if path_exists(here) == "true" { here } else { fallback })
+export MILNER_TIMEOUT := env("MILNER_TIMEOUT", "15m")
+
+# `milner-state next` plans a recipe and asks for consent. `drive` then runs each pipe below that it names.
+drive := quote(root / "scripts/recipes/drive")
+export MILNER_JUST := just_executable()
+export MILNER_JUSTFILE := justfile()
 
 _list:
-    @just --justfile {{ quote(justfile()) }} --list --unsorted
+    "$MILNER_JUST" --justfile "$MILNER_JUSTFILE" --list --unsorted
+    printf '\nEach takes --help and --config FILE. Begin with `%s init`.\n' "${MILNER_COMMAND:-just}"
 
 _build:
-    @[[ -n ${MILNER_BIN-} ]] || ! {{ in_checkout }} || cargo build --release --locked $([[ ! -x {{ quote(bin) }}/milner-state ]] || echo --quiet)
+    [[ -n ${MILNER_BIN-} ]] || ! {{ in_checkout }} || cargo build --release --locked $([[ ! -x {{ quote(bin) }}/milner-state ]] || echo --quiet)
 
 # Make the cluster match the config
-[no-cd, no-exit-message]
-up *flags: _build
-    @{{ recipes }}/converge up "$@"
-    @printf '\nThe cluster is up. Next:\n  eval "$(%s env%s)"\n  kubectl get nodes\n' "${MILNER_COMMAND:-just}" "${*:+ ${*@Q}}"
-
-# The same, for the control planes alone
-[no-cd, no-exit-message]
-control-plane *flags: _build
-    @{{ recipes }}/converge up --role control-plane "$@"
-
-# The same, for the workers alone
-[no-cd, no-exit-message]
-workers *flags: _build
-    @{{ recipes }}/converge up --role worker "$@"
+[group("daily"), no-cd, no-exit-message]
+up *node: _build
+    {{ drive }} up "$@"
 
 # Show what `up` would change; with --check, exit 4 if anything
-[no-cd, no-exit-message]
-plan *flags: _build
-    @milner-state plan --table "$@"
+[group("daily"), no-cd, no-exit-message]
+plan *node: _build
+    milner-state plan --table "$@"
 
 # Show the nodes, the network and the storage
-[no-cd, no-exit-message]
-status *flags: _build
-    @milner-state --table "$@"
+[group("daily"), no-cd, no-exit-message]
+status *node: _build
+    milner-state status --table "$@"
 
 # Print the exports for kubectl, talosctl, virsh and the tools: eval "$(just env)"
-[no-cd, no-exit-message]
+[group("daily"), no-cd, no-exit-message]
 env *flags: _build
-    @spec=$(milner-state spec "$@" | milner-talos renew); jq -r --arg bin {{ quote(bin) }} --from-file {{ recipes }}/env.jq <<<"$spec"
+    exports=$(milner-talos env --bin {{ quote(bin) }} "$@" </dev/null) && echo "$exports"
+
+# Shut the cluster down, or one node
+[group("daily"), no-cd, no-exit-message]
+stop *node: _build
+    {{ drive }} stop "$@"
+
+# Start the cluster or one node, and wait until it is healthy
+[group("daily"), no-cd, no-exit-message]
+start *node: _build
+    {{ drive }} start "$@"
 
 # Check the host and diagnose the nodes
-[no-cd, no-exit-message]
-doctor *flags: _build
-    @milner-state doctor --table "$@"
+[group("diagnosis"), no-cd, no-exit-message]
+doctor *node: _build
+    milner-state doctor --table "$@"
 
 # Exit 0 if the cluster is healthy, or 4 with the reasons as JSON
-[no-cd, no-exit-message]
-health *flags: _build
-    @milner-state health "$@"
+[group("diagnosis"), no-cd, no-exit-message]
+health *node: _build
+    milner-state health "$@"
+
+# Print a node's kernel log, or a service's: logs NODE [SERVICE]
+[group("diagnosis"), no-cd, no-exit-message]
+logs *node: _build
+    milner-talos logs "$@" </dev/null
 
 # Follow a node's serial console; with --log, print it since power-on
-[no-cd, no-exit-message]
-console node *flags: _build
-    @milner-vm console --config "$MILNER_CONFIG" --node "$@"
-
-# Print a node's kernel log, or a service's
-[no-cd, no-exit-message]
-logs node *service: _build
-    @milner-talos logs --config "$MILNER_CONFIG" --node "$@"
+[group("diagnosis"), no-cd, no-exit-message]
+console *node: _build
+    milner-vm console "$@" </dev/null
 
 # Write an archive for a bug report, with no secret in it
-[no-cd, no-exit-message]
-support *flags: _build
-    @milner-state support --table "$@"
+[group("diagnosis"), no-cd, no-exit-message]
+support *node: _build
+    milner-state support --table "$@"
 
 # Store etcd, the secrets and the config in one archive
-[no-cd, no-exit-message]
+[group("keeping data"), no-cd, no-exit-message]
 backup *flags: _build
-    @{{ recipes }}/backup "$@"
+    {{ drive }} backup "$@"
 
-# Bring the cluster back from an archive; --identity FILE opens an encrypted one
-[no-cd, no-exit-message]
-restore archive *flags: _build
-    @{{ recipes }}/restore "$@"
-
-# Shut the cluster down; with --force, cut the power of a node that will not stop
-[no-cd, no-exit-message]
-stop *flags: _build
-    @{{ recipes }}/power stop "$@"
-
-# Start the cluster, and wait until it is healthy
-[no-cd, no-exit-message]
-start *flags: _build
-    @{{ recipes }}/power start "$@"
+# Bring the cluster back from an archive
+[group("keeping data"), no-cd, no-exit-message]
+restore *archive: _build
+    {{ drive }} restore "$@"
 
 # Restart one node, or each in turn
-[no-cd, no-exit-message]
+[group("nodes"), no-cd, no-exit-message]
 reboot *node: _build
-    @{{ recipes }}/converge reboot "$@"
-
-# Add the cluster to ~/.kube/config and ~/.talos/config
-[no-cd, no-exit-message]
-merge-config *flags: _build
-    @milner-talos merge-config --config "$MILNER_CONFIG" "$@"
-
-# Take over a running cluster, given its secrets; with no file, claim leftovers for `down`
-[no-cd, no-exit-message]
-adopt *file: _build
-    @{{ recipes }}/adopt "$@"
+    {{ drive }} reboot "$@"
 
 # Give a node a new VM on the same disks
-[no-cd, no-exit-message]
-replace node *flags: _build
-    @{{ recipes }}/converge replace --node "$@"
+[group("nodes"), no-cd, no-exit-message]
+replace *node: _build
+    {{ drive }} replace "$@"
 
 # Wipe a node's system disk and join it again; its volumes stay
-[no-cd, no-exit-message]
-rebuild node *flags: _build
-    @{{ recipes }}/converge rebuild --node "$@"
+[group("nodes"), no-cd, no-exit-message]
+rebuild *node: _build
+    {{ drive }} rebuild "$@"
 
-# Back the cluster up and remove it, but not its volumes or secrets; with a name, no config is needed
-[no-cd, no-exit-message]
-down *name: _build
-    @{{ recipes }}/remove down "$@"
+# `up` for the control planes alone
+[group("nodes"), no-cd, no-exit-message]
+control-plane *node: _build
+    {{ drive }} control-plane "$@"
+
+# `up` for the workers alone
+[group("nodes"), no-cd, no-exit-message]
+workers *node: _build
+    {{ drive }} workers "$@"
+
+# Back the cluster up and remove it, but not its volumes or secrets
+[group("removal"), no-cd, no-exit-message]
+down *cluster: _build
+    {{ drive }} down "$@"
 
 # Delete an unattached persistent volume, for good
-[no-cd, no-exit-message]
-delete-volume volume *name: _build
-    @{{ recipes }}/remove delete-volume "$@"
+[group("removal"), no-cd, no-exit-message]
+delete-volume *volume: _build
+    {{ drive }} delete-volume "$@"
 
 # Give up the disks on a drive that is gone for good
-[no-cd, no-exit-message]
-forget-drive *name: _build
-    @{{ recipes }}/remove forget-drive "$@"
+[group("removal"), no-cd, no-exit-message]
+forget-drive *cluster: _build
+    {{ drive }} forget-drive "$@"
 
-# Try a throwaway cluster on this host, and print a report of what real Talos did
-[no-cd, no-exit-message]
+# Write a milner.toml that suits this host, in the current folder
+[group("setting up"), no-cd, no-exit-message]
+init *flags: _build
+    milner-state init "$@"
+
+# Take over a running cluster, given its secrets; with no file, claim leftovers
+[group("setting up"), no-cd, no-exit-message]
+adopt *file: _build
+    {{ drive }} adopt "$@"
+
+# Add the cluster to ~/.kube/config and ~/.talos/config
+[group("setting up"), no-cd, no-exit-message]
+merge-config *flags: _build
+    milner-talos merge-config "$@" </dev/null
+
+# Try a throwaway cluster on this host, and report what real Talos did
+[group("setting up"), no-cd, no-exit-message]
 smoke *flags: _build
-    @{{ recipes }}/smoke "$@"
+    {{ quote(root / "scripts/recipes/smoke") }} "$@"
+
+# ---- The pipes. Each reads one document, which selects its nodes, and prints one.
+
+# Brings control planes up. Workers that are selected with them install alongside.
+[no-exit-message]
+_control-planes:
+    milner-talos secrets | milner-net apply | milner-vm apply | milner-vm safekeep \
+        | milner-vm watch --relay \
+        | milner-talos apply --skip-unapproved --until-bootstrap | milner-talos bootstrap \
+        | milner-talos apply --skip-unapproved | milner-talos wait
+
+# Brings workers up.
+[no-exit-message]
+_workers:
+    milner-net apply | milner-vm apply \
+        | milner-vm watch --relay | milner-talos apply --skip-unapproved | milner-talos wait
+
+# The other steps of a plan.
+
+[no-exit-message]
+_fetch:
+    milner-image fetch
+
+[no-exit-message]
+_prepare:
+    milner-vm prepare
+
+[no-exit-message]
+_restart:
+    milner-talos apply --no-wait --skip-unapproved | milner-talos drain | milner-net apply | milner-vm restart
+
+[no-exit-message]
+_replace:
+    milner-talos apply --no-wait --skip-unapproved | milner-talos drain | milner-net apply | milner-vm replace
+
+[no-exit-message]
+_remove:
+    milner-talos leave | milner-vm wipe | milner-net release
+
+[no-exit-message]
+_wipe:
+    milner-vm wipe | milner-net release
+
+[no-exit-message]
+_wait:
+    milner-vm watch --relay | milner-talos wait
+
+[no-exit-message]
+_backup *flags:
+    milner-talos backup "$@"
+
+[no-exit-message]
+_upgrade:
+    milner-vm watch --relay | milner-talos upgrade
+
+[no-exit-message]
+_upgrade-kubernetes:
+    milner-talos upgrade-kubernetes
+
+[no-exit-message]
+_tidy:
+    milner-vm tidy
+
+[no-exit-message]
+_safekeep:
+    milner-vm safekeep
+
+# Stopping, starting and removing.
+
+[no-exit-message]
+_stop *flags:
+    milner-vm stop "$@"
+
+[no-exit-message]
+_start:
+    milner-vm start | milner-talos renew | milner-vm watch --relay | milner-talos wait
+
+[no-exit-message]
+_renew:
+    milner-talos renew
+
+[no-exit-message]
+_destroy-vms:
+    milner-vm destroy
+
+[no-exit-message]
+_destroy-network:
+    milner-net destroy
+
+[no-exit-message]
+_delete-volume name:
+    milner-vm delete-volume "$1"
+
+[no-exit-message]
+_forget-drive:
+    milner-vm forget-drive
+
+# A restore. `_control-planes` follows the wipe.
+
+[no-exit-message]
+_read-archive *arguments:
+    milner-talos restore spec "$@"
+
+[no-exit-message]
+_plan-restore:
+    milner-talos restore plan
+
+[no-exit-message]
+_prepare-restore:
+    milner-image fetch | milner-vm prepare | milner-talos restore plan
+
+[no-exit-message]
+_wipe-for-restore:
+    milner-talos restore begin | milner-vm wipe | milner-net release | milner-talos restore secrets
+
+[no-exit-message]
+_guard-restore:
+    milner-talos restore guard
+
+[no-exit-message]
+_abandon-restore:
+    milner-talos restore abandon
+
+# An adoption.
+
+[no-exit-message]
+_survey *arguments:
+    milner-talos adopt --plan "$@"
+
+[no-exit-message]
+_import *arguments:
+    milner-talos adopt "$@"
+
+[no-exit-message]
+_claim:
+    milner-net adopt | milner-vm adopt
+
+[no-exit-message]
+_finish-adoption:
+    milner-image fetch | milner-net apply | milner-vm apply \
+        | milner-talos apply --no-wait --skip-unapproved | milner-vm safekeep
 
 import? "checkout.just"

@@ -1,58 +1,66 @@
 # The recipes that need a checkout. They are not installed.
 
+default_prefix := env("PREFIX", home_directory() / ".local")
+
+# Starts a recipe whose script has no --help of its own.
+help := '[[ ${1-} != --help ]] || exec "$MILNER_JUST" --justfile "$MILNER_JUSTFILE" --show "$0";'
+
 # Install the tools, the recipes, completions and man pages under $PREFIX, by default ~/.local
-[no-cd]
-install prefix=env("PREFIX", home_directory() / ".local"): _build
-    @{{ quote(root / "scripts/package/install") }} {{ quote(bin) }} "${DESTDIR-}$1"
+[group("setting up"), no-cd]
+install prefix=default_prefix: _build
+    {{ help }} {{ quote(root / "scripts/package/install") }} {{ quote(bin) }} "${DESTDIR-}$1"
 
 # Build a release tarball in target/dist, or in another folder
-[no-cd]
+[group("working on milner"), no-cd]
 dist folder=(root / "target/dist"): _build
-    @{{ quote(root / "scripts/package/dist") }} {{ quote(bin) }} "$1"
+    {{ help }} {{ quote(root / "scripts/package/dist") }} {{ quote(bin) }} "$1"
 
 # Run `up` in the lab, on stand-in nodes, and open a shell there
-[no-exit-message]
-demo:
-    @scripts/lab scripts/checkout/demo
+[group("working on milner"), no-exit-message]
+demo *flags:
+    {{ help }} scripts/lab scripts/checkout/demo
 
 # Run every test but the long scenarios
+[group("working on milner")]
 test *args:
-    scripts/checkout/test most "$@"
+    {{ help }} scripts/checkout/test most "$@"
 
 # Run the long scenarios
+[group("working on milner")]
 test-long *args:
-    scripts/checkout/test long "$@"
+    {{ help }} scripts/checkout/test long "$@"
 
 # Run all but the slow scenarios, the booted tier and the crash sweep
+[group("working on milner")]
 test-quick *args:
-    scripts/checkout/test quick "$@"
+    {{ help }} scripts/checkout/test quick "$@"
 
 # Build the last release from the history, make a cluster with it, and hand that to today's tools
+[group("working on milner")]
 test-release *args:
-    scripts/checkout/test release "$@"
+    {{ help }} scripts/checkout/test release "$@"
 
 # Run the scenarios on real Talos, whose images are in DIR; docs/real-talos.md says how to fill it
-[no-cd]
+[group("working on milner"), no-cd]
 test-real dir *args:
-    dir=$(realpath -e "$1") && cd {{ quote(root) }} && scripts/checkout/test real "$dir" "${@:2}"
+    {{ help }} dir=$(realpath -e "$1") && cd {{ quote(root) }} && scripts/checkout/test real "$dir" "${@:2}"
 
 # Kill up, down, a scale-down, a move, an upgrade, a restore and an adoption at every one of their steps
+[group("working on milner")]
 sweep *args:
-    scripts/checkout/test sweep "$@"
+    {{ help }} scripts/checkout/test sweep "$@"
 
 # Install each tool from this checkout's git URL, and build a cluster with them in the lab
+[group("working on milner")]
 test-cargo-install *flags:
-    scripts/checkout/test-cargo-install "$@"
+    {{ help }} scripts/checkout/test-cargo-install "$@"
 
 # Time the release build against a script of virsh, virt-install, talosctl and kubectl
+[group("working on milner")]
 bench *parts: _build
-    cargo build --locked --workspace --bins
-    scripts/checkout/bench {{ quote(bin) }} "$@"
+    {{ help }} cargo build --locked --workspace --bins && scripts/checkout/bench {{ quote(bin) }} "$@"
 
 # Check formatting, types and lints
-lint:
-    cargo fmt --all --check
-    cargo clippy --workspace --all-targets --locked -- -D warnings
-    gofmt -d tests/judge | diff /dev/null -
-    CGO_ENABLED=0 go vet -C tests/judge -buildvcs=false
-    git ls-files -z scripts tests/guest tests/bench .ci | xargs -0 grep -lE '^#!.*sh$|^# shellcheck shell' | xargs shellcheck -x
+[group("working on milner")]
+lint *flags:
+    {{ help }} scripts/checkout/lint

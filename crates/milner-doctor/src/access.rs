@@ -1,59 +1,15 @@
-//! Reaching libvirt, and what stands in the way.
+//! Why libvirt does not answer this user, and which of its daemons is missing.
 
 use std::path::Path;
 
-use milner_core::{Document, Error, Finding, Result, names};
-use milner_host::Libvirt;
-use milner_plan::{Host, machines, network, pools};
+use milner_libvirt::{DENIALS, says};
+use milner_model::{Code, Error, Finding, spec};
+use rustix::process::{Gid, getgroups};
 
-use crate::system::Family;
-use crate::{Checked, Code, Subject, System};
-
-const SYSTEM_URI: &str = "qemu:///system";
-
-/// A connection, and what was observed through it.
-pub struct Sight {
-    pub libvirt: Libvirt,
-    pub host: Host,
-}
-
-pub fn is_session(doc: &Document) -> bool {
-    doc.host.uri.split('?').next().is_some_and(|start| start.ends_with("/session"))
-}
-
-/// The document without the faults that validation refuses and that are findings here.
-pub fn stand_in_for_refusals(doc: &Document) -> Document {
-    let mut doc = doc.clone();
-    if is_session(&doc) {
-        doc.host.uri = SYSTEM_URI.into();
-    }
-    doc.network.bridge = doc.network.bridge.chars().take(names::BRIDGE_MAX).collect();
-    doc
-}
-
-/// Connects and observes. A session is never opened, since that would start a daemon.
-pub fn reach(doc: &mut Document) -> Result<Sight> {
-    if is_session(doc) {
-        let message = format!("host.uri is {}, which cannot create a NAT network", doc.host.uri);
-        return Err(Error::input("bad-config", message, format!("set host.uri = \"{SYSTEM_URI}\"")));
-    }
-    let libvirt = Libvirt::connect(doc)?;
-    Ok(Sight { host: libvirt.observe(doc)?, libvirt })
-}
-
-/// The failure of [`reach`] as a finding.
-pub fn explain(doc: &Document, system: &System, error: &Error) -> Finding {
-    let user = uzers::get_user_by_uid(uzers::get_effective_uid());
-    let groups = user.and_then(|user| user.groups()).unwrap_or_default();
-    let joined = groups.iter().find(|group| group.name() == "libvirt").map(|group| group.gid());
-    let in_effect = rustix::process::getgroups().unwrap_or_default();
-    let membership = match joined {
-        None => Membership::None,
-        Some(gid) if in_effect.iter().any(|it| it.as_raw() == gid) => Membership::InEffect,
-        Some(_) => Membership::AfterLogin,
-    };
-    judge(doc, system, membership, error)
-}
+use crate::connection::is_session;
+use crate::context::{Checked, Context};
+use crate::names::is_clash;
+use crate::system::{Family, System};
 
 /// Of the group libvirt.
 #[derive(Clone, Copy)]
@@ -63,40 +19,79 @@ enum Membership {
     InEffect,
 }
 
-fn judge(doc: &Document, system: &System, membership: Membership, error: &Error) -> Finding {
-    let says = |fragments: &[&str]| fragments.iter().any(|fragment| error.message.contains(fragment));
-    let (uri, seen) = (&doc.host.uri, [&error.message]);
-    let unsupported = |call| says(&["not supported by the connection driver"]) && says(&[call]);
-    let missing = [("network", "AllNetworks"), ("storage", "AllStoragePools")]
-        .into_iter()
-        .find(|(driver, call)| says(&[&format!("virt{driver}d-sock")]) || unsupported(call));
+/// The failure to reach libvirt as a finding.
+pub fn explain(host: &spec::Host, system: &System, error: &Error) -> Finding {
+    judge(host, system, membership(), error)
+}
 
-    if is_session(doc) {
-        Code::SessionUri.refusal(error.clone())
-    } else if is_clash(error) {
-        Code::NameTaken.refusal(error.clone())
-    } else if error.code != "io" && says(&["Permission denied", "authentication", "access denied", "read only access"])
+fn membership() -> Membership {
+    let user = uzers::get_user_by_uid(uzers::get_effective_uid());
+    let groups = user.and_then(|user| user.groups()).unwrap_or_default();
+    let Some(joined) = groups.iter().find(|group| group.name() == "libvirt") else {
+        return Membership::None;
+    };
+    if getgroups()
+        .unwrap_or_default()
+        .contains(&Gid::from_raw(joined.gid()))
     {
-        let fix = match membership {
-            Membership::None => "join the group with `sudo usermod -aG libvirt $USER`, and log in again",
-            Membership::AfterLogin => {
-                "you joined the group libvirt after this login: run `newgrp libvirt`, or log in again"
-            }
-            Membership::InEffect => "give the group libvirt access: check polkit's rules and the socket's group",
-        };
-        Code::LibvirtDenied.error(format!("libvirt at {uri} does not let this user in"), fix).seen(seen)
-    } else if let Some((driver, _)) = missing {
-        let message = format!("libvirt answers, but not its {driver} driver, virt{driver}d");
-        Code::LibvirtDaemonMissing.error(message, add_driver(system, driver)).seen(seen)
-    } else if error.code == "no-libvirt" {
-        Code::NoLibvirt.error(format!("libvirt does not answer at {uri}"), start(system)).seen(seen)
+        Membership::InEffect
     } else {
-        Code::LibvirtFailed.refusal(error.clone())
+        Membership::AfterLogin
+    }
+}
+
+fn judge(host: &spec::Host, system: &System, membership: Membership, error: &Error) -> Finding {
+    if is_session(host) || is_clash(error) {
+        return error.clone().into();
+    }
+    let uri = &host.uri;
+    let finding = if error.code != Code::Io && says(&error.message, DENIALS) {
+        let message = format!("libvirt at {uri} does not let this user in");
+        Code::LibvirtDenied.error(message, get_access(membership))
+    } else if let Some(driver) = missing_driver(&error.message) {
+        let message = format!("libvirt answers, but not its {driver} driver, virt{driver}d");
+        Code::LibvirtDaemonMissing.error(message, add_driver(system, driver))
+    } else if error.code == Code::NoLibvirt {
+        Code::NoLibvirt.error(format!("libvirt does not answer at {uri}"), start(system))
+    } else {
+        return error.clone().into();
+    };
+    finding.seen([&error.message])
+}
+
+/// A daemon of its own is missed by its socket, and a module of libvirtd by its first call.
+fn missing_driver(message: &str) -> Option<&'static str> {
+    let is_unsupported = message.contains("not supported by the connection driver");
+    for (driver, call) in [("network", "AllNetworks"), ("storage", "AllStoragePools")] {
+        if message.contains(&format!("virt{driver}d-sock"))
+            || (is_unsupported && message.contains(call))
+        {
+            return Some(driver);
+        }
+    }
+    None
+}
+
+fn get_access(membership: Membership) -> &'static str {
+    match membership {
+        Membership::None => {
+            "join the group with `sudo usermod -aG libvirt $USER`, and log in again"
+        }
+        Membership::AfterLogin => {
+            "you joined the group libvirt after this login: run `newgrp libvirt`, or log in again"
+        }
+        Membership::InEffect => {
+            "give the group libvirt access: check polkit's rules and the socket's group"
+        }
     }
 }
 
 fn start(system: &System) -> String {
-    let daemons = if system.modular { "virtqemud virtnetworkd virtstoraged" } else { "libvirtd" };
+    let daemons = if system.modular {
+        "virtqemud virtnetworkd virtstoraged"
+    } else {
+        "libvirtd"
+    };
     let install = system.install("it", "libvirt-daemon-kvm", "libvirt-daemon-system");
     format!(
         "check host.uri, and start libvirt with `sudo systemctl enable --now {daemons}`; if it is missing, {install}"
@@ -104,91 +99,126 @@ fn start(system: &System) -> String {
 }
 
 fn add_driver(system: &System, driver: &str) -> String {
-    let fedora = if driver == "storage" { "storage-core" } else { driver };
-    let install = system.install("the driver", &format!("libvirt-daemon-driver-{fedora}"), "libvirt-daemon-system");
+    let fedora = if driver == "storage" {
+        "storage-core"
+    } else {
+        driver
+    };
+    let install = system.install(
+        "the driver",
+        &format!("libvirt-daemon-driver-{fedora}"),
+        "libvirt-daemon-system",
+    );
     match (system.modular, system.family) {
-        (true, _) => format!("start it with `sudo systemctl enable --now virt{driver}d`; if it is missing, {install}"),
+        (true, _) => format!(
+            "start it with `sudo systemctl enable --now virt{driver}d`; if it is missing, {install}"
+        ),
         (false, Family::Other) => format!("{install}, and restart libvirtd"),
         (false, _) => format!("{install}, and run `sudo systemctl restart libvirtd`"),
     }
 }
 
-fn is_clash(error: &Error) -> bool {
-    ["not-ours", "other-cluster"].contains(&error.code.as_str())
-}
-
-/// Someone else's network, pool, file or VM where one of this cluster's belongs.
-pub(crate) fn names(subject: &Subject) -> Checked {
-    let (doc, host) = (subject.doc, &subject.sight()?.host);
-    let networks = network::clashes(doc, host).into_iter().filter(|(clash, _)| *clash == network::Clash::Name);
-    let machines = judge_machines(machines::diff(doc, host).err(), pools::hides_files(doc, host));
-    Ok(networks.map(|(_, error)| Code::NameTaken.refusal(error)).chain(machines).collect())
-}
-
-/// The diff ends at its first refusal, so one that is no clash may hide one that is.
-fn judge_machines(refusal: Option<Error>, hides_files: bool) -> Option<Finding> {
-    match refusal {
-        Some(error) if is_clash(&error) => Some(Code::NameTaken.refusal(error)),
-        Some(error) => Some(Code::NameTaken.unchecked(error.message, error.hint)),
-        None => hides_files.then(|| {
-            Code::NameTaken.unchecked("a pool is not running, so its files are hidden", "`just up` starts it")
-        }),
-    }
-}
-
 /// libvirt first needs virtlogd when a VM starts.
-pub(crate) fn log_daemon(subject: &Subject) -> Checked {
-    subject.system()?;
-    Ok(judge_log_daemon("/run/libvirt/virtlogd-sock".as_ref()).filter(|_| subject.sight.is_ok()).into_iter().collect())
+pub(crate) fn log_daemon(context: &Context) -> Checked {
+    context.local_system()?;
+    if context.observation.is_none() {
+        return Ok(Vec::new());
+    }
+    Ok(Vec::from_iter(judge_log_daemon(
+        "/run/libvirt/virtlogd-sock".as_ref(),
+    )))
 }
 
 /// A warning, since qemu.conf can do without it.
 fn judge_log_daemon(socket: &Path) -> Option<Finding> {
-    let fix = "start it with `sudo systemctl enable --now virtlogd.socket`";
-    let finding =
-        Code::LibvirtDaemonMissing.warning("virtlogd does not listen, and libvirt needs it to start a VM", fix);
-    matches!(socket.try_exists(), Ok(false)).then(|| finding.seen([format!("{} is missing", socket.display())]))
+    if socket.try_exists().unwrap_or(true) {
+        return None;
+    }
+    let finding = Code::LibvirtDaemonMissing.warning(
+        "virtlogd does not listen, and libvirt needs it to start a VM",
+        "start it with `sudo systemctl enable --now virtlogd.socket`",
+    );
+    Some(finding.seen([format!("{} is missing", socket.display())]))
 }
 
 #[cfg(test)]
 mod tests {
-    use milner_core::Severity;
+    use milner_model::Severity;
 
     use super::*;
     use crate::testing::{asahi, assert_found, doc, on};
 
     #[test]
     fn each_failure_of_libvirt_has_its_code_and_its_distributions_fix() {
-        let absent = |daemon| format!("Failed to connect socket to '/var/run/libvirt/{daemon}-sock': No such file");
-        let polkit = "authentication unavailable: no polkit agent available to authenticate action".to_owned();
+        let absent = |daemon| {
+            format!("Failed to connect socket to '/var/run/libvirt/{daemon}-sock': No such file")
+        };
+        let polkit = "authentication unavailable: no polkit agent available to authenticate action"
+            .to_owned();
         for (system, cause, code, fix) in [
-            (asahi(), absent("virtqemud"), "no-libvirt", "enable --now virtqemud virtnetworkd virtstoraged`"),
-            (asahi(), absent("virtqemud"), "no-libvirt", "dnf install libvirt-daemon-kvm`"),
-            (on("ubuntu"), absent("libvirt"), "no-libvirt", "enable --now libvirtd`"),
-            (on("debian"), absent("libvirt"), "no-libvirt", "apt install libvirt-daemon-system`"),
-            (on("arch"), absent("libvirt"), "no-libvirt", "your distribution's packages"),
-            (asahi(), absent("virtnetworkd"), "libvirt-daemon-missing", "enable --now virtnetworkd`"),
-            (asahi(), absent("virtstoraged"), "libvirt-daemon-missing", "libvirt-daemon-driver-storage-core`"),
-            (asahi(), polkit, "libvirt-denied", "usermod -aG libvirt"),
+            (
+                asahi(),
+                absent("virtqemud"),
+                Code::NoLibvirt,
+                "enable --now virtqemud virtnetworkd virtstoraged`",
+            ),
+            (
+                asahi(),
+                absent("virtqemud"),
+                Code::NoLibvirt,
+                "dnf install libvirt-daemon-kvm`",
+            ),
+            (
+                on("ubuntu"),
+                absent("libvirt"),
+                Code::NoLibvirt,
+                "enable --now libvirtd`",
+            ),
+            (
+                on("debian"),
+                absent("libvirt"),
+                Code::NoLibvirt,
+                "apt install libvirt-daemon-system`",
+            ),
+            (
+                on("arch"),
+                absent("libvirt"),
+                Code::NoLibvirt,
+                "your distribution's packages",
+            ),
+            (
+                asahi(),
+                absent("virtnetworkd"),
+                Code::LibvirtDaemonMissing,
+                "enable --now virtnetworkd`",
+            ),
+            (
+                asahi(),
+                absent("virtstoraged"),
+                Code::LibvirtDaemonMissing,
+                "libvirt-daemon-driver-storage-core`",
+            ),
+            (asahi(), polkit, Code::LibvirtDenied, "usermod -aG libvirt"),
         ] {
-            let finding = judge(&doc(""), &system, Membership::None, &Error::failed("no-libvirt", &cause, ""));
+            let finding = judge(
+                doc("").scope().host,
+                &system,
+                Membership::None,
+                &Error::failed(Code::NoLibvirt, &cause, ""),
+            );
             assert_found([finding], Severity::Error, code, &[&cause, fix]);
         }
-    }
-
-    #[test]
-    fn names_that_were_not_all_looked_at_are_unchecked() {
-        let refusal = |code| Some(Error::failed(code, "the cause", ""));
-        assert_eq!(judge_machines(None, false), None);
-        assert_found(judge_machines(refusal("not-ours"), true), Severity::Error, "name-taken", &["the cause"]);
-        assert_found(judge_machines(refusal("no-kvm"), false), Severity::Unchecked, "name-taken", &["the cause"]);
-        assert_found(judge_machines(None, true), Severity::Unchecked, "name-taken", &["pool"]);
     }
 
     #[test]
     fn a_missing_virtlogd_is_a_warning() {
         assert_eq!(judge_log_daemon("/".as_ref()), None);
         let found = judge_log_daemon("/nowhere/virtlogd-sock".as_ref());
-        assert_found(found, Severity::Warning, "libvirt-daemon-missing", &["--now virtlogd.socket"]);
+        assert_found(
+            found,
+            Severity::Warning,
+            Code::LibvirtDaemonMissing,
+            &["--now virtlogd.socket"],
+        );
     }
 }

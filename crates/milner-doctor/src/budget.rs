@@ -1,118 +1,229 @@
 //! What the nodes need, against what they are given and what the host has.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use milner_core::{Document, Finding, Node, Size};
-use milner_plan::{Host, files};
+use milner_model::host::Folder;
+use milner_model::{Code, Finding, HostStatus, Node, Scope, Size};
+use milner_plan::files;
+use procfs_core::{FromRead, Meminfo};
 
+use crate::context::{CannotCheck, Checked, Context};
 use crate::system::read;
-use crate::{Blind, Checked, Code, Subject};
 
 /// The least that Linux and QEMU themselves get by on.
 const HOST_MEMORY: Size = Size::mib(512);
 
-pub(crate) fn minimum(subject: &Subject) -> Checked {
-    Ok(subject.doc.selected().filter_map(judge_node).collect())
+/// Sizes that add up, and what each is for.
+#[derive(Default)]
+struct Sum {
+    terms: Vec<String>,
+    bytes: u64,
+}
+
+impl Sum {
+    fn add(&mut self, name: impl fmt::Display, size: Size) {
+        self.terms.push(format!("{name} {}", size.rounded()));
+        self.bytes = self.bytes.saturating_add(size.0);
+    }
+
+    fn evidence(&self) -> [String; 1] {
+        [self.terms.join(" + ")]
+    }
+}
+
+pub(crate) fn minimum(context: &Context) -> Checked {
+    Ok(context.scope.selected().filter_map(judge_node).collect())
 }
 
 fn judge_node(node: &Node) -> Option<Finding> {
     let (memory, vcpus, disk) = milner_plan::minimum(node.role);
-    let short = [
-        (node.memory < memory).then(|| (format!("memory is {}", node.memory), format!("memory = \"{memory}\""))),
-        (node.vcpus < vcpus).then(|| (format!("vcpus is {}", node.vcpus), format!("vcpus = {vcpus}"))),
-        (node.disk < disk).then(|| (format!("disk is {}", node.disk), format!("disk = \"{disk}\""))),
-    ];
-    let (seen, least): (Vec<_>, Vec<_>) = short.into_iter().flatten().unzip();
-    let message = format!("{} has less than Talos's minimum for the role {}", node.name, node.role);
+    let mut seen = Vec::new();
+    let mut least = Vec::new();
+    if node.memory < memory {
+        seen.push(format!("memory is {}", node.memory));
+        least.push(format!("memory = \"{memory}\""));
+    }
+    if node.vcpus < vcpus {
+        seen.push(format!("vcpus is {}", node.vcpus));
+        least.push(format!("vcpus = {vcpus}"));
+    }
+    if node.disk < disk {
+        seen.push(format!("disk is {}", node.disk));
+        least.push(format!("disk = \"{disk}\""));
+    }
+    if seen.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "{} has less than Talos's minimum for the role {}",
+        node.name, node.role
+    );
     let fix = format!("give it at least {}", least.join(", "));
-    (!seen.is_empty()).then(|| Code::BelowMinimum.warning(message, fix).on(&node.name).seen(seen))
+    Some(
+        Code::BelowMinimum
+            .warning(message, fix)
+            .on(&node.name)
+            .seen(seen),
+    )
 }
 
-pub(crate) fn memory(subject: &Subject) -> Checked {
-    let sight = subject.sight()?;
-    let total = sight.host.memory.ok_or_else(|| Blind::new("/proc/meminfo has no MemTotal", "mount /proc"))?;
-    let swap = subject
-        .system()
-        .ok()
-        .and_then(|_| bounding_swap(&read("/proc/meminfo")?, &read("/proc/sys/vm/overcommit_memory")?));
-    Ok(judge_memory(subject.doc, &sight.host, total, swap).into_iter().collect())
+pub(crate) fn memory(context: &Context) -> Checked {
+    let host = context.host()?;
+    let Some(total) = host.memory else {
+        return Err(CannotCheck::new(
+            "/proc/meminfo has no MemTotal",
+            "mount /proc",
+        ));
+    };
+    let mut swap = None;
+    if context.local_system().is_ok()
+        && let Ok(info) = Meminfo::from_file("/proc/meminfo")
+    {
+        swap = bounding_swap(
+            Size(info.swap_total),
+            &read("/proc/sys/vm/overcommit_memory"),
+        );
+    }
+    Ok(Vec::from_iter(judge_memory(
+        context.scope,
+        host,
+        total,
+        swap,
+    )))
 }
 
 /// The swap space, if Linux refuses any one allocation beyond memory and swap.
-fn bounding_swap(meminfo: &str, overcommit: &str) -> Option<Size> {
-    let kib = meminfo.lines().find_map(|line| line.strip_prefix("SwapTotal:"))?.split_whitespace().next()?;
-    (overcommit.trim() != "1").then_some(Size(kib.parse::<u64>().ok()?.saturating_mul(1024)))
+fn bounding_swap(swap: Size, overcommit: &str) -> Option<Size> {
+    matches!(overcommit.trim(), "0" | "2").then_some(swap)
 }
 
-fn sum<'a>(items: impl IntoIterator<Item = &'a (String, Size)>) -> Size {
-    Size(items.into_iter().fold(0, |sum, (_, size)| sum.saturating_add(size.0)))
-}
-
-fn line(items: &[(String, Size)]) -> String {
-    items.iter().map(|(name, size)| format!("{name} {}", size.rounded())).collect::<Vec<_>>().join(" + ")
-}
-
-fn judge_memory(doc: &Document, host: &Host, total: Size, swap: Option<Size>) -> Option<Finding> {
-    let nodes: Vec<_> = doc.nodes.iter().map(|node| (node.name.clone(), node.memory)).collect();
-    let strangers = host.domains.iter().filter(|domain| !host.owns(&domain.owner));
-    let rest: Vec<_> = strangers
-        .filter_map(|domain| Some((format!("the VM {}", domain.name), domain.live.as_ref()?.memory)))
-        .chain([("the host itself".to_owned(), HOST_MEMORY)])
-        .collect();
-    let promised = sum(nodes.iter().chain(&rest));
-    if promised <= total {
+fn judge_memory(
+    scope: Scope,
+    host: &HostStatus,
+    total: Size,
+    swap: Option<Size>,
+) -> Option<Finding> {
+    let mut promised = Sum::default();
+    for node in &scope.spec.nodes {
+        promised.add(&node.name, node.memory);
+    }
+    let of_nodes = promised.bytes;
+    for domain in &host.domains {
+        if !host.owns(&domain.owner)
+            && let Some(live) = &domain.live
+        {
+            promised.add(format!("the VM {}", domain.name), live.memory);
+        }
+    }
+    promised.add("the host itself", HOST_MEMORY);
+    if promised.bytes <= total.0 {
         return None;
     }
-    let left = Size(total.0.saturating_sub(sum(&rest).0));
-    let fix = format!("give the nodes at most {} of memory in all, or stop other VMs", left.rounded());
-    let cannot_start = |node: &&Node| swap.is_some_and(|swap| node.memory.0 > total.0.saturating_add(swap.0));
-    let (promised, total) = (promised.rounded(), total.rounded());
-    let finding = match doc.selected().find(cannot_start) {
-        Some(node) => {
-            let message =
-                format!("{} cannot start with {} of memory, since the host has {total}", node.name, node.memory);
-            Code::NoMemory.error(message, fix).on(&node.name)
+
+    let left = Size(total.0.saturating_sub(promised.bytes - of_nodes)).rounded();
+    let fix = format!("give the nodes at most {left} of memory in all, or stop other VMs");
+    let has = total.rounded();
+    for node in scope.selected() {
+        if let Some(swap) = swap
+            && node.memory.0 > total.0.saturating_add(swap.0)
+        {
+            let message = format!(
+                "{} cannot start with {} of memory, since the host has {has}",
+                node.name, node.memory
+            );
+            return Some(
+                Code::NoMemory
+                    .error(message, fix)
+                    .on(&node.name)
+                    .seen(promised.evidence()),
+            );
         }
-        None => Code::NoMemory.warning(format!("{promised} of memory is promised, and the host has {total}"), fix),
-    };
-    Some(finding.seen([line(&[nodes, rest].concat())]))
-}
-
-pub(crate) fn disk(subject: &Subject) -> Checked {
-    let device = |folder: &Path| folder.ancestors().find_map(|it| it.metadata().ok()).map(|it| it.dev());
-    Ok(judge_disk(subject.doc, &subject.local_sight()?.host, device))
-}
-
-/// Disks are thin, so what counts is how much each can still grow on the file system that it belongs on.
-fn judge_disk(doc: &Document, host: &Host, device: impl Fn(&Path) -> Option<u64>) -> Vec<Finding> {
-    let mut drives = BTreeMap::<_, (PathBuf, Vec<_>)>::new();
-    for wanted in doc.nodes.iter().flat_map(|node| files::of_node(doc, node)) {
-        let taken = host.volume(&wanted.file).map_or(0, |volume| volume.allocation.0);
-        let drive = drives.entry(device(&wanted.file.folder)).or_insert((wanted.file.folder.clone(), Vec::new()));
-        drive.1.push((wanted.file.label().to_owned(), Size(wanted.size.0.saturating_sub(taken))));
     }
-    let judge = |(folder, disks): (PathBuf, Vec<_>)| {
-        let seen = host.folders.get(&folder).filter(|seen| seen.unmounted.is_none());
-        let Some(free) = seen.and_then(|seen| seen.free) else {
-            let reason = format!("the drive of {} cannot be measured", folder.display());
-            return Some(Code::NoSpace.unchecked(reason, "mount it, then run `just doctor`"));
-        };
-        let growth = sum(&disks);
-        let (root, excess) = (doc.host.data_root.display(), Size(growth.0.saturating_sub(free.0)).rounded());
-        let message = format!("the disks can grow by {}, and {root} has {} free", growth.rounded(), free.rounded());
-        let fix = format!("a VM pauses when its drive is full: free {excess} there, or set another host.data_root");
-        (growth > free).then(|| Code::NoSpace.warning(message, fix).seen([line(&disks)]))
+    let all = Size(promised.bytes).rounded();
+    let message = format!("{all} of memory is promised, and the host has {has}");
+    Some(
+        Code::NoMemory
+            .warning(message, fix)
+            .seen(promised.evidence()),
+    )
+}
+
+pub(crate) fn disk(context: &Context) -> Checked {
+    Ok(judge_disk(context.scope, context.local_host()?, device_of))
+}
+
+/// The device that a folder is on, or would be made on.
+fn device_of(folder: &Path) -> Option<u64> {
+    Some(
+        folder
+            .ancestors()
+            .find_map(|above| above.metadata().ok())?
+            .dev(),
+    )
+}
+
+/// Disks are thin, so what counts is how much each can still grow on the file system that it
+/// belongs on.
+fn judge_disk(
+    scope: Scope,
+    host: &HostStatus,
+    device_of: impl Fn(&Path) -> Option<u64>,
+) -> Vec<Finding> {
+    let mut drives = BTreeMap::<_, (PathBuf, Sum)>::new();
+    for node in &scope.spec.nodes {
+        for wanted in files::of_node(scope, node) {
+            let folder = &wanted.file.folder;
+            let taken = host.volume(&wanted.file).unwrap_or_default().allocation;
+            let (_, growth) = drives
+                .entry(device_of(folder))
+                .or_insert((folder.clone(), Sum::default()));
+            growth.add(
+                wanted.file.label(),
+                Size(wanted.size.0.saturating_sub(taken.0)),
+            );
+        }
+    }
+    let mut findings = Vec::new();
+    for (folder, growth) in drives.values() {
+        findings.extend(judge_drive(&scope.host.data_root, host, folder, growth));
+    }
+    findings
+}
+
+fn judge_drive(root: &Path, host: &HostStatus, folder: &Path, growth: &Sum) -> Option<Finding> {
+    let Some(Folder {
+        unmounted: None,
+        free: Some(free),
+        ..
+    }) = host.folders.get(folder)
+    else {
+        let reason = format!("the drive of {} cannot be measured", folder.display());
+        return Some(Code::NoSpace.unchecked(reason, "mount it, then run `just doctor`"));
     };
-    drives.into_values().filter_map(judge).collect()
+    if growth.bytes <= free.0 {
+        return None;
+    }
+    let message = format!(
+        "the disks can grow by {}, and {} has {} free",
+        Size(growth.bytes).rounded(),
+        root.display(),
+        free.rounded()
+    );
+    let excess = Size(growth.bytes - free.0).rounded();
+    let fix = format!(
+        "a VM pauses when its drive is full: free {excess} there, or set another host.data_root"
+    );
+    Some(Code::NoSpace.warning(message, fix).seen(growth.evidence()))
 }
 
 #[cfg(test)]
 mod tests {
-    use milner_core::Severity::{Error, Warning};
-    use milner_core::VmState;
-    use milner_plan::host::{Domain, Folder, Hardware, Pool, Volume};
+    use milner_model::Severity::{Error, Warning};
+    use milner_model::VmState;
+    use milner_model::host::{Domain, Hardware, Pool, Volume};
 
     use super::*;
     use crate::testing::{assert_found, doc};
@@ -122,8 +233,8 @@ mod tests {
 
     #[test]
     fn the_examples_fit_a_mac_mini_until_another_vm_runs() {
-        let (mini, mut host) = (doc("workers.memory = '20GiB'"), Host::default());
-        assert_eq!(judge_memory(&mini, &host, MINI, Some(Size(0))), None);
+        let (mini, mut host) = (doc("workers.memory = '20GiB'"), HostStatus::default());
+        assert_eq!(judge_memory(mini.scope(), &host, MINI, Some(Size(0))), None);
         host.domains.push(Domain {
             name: "nas".into(),
             uuid: String::new(),
@@ -131,46 +242,80 @@ mod tests {
             state: VmState::Running,
             autostart: true,
             defined: None,
-            live: Some(Hardware { memory: Size::gib(4), ..Hardware::default() }),
+            live: Some(Hardware {
+                memory: Size::gib(4),
+                ..Hardware::default()
+            }),
             saved: false,
             plugged_into: None,
         });
-        let texts = ["26.5 GiB of memory", "milner-worker-1 20.0 GiB + the VM nas 4.0 GiB", "at most 18.5 GiB"];
-        assert_found(judge_memory(&mini, &host, MINI, Some(Size(0))), Warning, "no-memory", &texts);
+        let texts = [
+            "26.5 GiB of memory",
+            "milner-worker-1 20.0 GiB + the VM nas 4.0 GiB",
+            "at most 18.5 GiB",
+        ];
+        assert_found(
+            judge_memory(mini.scope(), &host, MINI, Some(Size(0))),
+            Warning,
+            Code::NoMemory,
+            &texts,
+        );
     }
 
     #[test]
     fn a_node_is_refused_only_where_linux_would_refuse_it() {
-        for (swap, overcommit, severity) in [(0, "0\n", Error), (8 << 20, "0\n", Warning), (0, "1\n", Warning)] {
-            let swap = bounding_swap(&format!("MemTotal: 1 kB\nSwapTotal:    {swap} kB\n"), overcommit);
-            let found = judge_memory(&doc("workers.memory = '24GiB'"), &Host::default(), MINI, swap);
-            assert_found(found, severity, "no-memory", &["23.0 GiB"]);
+        for (swap, overcommit, severity) in
+            [(0, "0\n", Error), (8, "0\n", Warning), (0, "1\n", Warning)]
+        {
+            let swap = bounding_swap(Size::gib(swap), overcommit);
+            let found = judge_memory(
+                doc("workers.memory = '24GiB'").scope(),
+                &HostStatus::default(),
+                MINI,
+                swap,
+            );
+            assert_found(found, severity, Code::NoMemory, &["23.0 GiB"]);
         }
     }
 
     #[test]
     fn what_a_disk_has_taken_already_is_not_counted_twice_and_each_drive_has_its_own_budget() {
         let doc = doc("workers.volumes.data = '50GiB'");
-        let folder = Folder { free: Some(Size::gib(60)), ..Folder::default() };
-        let written = Volume { capacity: Size::gib(40), allocation: Size::gib(30) };
+        let folder = Folder {
+            free: Some(Size::gib(60)),
+            ..Folder::default()
+        };
+        let written = Volume {
+            capacity: Size::gib(40),
+            allocation: Size::gib(30),
+        };
         let volumes = Some([("milner-cp-1-disk.qcow2".to_owned(), written)].into());
-        let host = Host {
-            folders: [(doc.images_dir(), folder.clone()), (doc.volumes_dir(), folder)].into(),
+        let host = HostStatus {
+            folders: [
+                (doc.scope().images_dir(), folder.clone()),
+                (doc.scope().volumes_dir(), folder),
+            ]
+            .into(),
             pools: vec![Pool {
                 name: "it".into(),
-                folder: doc.images_dir(),
+                folder: doc.scope().images_dir(),
                 persistent: true,
                 autostart: true,
                 volumes,
             }],
-            ..Host::default()
+            ..HostStatus::default()
         };
         assert_found(
-            judge_disk(&doc, &host, |_| Some(1)),
+            judge_disk(doc.scope(), &host, |_| Some(1)),
             Warning,
-            "no-space",
+            Code::NoSpace,
             &["grow by 100.0 GiB", "free 40.0 GiB"],
         );
-        assert_eq!(judge_disk(&doc, &host, |folder| Some(u64::from(folder == doc.images_dir()))), []);
+        assert_eq!(
+            judge_disk(doc.scope(), &host, |folder| Some(u64::from(
+                folder == doc.scope().images_dir()
+            ))),
+            []
+        );
     }
 }

@@ -1,25 +1,31 @@
 //! Certificates near their end.
 
-use milner_core::Finding;
-use milner_machine::Secrets;
-use milner_machine::credentials::{Expiry, expiries};
+use milner_model::{Code, Finding};
+use milner_talos_config::Secrets;
+use milner_talos_config::credentials::{Expiry, expiries};
 use time::{Duration, OffsetDateTime};
 
-use crate::{Blind, Checked, Code, Subject};
+use crate::context::{Checked, Context};
 
 const CLIENT_NOTICE: Duration = Duration::days(30);
 /// Replacing a CA touches every node, so it is announced early.
 const AUTHORITY_NOTICE: Duration = Duration::days(365);
 pub(crate) const REISSUE: &str = "run `just up` or `just env`, which issue a new one";
 
-pub(crate) fn check(subject: &Subject) -> Checked {
-    let secrets = Secrets::load(&subject.doc.cluster.secrets_dir).map_err(|it| Blind::new(it.message, it.hint))?;
-    let all = secrets.iter().flat_map(|secrets| expiries(subject.doc, secrets));
-    Ok(all.filter_map(|expiry| judge(&expiry, OffsetDateTime::now_utc())).collect())
+pub(crate) fn check(context: &Context) -> Checked {
+    let spec = context.scope.spec;
+    let mut findings = Vec::new();
+    if let Some(secrets) = Secrets::load(&spec.cluster.secrets_dir)? {
+        for expiry in expiries(spec, &secrets) {
+            findings.extend(judge(&expiry, OffsetDateTime::now_utc()));
+        }
+    }
+    Ok(findings)
 }
 
 fn judge(expiry: &Expiry, now: OffsetDateTime) -> Option<Finding> {
-    let (name, left) = (&expiry.name, expiry.not_after - now);
+    let name = &expiry.name;
+    let left = expiry.not_after - now;
     let message = match left.is_positive() {
         true => format!("{name} expires in {} days", left.whole_days()),
         false => format!("{name} has expired"),
@@ -42,7 +48,7 @@ fn judge(expiry: &Expiry, now: OffsetDateTime) -> Option<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use milner_core::Severity::{Error, Warning};
+    use milner_model::Severity::{Error, Warning};
 
     use super::*;
     use crate::testing::assert_found;
@@ -51,12 +57,39 @@ mod tests {
     fn a_ca_is_announced_a_year_ahead_and_a_client_a_month() {
         let now = OffsetDateTime::UNIX_EPOCH;
         let after = |is_authority, days| {
-            judge(&Expiry { name: "it".into(), is_authority, not_after: now + Duration::days(days) }, now)
+            judge(
+                &Expiry {
+                    name: "it".into(),
+                    is_authority,
+                    not_after: now + Duration::days(days),
+                },
+                now,
+            )
         };
         assert_eq!((after(false, 31), after(true, 366)), (None, None));
-        assert_found(after(false, 29), Warning, "certificate-expiring", &["in 29 days", "1970-01-30", "just up"]);
-        assert_found(after(false, -1), Warning, "certificate-expiring", &["has expired", "just up"]);
-        assert_found(after(true, 364), Warning, "certificate-expiring", &["rotate-ca"]);
-        assert_found(after(true, -1), Error, "certificate-expiring", &["has expired", "clock"]);
+        assert_found(
+            after(false, 29),
+            Warning,
+            Code::CertificateExpiring,
+            &["in 29 days", "1970-01-30", "just up"],
+        );
+        assert_found(
+            after(false, -1),
+            Warning,
+            Code::CertificateExpiring,
+            &["has expired", "just up"],
+        );
+        assert_found(
+            after(true, 364),
+            Warning,
+            Code::CertificateExpiring,
+            &["rotate-ca"],
+        );
+        assert_found(
+            after(true, -1),
+            Error,
+            Code::CertificateExpiring,
+            &["has expired", "clock"],
+        );
     }
 }

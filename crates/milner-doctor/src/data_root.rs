@@ -1,16 +1,18 @@
 //! The folders that the disks are in.
 
 mod boot;
+mod place;
 mod traversal;
 
 use std::path::{Path, PathBuf};
 
-use milner_core::{Document, Finding};
+use milner_files::mounts::{Mounts, real_path};
+use milner_model::{Code, Finding, Scope};
 use milner_plan::pools;
-use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
-use crate::system::{Family, quoted, read};
-use crate::{Blind, Checked, Code, Subject, System};
+use self::place::Place;
+use crate::context::{CannotCheck, Checked, Context};
+use crate::system::{Family, System, quoted};
 
 pub(crate) const CODES: &[Code] = &[
     Code::DataRootUnwritable,
@@ -20,155 +22,146 @@ pub(crate) const CODES: &[Code] = &[
     Code::DriveNotAwaited,
 ];
 
-/// They have no owners or labels. `fuseblk` is how ntfs-3g and exfat-fuse show.
-const FOREIGN: [&str; 6] = ["exfat", "ntfs", "ntfs3", "fuseblk", "vfat", "msdos"];
-/// Their server or daemon, not this kernel, decides what root may do.
-const SERVED: [&str; 5] = ["nfs", "nfs4", "cifs", "smb3", "fuse"];
 /// The types of folder under which libvirt makes and labels disks.
 const LABELS: [&str; 3] = ["virt_image_t", "virt_var_lib_t", "svirt_image_t"];
 
-/// A pool's folder, or what exists of the path to it.
-#[derive(Default)]
-struct Place {
-    existing: PathBuf,
-    is_file: bool,
-    is_read_only: bool,
-    is_immutable: bool,
-    mount: PathBuf,
-    file_system: String,
-    /// Empty if it has none, and `None` unless SELinux is enforcing.
-    label: Option<String>,
-}
-
-impl Place {
-    fn is_served(&self) -> bool {
-        self.file_system.split('.').next().is_some_and(|kind| SERVED.contains(&kind))
+fn folders(scope: Scope) -> Vec<PathBuf> {
+    let mut folders = vec![scope.images_dir()];
+    if scope.spec.nodes.iter().any(|node| !node.volumes.is_empty()) {
+        folders.push(scope.volumes_dir());
     }
+    folders
+}
 
-    fn is_foreign(&self) -> bool {
-        FOREIGN.contains(&self.file_system.as_str())
+pub(crate) fn drives(context: &Context) -> Checked {
+    let host = context.local_host()?;
+    let mut missing = Vec::new();
+    for folder in host.record.pools.keys().chain(&folders(context.scope)) {
+        missing.extend(host.check_drive(folder).err());
     }
-}
-
-fn folders(doc: &Document) -> impl Iterator<Item = PathBuf> + use<> {
-    let has_volumes = doc.nodes.iter().any(|node| !node.volumes.is_empty());
-    [doc.images_dir()].into_iter().chain(has_volumes.then(|| doc.volumes_dir()))
-}
-
-pub(crate) fn drives(subject: &Subject) -> Checked {
-    let host = &subject.local_sight()?.host;
-    let all = host.record.pools.keys().cloned().chain(folders(subject.doc));
-    let mut missing: Vec<_> = all.filter_map(|folder| pools::check_drive(host, &folder).err()).collect();
     missing.dedup_by(|a, b| a.hint == b.hint);
     if missing.is_empty() {
-        missing.extend(pools::check_data_root(subject.doc, host).err());
+        missing.extend(pools::check_data_root(context.scope, host).err());
     }
-    Ok(missing.into_iter().map(|error| Code::DriveMissing.refusal(error)).collect())
+    Ok(missing
+        .into_iter()
+        .map(|error| Finding::from(error))
+        .collect())
 }
 
-pub(crate) fn check(subject: &Subject) -> Checked {
-    let system = subject.system()?;
-    let mounts = read("/proc/self/mounts").ok_or_else(|| Blind::new("cannot read /proc/self/mounts", "mount /proc"))?;
+pub(crate) fn check(context: &Context) -> Checked {
+    let system = context.local_system()?;
+    let folders = folders(context.scope);
+    let mounts = Mounts::read(&folders, [])?;
     let mut findings = Vec::new();
-    for folder in folders(subject.doc) {
-        if subject.sight().is_ok_and(|sight| pools::check_drive(&sight.host, &folder).is_err()) {
-            return Err(Blind::new("the drive is missing", "mount it, then run `just doctor`"));
+    for folder in &folders {
+        if let Ok(host) = context.host()
+            && host.check_drive(folder).is_err()
+        {
+            return Err(CannotCheck::new(
+                "the drive is missing",
+                "mount it, then run `just doctor`",
+            ));
         }
-        let place = gather(&folder, &mounts);
+        let place = Place::read(folder, &mounts);
         findings.extend(judge_writing(&place));
-        findings.extend(traversal::check(subject, &folder, &place));
+        findings.extend(traversal::check(context, folder, &place));
         findings.extend(judge_file_system(&place));
-        findings.extend(judge_label(&place, &subject.doc.host.data_root, system));
-        findings.extend(boot::check(system, &place.mount, &place.file_system));
+        findings.extend(judge_label(&place, &context.scope.host.data_root, system));
+        findings.extend(boot::check(system, &place, &mounts));
     }
     Ok(findings)
 }
 
-/// The value of an extended attribute.
-fn attribute(path: &Path, name: &str) -> Option<Vec<u8>> {
-    let mut value = [0; 4096];
-    let length = rustix::fs::getxattr(path, name, &mut value[..]).ok()?;
-    value.get(..length).map(<[u8]>::to_vec)
-}
-
-fn gather(folder: &Path, mounts: &str) -> Place {
-    let real = milner_core::mounts::real_path(folder);
-    let existing = real.ancestors().find(|path| path.exists()).unwrap_or(&real);
-    let above = milner_core::mounts::mount_table(mounts)
-        .filter(|(point, kind, _)| real.starts_with(point) && *kind != "autofs");
-    let (mount, kind, _) = above.max_by_key(|(point, ..)| point.as_os_str().len()).unwrap_or_default();
-    let status = rustix::fs::statx(CWD, existing, AtFlags::empty(), StatxFlags::empty());
-    let is_enforcing = read("/sys/fs/selinux/enforce").is_some_and(|mode| mode.trim() == "1");
-    let label =
-        || String::from_utf8_lossy(&attribute(existing, "security.selinux").unwrap_or_default()).replace('\0', "");
-    Place {
-        existing: existing.to_owned(),
-        is_file: !existing.is_dir(),
-        is_read_only: rustix::fs::statvfs(existing).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY)),
-        is_immutable: status.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::IMMUTABLE)),
-        mount,
-        file_system: kind.to_owned(),
-        label: is_enforcing.then(label),
-    }
-}
-
 /// libvirt writes as root, so owners and modes are no obstacle.
 fn judge_writing(place: &Place) -> Option<Finding> {
-    let (existing, mount) = (place.existing.display(), place.mount.display());
-    let (seen, fix) = if place.is_file {
-        (format!("{existing} is not a folder"), "move it away".to_owned())
-    } else if place.is_read_only {
-        let remount = format!("`sudo mount -o remount,rw {}`", quoted(&place.mount));
-        (
-            format!("{mount} is mounted read-only"),
-            format!("see `sudo dmesg` for faults of the drive, and run {remount}"),
-        )
-    } else if place.is_immutable {
-        (format!("{existing} is immutable"), format!("run `sudo chattr -i {}`", quoted(&place.existing)))
-    } else {
-        let reason = format!("{mount} is {}, where only root can try whether root may write", place.file_system);
+    let existing = place.existing.display();
+    let mount = place.mount.display();
+    if place.is_file {
+        return Some(unwritable(
+            format!("{existing} is not a folder"),
+            "move it away",
+        ));
+    }
+    if place.is_read_only {
+        let fix = format!(
+            "see `sudo dmesg` for faults of the drive, and run `sudo mount -o remount,rw {}`",
+            quoted(&place.mount)
+        );
+        return Some(unwritable(format!("{mount} is mounted read-only"), &fix));
+    }
+    if place.is_immutable {
+        let fix = format!("run `sudo chattr -i {}`", quoted(&place.existing));
+        return Some(unwritable(format!("{existing} is immutable"), &fix));
+    }
+    if place.is_served() {
+        let kind = &place.file_system;
+        let reason = format!("{mount} is {kind}, where only root can try whether root may write");
         let fix = format!("try `sudo touch {}`", quoted(&place.existing));
-        return place.is_served().then(|| Code::DataRootUnwritable.unchecked(reason, fix));
-    };
+        return Some(Code::DataRootUnwritable.unchecked(reason, fix));
+    }
+    None
+}
+
+fn unwritable(seen: String, fix: &str) -> Finding {
+    let message = "libvirt cannot write under host.data_root";
     let fix = format!("{fix}, or set another host.data_root");
-    Some(Code::DataRootUnwritable.error("libvirt cannot write under host.data_root", fix).seen([seen]))
+    Code::DataRootUnwritable.error(message, fix).seen([seen])
 }
 
 fn judge_file_system(place: &Place) -> Option<Finding> {
-    let message = "the disks are on exFAT, FAT or NTFS, where libvirt cannot hand them to QEMU's user";
-    let fix = "use a drive with ext4, XFS or btrfs, mounted from /etc/fstab, and point host.data_root at it";
-    let seen = format!("{} is {}", place.mount.display(), place.file_system);
-    place.is_foreign().then(|| Code::DataRootFileSystem.warning(message, fix).seen([seen]))
+    if !place.has_no_owners() {
+        return None;
+    }
+    let finding = Code::DataRootFileSystem.warning(
+        "the disks are on exFAT, FAT or NTFS, where libvirt cannot hand them to QEMU's user",
+        "use a drive with ext4, XFS or btrfs, mounted from /etc/fstab, \
+         and point host.data_root at it",
+    );
+    Some(finding.seen([format!(
+        "{} is {}",
+        place.mount.display(),
+        place.file_system
+    )]))
 }
 
 fn judge_label(place: &Place, root: &Path, system: &System) -> Option<Finding> {
     let label = place.label.as_deref()?;
     let fix = match label.split(':').nth(2) {
         Some(kind) if LABELS.contains(&kind) => return None,
-        Some("nfs_t") => "run `sudo setsebool -P virt_use_nfs on`, if that is not on yet".to_owned(),
-        _ => {
-            let root = milner_core::mounts::real_path(root);
-            let all = format!("{}(/.*)?", root.display());
-            let label = format!(
-                "run `sudo mkdir -p {0} && sudo semanage fcontext -a -t virt_image_t {1} && sudo restorecon -R {0}`",
-                quoted(&root),
-                quoted(all.as_ref())
-            );
-            let package = "policycoreutils-python-utils";
-            match system.family {
-                Family::Other => label,
-                _ => format!("{}, and {label}", system.install("semanage", package, package)),
-            }
-        }
+        Some("nfs_t") => "run `sudo setsebool -P virt_use_nfs on`, if that is not on yet".into(),
+        _ => relabel(&real_path(root), system),
     };
-    let seen =
-        format!("{} is labelled {}", place.existing.display(), if label.is_empty() { "with nothing" } else { label });
-    Some(Code::DataRootLabel.warning("SELinux may deny QEMU the disks", fix).seen([seen]))
+    let label = if label.is_empty() {
+        "with nothing"
+    } else {
+        label
+    };
+    let seen = format!("{} is labelled {label}", place.existing.display());
+    let message = "SELinux may deny QEMU the disks";
+    Some(Code::DataRootLabel.warning(message, fix).seen([seen]))
+}
+
+fn relabel(root: &Path, system: &System) -> String {
+    let all = quoted(format!("{}(/.*)?", root.display()).as_ref());
+    let root = quoted(root);
+    let run = format!(
+        "run `sudo mkdir -p {root} && sudo semanage fcontext -a -t virt_image_t {all} \
+         && sudo restorecon -R {root}`"
+    );
+    if system.family == Family::Other {
+        return run;
+    }
+    let package = "policycoreutils-python-utils";
+    format!(
+        "{}, and {run}",
+        system.install("semanage", package, package)
+    )
 }
 
 #[cfg(test)]
 mod tests {
-    use milner_core::Severity::{Error, Unchecked, Warning};
+    use milner_model::Severity::{Error, Unchecked, Warning};
 
     use super::*;
     use crate::testing::{asahi, assert_found};
@@ -184,7 +177,7 @@ nas:/vms /nowhere/nas nfs4 rw,relatime,vers=4.2 0 0
 
     #[test]
     fn the_file_system_is_that_of_the_nearest_mount() {
-        let at = |folder: &str| gather(folder.as_ref(), MOUNTS);
+        let at = |folder: &str| Place::read(folder.as_ref(), &Mounts::parse("", MOUNTS));
         for (folder, seen) in [
             ("/nowhere/T7/milner", "/nowhere/T7 is exfat"),
             ("/nowhere/My Book/vms", "/nowhere/My Book is fuseblk"),
@@ -193,32 +186,72 @@ nas:/vms /nowhere/nas nfs4 rw,relatime,vers=4.2 0 0
             assert_found(
                 judge_file_system(&at(folder)),
                 Warning,
-                "data-root-file-system",
+                Code::DataRootFileSystem,
                 &[seen, "ext4, XFS or btrfs"],
             );
         }
         assert_eq!(judge_file_system(&at("/nowhere/win/linux/milner")), None);
         assert_eq!(judge_file_system(&at("/nowhere/T70")), None);
-        let nas = Place { is_read_only: false, ..at("/nowhere/nas/milner") };
-        assert_found(judge_writing(&nas), Unchecked, "data-root-unwritable", &["nfs4"]);
+        let nas = Place {
+            is_read_only: false,
+            ..at("/nowhere/nas/milner")
+        };
+        assert_found(
+            judge_writing(&nas),
+            Unchecked,
+            Code::DataRootUnwritable,
+            &["nfs4"],
+        );
     }
 
     #[test]
     fn an_immutable_folder_is_unwritable() {
-        let place = Place { existing: "/mnt/my data".into(), is_immutable: true, ..Place::default() };
-        assert_found(judge_writing(&place), Error, "data-root-unwritable", &["chattr -i '/mnt/my data'`"]);
+        let place = Place {
+            existing: "/mnt/my data".into(),
+            is_immutable: true,
+            ..Place::default()
+        };
+        assert_found(
+            judge_writing(&place),
+            Error,
+            Code::DataRootUnwritable,
+            &["chattr -i '/mnt/my data'`"],
+        );
     }
 
     #[test]
     fn a_label_matters_only_where_selinux_enforces() {
         let judge = |kind: Option<&str>| {
             let label = kind.map(|kind| format!("system_u:object_r:{kind}:s0"));
-            judge_label(&Place { label, ..Place::default() }, "/nowhere/milner".as_ref(), &asahi())
+            judge_label(
+                &Place {
+                    label,
+                    ..Place::default()
+                },
+                "/nowhere/milner".as_ref(),
+                &asahi(),
+            )
         };
-        assert_eq!([None, Some("virt_image_t"), Some("virt_var_lib_t")].map(judge), [None, None, None]);
-        let texts =
-            ["unlabeled_t", "dnf install policycoreutils-python-utils", "-t virt_image_t '/nowhere/milner(/.*)?'"];
-        assert_found(judge(Some("unlabeled_t")), Warning, "data-root-label", &texts);
-        assert_found(judge(Some("nfs_t")), Warning, "data-root-label", &["virt_use_nfs"]);
+        assert_eq!(
+            [None, Some("virt_image_t"), Some("virt_var_lib_t")].map(judge),
+            [None, None, None]
+        );
+        let texts = [
+            "unlabeled_t",
+            "dnf install policycoreutils-python-utils",
+            "-t virt_image_t '/nowhere/milner(/.*)?'",
+        ];
+        assert_found(
+            judge(Some("unlabeled_t")),
+            Warning,
+            Code::DataRootLabel,
+            &texts,
+        );
+        assert_found(
+            judge(Some("nfs_t")),
+            Warning,
+            Code::DataRootLabel,
+            &["virt_use_nfs"],
+        );
     }
 }

@@ -1,15 +1,16 @@
-//! UEFI firmware without Secure Boot. libvirt does not tell which builds it has, so their descriptors are read.
+//! UEFI firmware without Secure Boot. libvirt does not tell which builds it has, so their
+//! descriptors are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
-use milner_core::{Arch, Finding};
+use milner_model::{Arch, Code, Finding};
 use serde::Deserialize;
 
-use crate::system::Family;
-use crate::{Blind, Checked, Code, Subject, System};
+use crate::context::{CannotCheck, Checked, Context};
+use crate::system::{Family, System};
 
 /// A file in the second hides the one of its name in the first.
 const FOLDERS: [&str; 2] = ["/usr/share/qemu/firmware", "/etc/qemu/firmware"];
@@ -17,10 +18,10 @@ const FOLDERS: [&str; 2] = ["/usr/share/qemu/firmware", "/etc/qemu/firmware"];
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Descriptor {
-    interface_types: Vec<String>,
+    interface_types: BTreeSet<String>,
     mapping: Mapping,
     targets: Vec<Target>,
-    features: Vec<String>,
+    features: BTreeSet<String>,
     #[serde(skip)]
     name: String,
     #[serde(skip)]
@@ -44,77 +45,115 @@ struct Target {
     machines: Vec<String>,
 }
 
+impl Target {
+    fn is_for(&self, arch: Arch) -> bool {
+        let machine = match arch {
+            Arch::Amd64 => "pc-q35",
+            Arch::Arm64 => "virt",
+        };
+        let fits = |pattern: &String| {
+            pattern.starts_with(machine) || machine.starts_with(pattern.trim_end_matches('*'))
+        };
+        self.architecture == arch.kernel_name() && self.machines.iter().any(fits)
+    }
+}
+
 impl Descriptor {
     fn is_for(&self, arch: Arch) -> bool {
-        let machine = if arch == Arch::Amd64 { "pc-q35" } else { "virt" };
-        let fits =
-            |pattern: &String| pattern.starts_with(machine) || machine.starts_with(pattern.trim_end_matches('*'));
-        self.interface_types.iter().any(|kind| kind == "uefi")
-            && self.targets.iter().any(|it| it.architecture == arch.kernel_name() && it.machines.iter().any(fits))
+        self.interface_types.contains("uefi")
+            && self.targets.iter().any(|target| target.is_for(arch))
     }
 
     fn flaw(&self) -> Option<String> {
+        if self.features.contains("secure-boot") || self.features.contains("enrolled-keys") {
+            return Some("it has Secure Boot".into());
+        }
         match &self.mapping.executable {
-            _ if self.features.iter().any(|it| it == "secure-boot" || it == "enrolled-keys") => {
-                Some("it has Secure Boot".into())
-            }
             None => Some("it is not a flash image".into()),
-            Some(code) => (!self.is_installed).then(|| format!("{} is missing", code.filename.display())),
+            Some(_) if self.is_installed => None,
+            Some(code) => Some(format!("{} is missing", code.filename.display())),
         }
     }
 }
 
-fn gather() -> Result<Vec<Descriptor>, Blind> {
-    let closed = |path: &dyn std::fmt::Display, cause| {
-        Blind::new(format!("cannot read {path}: {cause}"), format!("run `sudo chmod -R a+rX {path}`"))
-    };
+pub(crate) fn check(context: &Context) -> Checked {
+    let system = context.local_system()?;
+    Ok(Vec::from_iter(judge(
+        context.scope.host.arch,
+        system,
+        &gather()?,
+    )))
+}
+
+fn gather() -> Result<Vec<Descriptor>, CannotCheck> {
     let mut files = BTreeMap::new();
     for folder in FOLDERS {
-        match fs::read_dir(folder) {
-            Ok(entries) => files.extend(entries.flatten().map(|entry| (entry.file_name(), entry.path()))),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-            Err(cause) => return Err(closed(&folder, cause)),
+        let entries = match fs::read_dir(folder) {
+            Ok(entries) => entries,
+            Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
+            Err(cause) => return Err(closed(folder.as_ref(), cause)),
+        };
+        for entry in entries.flatten() {
+            files.insert(entry.file_name(), entry.path());
         }
     }
     let mut all = Vec::new();
     for path in files.into_values() {
         let bytes = match fs::read(&path) {
-            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => return Err(closed(&path.display(), cause)),
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                return Err(closed(&path, cause));
+            }
             bytes => bytes.unwrap_or_default(),
         };
-        if let Ok(it) = serde_json::from_slice::<Descriptor>(&bytes) {
-            let is_installed = it.mapping.executable.iter().all(|code| code.filename.try_exists().unwrap_or(true));
-            all.push(Descriptor { name: path.display().to_string(), is_installed, ..it });
+        if let Ok(mut descriptor) = serde_json::from_slice::<Descriptor>(&bytes) {
+            descriptor.name = path.display().to_string();
+            if let Some(code) = &descriptor.mapping.executable {
+                descriptor.is_installed = code.filename.try_exists().unwrap_or(true);
+            }
+            all.push(descriptor);
         }
     }
     Ok(all)
 }
 
-pub(crate) fn check(subject: &Subject) -> Checked {
-    Ok(judge(subject.doc.host.arch, subject.system()?, &gather()?).into_iter().collect())
+fn closed(path: &Path, cause: io::Error) -> CannotCheck {
+    let path = path.display();
+    CannotCheck::new(
+        format!("cannot read {path}: {cause}"),
+        format!("run `sudo chmod -R a+rX {path}`"),
+    )
 }
 
 fn judge(arch: Arch, system: &System, descriptors: &[Descriptor]) -> Option<Finding> {
-    let flaw = |it: &Descriptor| Some(format!("{}: {}", it.name, it.flaw()?));
-    let mut flaws = descriptors.iter().filter(|it| it.is_for(arch)).map(flaw).collect::<Option<Vec<_>>>()?;
+    let mut flaws = Vec::new();
+    for descriptor in descriptors {
+        if descriptor.is_for(arch) {
+            // One without a flaw is enough.
+            flaws.push(format!("{}: {}", descriptor.name, descriptor.flaw()?));
+        }
+    }
     let fix = match arch {
         Arch::Amd64 => system.install("the edk2 firmware", "edk2-ovmf", "ovmf"),
         Arch::Arm64 => system.install("the edk2 firmware", "edk2-aarch64", "qemu-efi-aarch64"),
     };
     if flaws.is_empty() {
-        let none = format!("there is no descriptor for {arch} in {}", FOLDERS.join(" or "));
+        let none = format!(
+            "there is no descriptor for {arch} in {}",
+            FOLDERS.join(" or ")
+        );
         // It may keep them elsewhere.
         if system.family == Family::Other {
             return Some(Code::NoFirmware.unchecked(none, fix));
         }
         flaws.push(none);
     }
-    Some(Code::NoFirmware.error(format!("there is no UEFI firmware without Secure Boot for {arch}"), fix).seen(flaws))
+    let message = format!("there is no UEFI firmware without Secure Boot for {arch}");
+    Some(Code::NoFirmware.error(message, fix).seen(flaws))
 }
 
 #[cfg(test)]
 mod tests {
-    use milner_core::Severity::{Error, Unchecked};
+    use milner_model::Severity::{Error, Unchecked};
     use serde_json::json;
 
     use super::*;
@@ -127,21 +166,45 @@ mod tests {
             "targets": [{"architecture": "aarch64", "machines": ["virt-*"]}],
             "features": features,
         });
-        Descriptor { is_installed, ..serde_json::from_value(descriptor).unwrap() }
+        Descriptor {
+            is_installed,
+            ..serde_json::from_value(descriptor).unwrap()
+        }
     }
 
     #[test]
     fn only_an_installed_build_for_the_architecture_and_without_secure_boot_will_do() {
-        assert_eq!(judge(Arch::Arm64, &asahi(), &[arm(&["secure-boot"], true), arm(&["verbose-static"], true)]), None);
+        assert_eq!(
+            judge(
+                Arch::Arm64,
+                &asahi(),
+                &[arm(&["secure-boot"], true), arm(&["verbose-static"], true)]
+            ),
+            None
+        );
         let unfit = [arm(&["secure-boot"], true), arm(&[], false)];
-        let texts = ["it has Secure Boot", "pflash.qcow2 is missing", "dnf install edk2-aarch64`"];
-        assert_found(judge(Arch::Arm64, &asahi(), &unfit), Error, "no-firmware", &texts);
+        let texts = [
+            "it has Secure Boot",
+            "pflash.qcow2 is missing",
+            "dnf install edk2-aarch64`",
+        ];
+        assert_found(
+            judge(Arch::Arm64, &asahi(), &unfit),
+            Error,
+            Code::NoFirmware,
+            &texts,
+        );
         assert_found(
             judge(Arch::Amd64, &on("ubuntu"), &[arm(&[], true)]),
             Error,
-            "no-firmware",
+            Code::NoFirmware,
             &["apt install ovmf`"],
         );
-        assert_found(judge(Arch::Amd64, &on("nixos"), &[]), Unchecked, "no-firmware", &["no descriptor"]);
+        assert_found(
+            judge(Arch::Amd64, &on("nixos"), &[]),
+            Unchecked,
+            Code::NoFirmware,
+            &["no descriptor"],
+        );
     }
 }

@@ -3,71 +3,92 @@
 pub(crate) mod docker;
 mod routes;
 
-use milner_core::{Finding, Severity, names};
-use milner_plan::network::{self, Clash};
+use milner_model::{Code, Finding, Severity, names};
+use milner_plan::network;
 
-use crate::{Blind, Checked, Code, Subject};
+use crate::context::{CannotCheck, Checked, Context};
 
-pub(crate) fn bridge_length(subject: &Subject) -> Checked {
-    let (bridge, most) = (&subject.doc.network.bridge, names::BRIDGE_MAX);
-    let finding = Code::BridgeTooLong
-        .error(
-            format!("Linux cannot name a bridge {bridge}"),
-            format!("set a network.bridge of at most {most} characters"),
-        )
-        .seen([format!("it has {}", bridge.len())]);
-    Ok((bridge.len() > most).then_some(finding).into_iter().collect())
+pub(crate) fn bridge_length(context: &Context) -> Checked {
+    let bridge = &context.scope.spec.network.bridge;
+    if bridge.len() <= names::BRIDGE_MAX {
+        return Ok(Vec::new());
+    }
+    let finding = Code::BadConfig.error(
+        format!("Linux cannot name a bridge {bridge}"),
+        format!(
+            "set a network.bridge of at most {} characters",
+            names::BRIDGE_MAX
+        ),
+    );
+    Ok(vec![finding.seen([format!("it has {}", bridge.len())])])
 }
 
 /// With libvirt's other networks, running or not.
-pub(crate) fn clashes(subject: &Subject) -> Checked {
-    let finding = |(clash, error)| match clash {
-        Clash::Name => None,
-        Clash::Subnet => Some(Code::SubnetInUse.refusal(error)),
-        Clash::Bridge => Some(Code::BridgeTaken.refusal(error)),
-    };
-    Ok(network::clashes(subject.doc, &subject.sight()?.host).into_iter().filter_map(finding).collect())
-}
-
-/// With the host's interfaces and routes, other than those of libvirt's networks.
-pub(crate) fn interfaces(subject: &Subject) -> Checked {
-    let (doc, mut host) = (subject.doc, subject.local_sight()?.host.clone());
-    let bridges: Vec<String> = host.networks.iter().filter_map(|it| Some(it.live.as_ref()?.bridge.clone())).collect();
-    host.interfaces.retain(|name, _| !bridges.contains(name));
-    let (subnets, taken): (Vec<_>, Vec<_>) =
-        network::obstacles(doc, &host).into_iter().partition(|(clash, _)| *clash == Clash::Subnet);
-    let mut findings: Vec<Finding> = taken.into_iter().map(|(_, error)| Code::BridgeTaken.refusal(error)).collect();
-
-    let runs = host.own_networks().any(|it| it.live.as_ref().is_some_and(|live| live.bridge == doc.network.bridge));
-    match routes::gather() {
-        Ok(routing) => {
-            findings.extend(routes::judge(doc, &routing, &bridges, runs).map(|found| {
-                match subnets.is_empty() || runs {
-                    true => found,
-                    false => Finding { severity: Severity::Error, ..found },
-                }
-            }))
-        }
-        Err(cause) => {
-            let blind = Blind::new(format!("cannot read the routes: {cause}"), "see `ip route show table all`");
-            findings.extend(blind.about(&[Code::SubnetInUse]));
+pub(crate) fn clashes(context: &Context) -> Checked {
+    let mut findings = Vec::new();
+    for error in network::clashes(context.scope, context.host()?) {
+        if !crate::names::is_clash(&error) {
+            findings.push(error.into());
         }
     }
     Ok(findings)
 }
 
-pub(crate) fn leases(subject: &Subject) -> Checked {
+/// With the host's interfaces and routes, other than those of libvirt's networks.
+pub(crate) fn interfaces(context: &Context) -> Checked {
+    let scope = context.scope;
+    let mut host = context.local_host()?.clone();
+    let mut bridges = Vec::new();
+    let mut runs = false;
+    for network in &host.networks {
+        if let Some(live) = &network.live {
+            runs |= host.owns(&network.owner) && live.bridge == scope.spec.network.bridge;
+            host.interfaces.remove(&live.bridge);
+            bridges.push(live.bridge.clone());
+        }
+    }
+
     let mut findings = Vec::new();
-    for (own, node) in
-        subject.sight()?.host.own_networks().flat_map(|it| subject.doc.selected().map(move |node| (it, node)))
-    {
-        findings.extend(network::stale_lease(own, node).map(|holder| {
-            let message = format!("{} cannot get {} while another MAC has a lease on it", node.name, node.ip);
-            Code::StaleLease
-                .warning(message, "`just up` drops the lease, by making the network anew")
-                .on(&node.name)
-                .seen([format!("{} has leased it to {holder}, and the node has {}", own.name, node.mac)])
-        }));
+    let mut plan_refuses_subnet = false;
+    for error in network::obstacles(scope, &host) {
+        match error.code {
+            Code::SubnetInUse => plan_refuses_subnet = !runs,
+            _ => findings.push(Finding::from(error)),
+        }
+    }
+    match routes::check(scope, &bridges, runs) {
+        Ok(None) => {}
+        Ok(Some(mut finding)) => {
+            if plan_refuses_subnet {
+                finding.severity = Severity::Error;
+            }
+            findings.push(finding);
+        }
+        Err(error) => findings.push(CannotCheck::from(error).about(Code::SubnetInUse)),
+    }
+    Ok(findings)
+}
+
+pub(crate) fn leases(context: &Context) -> Checked {
+    let mut findings = Vec::new();
+    for own in context.host()?.own_networks() {
+        for node in context.scope.selected() {
+            let Some(holder) = network::stale_lease(own, node) else {
+                continue;
+            };
+            let finding = Code::StaleLease.warning(
+                format!(
+                    "{} cannot get {} while another MAC has a lease on it",
+                    node.name, node.ip
+                ),
+                "`just up` drops the lease, by making the network anew",
+            );
+            let seen = format!(
+                "{} has leased it to {holder}, and the node has {}",
+                own.name, node.mac
+            );
+            findings.push(finding.on(&node.name).seen([seen]));
+        }
     }
     Ok(findings)
 }

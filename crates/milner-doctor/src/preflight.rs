@@ -1,43 +1,61 @@
 //! The checks as `up` makes them: with its plan in hand, before any change.
 
-use milner_core::{Action, Change, Document, Error, Finding, Resource, Result, Severity, progress};
+use milner_model::{Action, Code, Error, Finding, Plan, Resource, Severity};
 
-use crate::{Code, Sight, System, certificates, describe, examine};
+use crate::certificates::REISSUE;
 
-/// The plan has judged these by now, on the host as its own removals leave it.
-const PLANNED: [Code; 5] =
-    [Code::NameTaken, Code::BridgeTaken, Code::DriveMissing, Code::SecretsNotKept, Code::SecretsMissing];
+/// The plan has judged these already, on the host as its own removals leave it.
+const PLANNED: [Code; 6] = [
+    Code::NotOurs,
+    Code::OtherCluster,
+    Code::BridgeTaken,
+    Code::DriveMissing,
+    Code::SecretsNotKept,
+    Code::SecretsMissing,
+];
 
-/// Warns on stderr, and fails if a finding is certain to fail this plan.
-pub fn preflight(plan: &Document, system: &System, sight: &Sight) -> Result<()> {
-    let (mut unchecked, mut errors) = (Vec::new(), Vec::new());
-    for finding in examine(plan, system, Some(sight)) {
-        match finding.severity {
-            Severity::Unchecked if unchecked.contains(&finding.code) || Code::NameTaken.is_of(&finding) => {}
-            Severity::Unchecked => unchecked.push(finding.code),
-            _ if PLANNED.iter().any(|code| code.is_of(&finding)) || finding.fix == certificates::REISSUE => {}
-            Severity::Error if stops(&finding, plan) => errors.push(Error::from(finding)),
-            _ => progress::say(describe(&Finding { severity: Severity::Warning, ..finding })),
+/// What the findings mean for one plan.
+#[derive(Default)]
+pub struct Preflight {
+    /// Each is certain to fail the plan.
+    pub errors: Vec<Error>,
+    pub warnings: Vec<Finding>,
+    pub unchecked: Vec<Code>,
+}
+
+pub fn preflight(findings: Vec<Finding>, plan: &Plan) -> Preflight {
+    let mut sorted = Preflight::default();
+    for mut finding in findings {
+        let code = finding.code;
+        if finding.severity == Severity::Unchecked {
+            if code != Code::NotOurs && !sorted.unchecked.contains(&code) {
+                sorted.unchecked.push(code);
+            }
+        } else if PLANNED.contains(&code) || finding.fix == REISSUE {
+            // `up` sees to these itself.
+        } else if finding.severity == Severity::Error && runs_into(plan, code) {
+            sorted.errors.push(finding.into());
+        } else {
+            finding.severity = Severity::Warning;
+            sorted.warnings.push(finding);
         }
     }
-    if !unchecked.is_empty() {
-        progress::say(format_args!("not checked: {}; `just doctor` says why", unchecked.join(", ")));
-    }
-    Error::gather(errors)
+    sorted
 }
 
 /// A fault stops only a plan that would run into it.
-fn stops(finding: &Finding, plan: &Document) -> bool {
+fn runs_into(plan: &Plan, fault: Code) -> bool {
+    use Action::{Delete, Replace, Restart, Start};
     use Resource::{Disk, Domain, Iso, Marker, Volume};
-    let touches = |resources: &[Resource]| {
-        plan.changes.iter().any(|it: &Change| resources.contains(&it.resource) && it.action != Action::Delete)
-    };
-    if Code::SubnetInUse.is_of(finding) || Code::CertificateExpiring.is_of(finding) {
-        !plan.steps.is_empty()
-    } else if Code::DataRootUnwritable.is_of(finding) {
-        touches(&[Domain, Disk, Iso, Marker, Volume])
-    } else {
-        let boots = [Action::Start, Action::Restart, Action::Replace];
-        plan.changes.iter().any(|it| it.resource == Domain && boots.contains(&it.action))
+    let mut changes = plan.changes.iter();
+    match fault {
+        Code::SubnetInUse | Code::CertificateExpiring => !plan.steps.is_empty(),
+        Code::DataRootUnwritable => changes.any(|change| {
+            matches!(change.resource, Domain | Disk | Iso | Marker | Volume)
+                && change.action != Delete
+        }),
+        _ => changes.any(|change| {
+            change.resource == Domain && matches!(change.action, Start | Restart | Replace)
+        }),
     }
 }

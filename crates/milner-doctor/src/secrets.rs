@@ -1,25 +1,33 @@
 //! Whether the secrets and the disks that they belong to could each be lost without the other.
 
-use milner_machine::{SECRETS_FILE, Secrets};
+use milner_model::Code;
 use milner_plan::{pools, safekeeping};
+use milner_talos_config::{SECRETS_FILE, Secrets};
 
-use crate::{Blind, Checked, Code, Subject};
+use crate::context::{Checked, Context};
 
-pub(crate) fn check(subject: &Subject) -> Checked {
-    let (doc, host) = (subject.doc, &subject.sight()?.host);
-    let secrets = Secrets::load(&doc.cluster.secrets_dir).map_err(|error| Blind::new(error.message, error.hint))?;
-    let (file, root) = (doc.cluster.secrets_dir.join(SECRETS_FILE), doc.host.data_root.display());
-    let finding = match secrets {
-        Some(secrets) if safekeeping::missing_copy(doc, host, &secrets.to_yaml()).is_some() => {
-            let message =
-                format!("{root} has no copy of {}, so a reinstalled host would lose the cluster", file.display());
-            Some(Code::SecretsNotKept.warning(message, "`just up` makes the copy"))
+pub(crate) fn check(context: &Context) -> Checked {
+    let scope = context.scope;
+    let host = context.host()?;
+    let folder = &scope.spec.cluster.secrets_dir;
+    let file = folder.join(SECRETS_FILE).display().to_string();
+    let root = scope.host.data_root.display();
+    let finding = match Secrets::load(folder)? {
+        Some(secrets) if safekeeping::missing_copy(scope, host, &secrets.digest()).is_some() => {
+            Code::SecretsNotKept.warning(
+                format!(
+                    "{root} has no copy of {file}, so a reinstalled host would lose the cluster"
+                ),
+                "`just up` makes the copy",
+            )
         }
-        None if safekeeping::whole_copy(host).is_some() || pools::hides_files(doc, host) => {
-            let message = format!("{} is missing, and {root} holds files of this cluster", file.display());
-            Some(Code::SecretsMissing.warning(message, "`just up` takes the secrets from the copy beside the disks"))
+        None if safekeeping::whole_copy(host).is_some() || pools::hides_files(scope, host) => {
+            Code::SecretsMissing.warning(
+                format!("{file} is missing, and {root} holds files of this cluster"),
+                "`just up` takes the secrets from the copy beside the disks",
+            )
         }
-        _ => None,
+        _ => return Ok(Vec::new()),
     };
-    Ok(Vec::from_iter(finding))
+    Ok(vec![finding])
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use milner_core::{Arch, names};
+use milner_model::{Arch, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
@@ -25,15 +25,21 @@ pub struct System {
     pub(crate) is_container_without_libvirt: bool,
 }
 
-/// The text of a file that may be missing or closed.
-pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
-    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+/// The text of a file that may be missing or closed, and is then empty.
+pub(crate) fn read(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 /// The last value of `key` in a file of shell-like assignments.
 pub(crate) fn setting(text: &str, key: &str) -> Option<String> {
-    let mut assignments = text.lines().rev().filter_map(|line| line.split_once('='));
-    shlex::split(assignments.find(|(name, _)| name.trim() == key)?.1)?.into_iter().next()
+    for line in text.lines().rev() {
+        if let Some((name, value)) = line.split_once('=')
+            && name.trim() == key
+        {
+            return shlex::split(value)?.into_iter().next();
+        }
+    }
+    None
 }
 
 /// A path as one word of a command.
@@ -42,48 +48,80 @@ pub(crate) fn quoted(path: &Path) -> String {
 }
 
 fn is_container_without_libvirt(exists: impl Fn(&str) -> bool) -> bool {
-    let folders = ["/usr/sbin", "/usr/bin", "/usr/local/sbin"];
-    let is_installed = |daemon| folders.iter().any(|folder| exists(&format!("{folder}/{daemon}")));
-    (exists("/run/.containerenv") || exists("/.dockerenv")) && !is_installed("libvirtd") && !is_installed("virtqemud")
+    for folder in ["/usr/sbin", "/usr/bin", "/usr/local/sbin"] {
+        if exists(&format!("{folder}/libvirtd")) || exists(&format!("{folder}/virtqemud")) {
+            return false;
+        }
+    }
+    exists("/run/.containerenv") || exists("/.dockerenv")
+}
+
+fn exists(path: &str) -> bool {
+    Path::new(path).exists()
+}
+
+/// By the distribution's own ID, and then by those that it is like.
+fn family(os_release: &str) -> Family {
+    for key in ["ID", "ID_LIKE"] {
+        for id in setting(os_release, key)
+            .unwrap_or_default()
+            .split_whitespace()
+        {
+            match id {
+                "fedora" | "fedora-asahi-remix" => return Family::Fedora,
+                "debian" => return Family::Debian,
+                "ubuntu" => return Family::Ubuntu,
+                _ => {}
+            }
+        }
+    }
+    Family::Other
 }
 
 impl System {
     pub fn read() -> Self {
-        let release = read("/etc/os-release").or_else(|| read("/usr/lib/os-release")).unwrap_or_default();
+        let mut release = read("/etc/os-release");
+        if release.is_empty() {
+            release = read("/usr/lib/os-release");
+        }
         let system = Self::of(&release, Arch::native());
-        let listens = |socket: &str| Path::new("/run/libvirt").join(socket).exists();
         Self {
-            modular: listens("virtqemud-sock") || (system.modular && !listens("libvirt-sock")),
-            is_container_without_libvirt: is_container_without_libvirt(|path| Path::new(path).exists()),
+            modular: exists("/run/libvirt/virtqemud-sock")
+                || (system.modular && !exists("/run/libvirt/libvirt-sock")),
+            is_container_without_libvirt: is_container_without_libvirt(exists),
             ..system
         }
     }
 
     pub(crate) fn of(os_release: &str, arch: Option<Arch>) -> Self {
-        let ids = ["ID", "ID_LIKE"].map(|key| setting(os_release, key).unwrap_or_default()).join(" ");
-        let known = |id| match id {
-            "fedora" | "fedora-asahi-remix" => Some(Family::Fedora),
-            "debian" => Some(Family::Debian),
-            "ubuntu" => Some(Family::Ubuntu),
-            _ => None,
-        };
-        let family = ids.split_whitespace().find_map(known).unwrap_or(Family::Other);
-        let name = setting(os_release, "PRETTY_NAME").unwrap_or_else(|| "Linux".into());
-        Self { name, family, arch, modular: family == Family::Fedora, is_container_without_libvirt: false }
+        let family = family(os_release);
+        Self {
+            name: setting(os_release, "PRETTY_NAME").unwrap_or("Linux".into()),
+            family,
+            arch,
+            modular: family == Family::Fedora,
+            is_container_without_libvirt: false,
+        }
     }
 
     /// The instruction to install `what`, given its packages on Fedora and on Debian and Ubuntu.
     pub(crate) fn install(&self, what: &str, fedora: &str, debian: &str) -> String {
         match self.family {
             Family::Fedora => format!("install {what} with `sudo dnf install {fedora}`"),
-            Family::Debian | Family::Ubuntu => format!("install {what} with `sudo apt install {debian}`"),
+            Family::Debian | Family::Ubuntu => {
+                format!("install {what} with `sudo apt install {debian}`")
+            }
             Family::Other => format!("install {what} from your distribution's packages"),
         }
     }
 
     /// The daemons that start the pools and the VMs at boot.
     pub(crate) fn daemons(&self) -> &'static [&'static str] {
-        if self.modular { &["virtqemud", "virtstoraged"] } else { &["libvirtd"] }
+        if self.modular {
+            &["virtqemud", "virtstoraged"]
+        } else {
+            &["libvirtd"]
+        }
     }
 }
 
@@ -94,9 +132,15 @@ mod tests {
     #[test]
     fn a_distribution_is_known_by_its_id_and_then_by_what_it_is_like() {
         for (release, family) in [
-            ("NAME=\"Fedora Linux Asahi Remix\"\nID=fedora-asahi-remix\nID_LIKE=fedora\n", Family::Fedora),
+            (
+                "NAME=\"Fedora Linux Asahi Remix\"\nID=fedora-asahi-remix\nID_LIKE=fedora\n",
+                Family::Fedora,
+            ),
             ("ID=fedora\nVERSION_ID=42\n", Family::Fedora),
-            ("ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n", Family::Fedora),
+            (
+                "ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"\n",
+                Family::Fedora,
+            ),
             ("VERSION_ID=\"12\"\nID=debian\n", Family::Debian),
             ("ID=ubuntu\nID_LIKE=debian\n", Family::Ubuntu),
             ("ID=linuxmint\nID_LIKE='ubuntu debian'\n", Family::Ubuntu),
@@ -116,7 +160,11 @@ mod tests {
             (&["/run/.containerenv", "/usr/bin/virtqemud"], false),
             (&[], false),
         ] {
-            assert_eq!(is_container_without_libvirt(|path| files.contains(&path)), expected, "{files:?}");
+            assert_eq!(
+                is_container_without_libvirt(|path| files.contains(&path)),
+                expected,
+                "{files:?}"
+            );
         }
     }
 }

@@ -1,36 +1,30 @@
-//! The pure diff between a config and a live cluster.
+//! The planner: a spec, a status and a request make a [`plan()`]. Nothing here does I/O.
 //!
-//! Other crates observe ([`Host`], [`Cluster`]) and act. Nothing here does I/O, and the plan and the
-//! tools call the same functions, so a plan cannot disagree with a run.
+//! [`mod@plan`] is the entry point, and hands each request to `converge`, `stop`, `down` or [`teardown`].
+//! They are made of one diff for each kind of thing: [`network`], [`pools`], [`files`], [`domains`],
+//! [`nodes`] and [`upgrades`]. The tools call the same diffs to learn what is left to do, so a plan
+//! cannot disagree with a run.
 
 pub mod adopt;
-mod backups;
-pub mod cluster;
+mod converge;
 pub mod domains;
+mod down;
 pub mod files;
-pub mod host;
-pub mod hostnames;
 pub mod losses;
 pub mod machines;
-mod memory;
 pub mod network;
 pub mod nodes;
-mod notes;
 pub mod op;
 pub mod plan;
 pub mod pools;
 pub mod quorum;
 pub mod rebuild;
-pub mod record;
 pub mod safekeeping;
-pub mod settings;
-mod situation;
-mod steps;
+mod seen;
+mod stop;
 pub mod teardown;
 pub mod upgrades;
-mod wipes;
 
-pub use cluster::Cluster;
-pub use host::Host;
-pub use notes::minimum;
+pub use nodes::minimum;
 pub use op::{Op, Planned};
+pub use plan::{plan, settings_for};

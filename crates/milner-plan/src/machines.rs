@@ -1,44 +1,62 @@
 //! Everything that `milner-vm` has to do for the selected nodes, in one diff.
 
-use milner_core::{Document, Result};
+use milner_model::host::{HostStatus, not_ours};
+use milner_model::{Node, Result, Scope};
 
-use crate::host::{Host, not_ours};
 use crate::op::{Op, Planned};
 use crate::{domains, files, pools, rebuild};
 
-pub fn diff(doc: &Document, host: &Host) -> Result<Vec<Planned>> {
-    domains::check_host(doc, host)?;
-    check_secrets_dir(doc, host)?;
-    let mut planned = pools::diff(doc, host)?;
-    planned.extend(files::shared(doc, host)?);
-    for node in doc.selected() {
-        if let Some(reason) = rebuild::reason(doc, host, node) {
-            planned.push(Op::Rebuild.on(&node.name, rebuild::removal(doc, &node.name).note(reason)));
-            continue;
-        }
-        let mut own = files::diff(doc, host, node)?;
-        own.extend(domains::diff(doc, host, node)?);
-        let needs_it_off = |planned: &Planned| {
-            matches!(planned.op, Op::Restart | Op::GrowFile(..) | Op::MoveFile { .. } | Op::CreateFile(..))
-        };
-        if host.running(&node.name).is_some() && own.iter().any(needs_it_off) {
-            own.push(Op::Restart.on(&node.name, domains::restart(&node.name)));
-        }
-        planned.extend(own);
+pub fn diff(scope: Scope, host: &HostStatus) -> Result<Vec<Planned>> {
+    domains::check_host(scope, host)?;
+    check_secrets_dir(scope, host)?;
+    let mut planned = pools::diff(scope, host)?;
+    planned.extend(files::shared(scope, host)?);
+    for node in scope.selected() {
+        planned.extend(of_node(scope, host, node)?);
     }
     // A network restart cuts off every guest, selected or not.
-    planned.extend(host.own_domains().filter(|domain| domains::is_cut_off(doc, domain)).map(domains::reconnect));
-    files::check_space(doc, host, &planned)?;
+    for domain in host.own_domains() {
+        if domains::is_cut_off(scope, domain) {
+            planned.push(domains::reconnect(domain));
+        }
+    }
+    files::check_space(scope, host, &planned)?;
     Ok(planned)
 }
 
-/// Two clusters with one folder would overwrite each other's kubeconfig and trust each other's nodes.
-fn check_secrets_dir(doc: &Document, host: &Host) -> Result<()> {
-    let folder = &doc.cluster.secrets_dir;
-    match host.neighbours.iter().find(|(_, record)| record.secrets_dir.as_ref() == Some(folder)) {
-        Some((other, _)) => {
-            Err(not_ours(format!("the folder {}", folder.display()), Some(other), "set another cluster.secrets_dir"))
-        }
-        None => Ok(()),
+fn of_node(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<Planned>> {
+    let name = &node.name;
+    if let Some(reason) = rebuild::reason(scope, host, node) {
+        return Ok(vec![
+            Op::Rebuild.on(name, rebuild::removal(scope, name).note(reason)),
+        ]);
     }
+    let mut planned = files::diff(scope, host, node)?;
+    planned.extend(domains::diff(scope, host, node)?);
+    if host.running(name).is_some() && planned.iter().any(needs_the_vm_off) {
+        planned.push(Op::Restart.on(name, domains::restart(name)));
+    }
+    Ok(planned)
+}
+
+fn needs_the_vm_off(planned: &Planned) -> bool {
+    matches!(
+        planned.op,
+        Op::Restart | Op::GrowFile(..) | Op::MoveFile { .. } | Op::CreateFile(..)
+    )
+}
+
+/// Two clusters with one folder would overwrite each other's kubeconfig and trust each other's nodes.
+fn check_secrets_dir(scope: Scope, host: &HostStatus) -> Result<()> {
+    let folder = &scope.spec.cluster.secrets_dir;
+    for (other, record) in &host.neighbours {
+        if record.secrets_dir.as_ref() == Some(folder) {
+            return Err(not_ours(
+                format!("the folder {}", folder.display()),
+                Some(other),
+                "set another cluster.secrets_dir",
+            ));
+        }
+    }
+    Ok(())
 }

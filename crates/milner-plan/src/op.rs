@@ -2,9 +2,18 @@
 
 use std::path::PathBuf;
 
-use milner_core::{Change, Size};
+use milner_model::record::{Class, File};
+use milner_model::{Action, Change, Finding, Resource, Size, Step};
 
-use crate::record::{Class, File};
+/// A plan that still has the operation behind each change.
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    pub planned: Vec<Planned>,
+    pub steps: Vec<Step>,
+    pub notes: Vec<String>,
+    /// What the config asks for and no step can bring about.
+    pub unmet: Vec<Finding>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
@@ -47,6 +56,7 @@ pub enum Op {
     /// Define the VM and make it autostart.
     Define,
     Start,
+    Stop,
     Reconnect,
     Restart,
     Replace,
@@ -75,11 +85,25 @@ pub struct Planned {
 
 impl Op {
     pub fn makes(self, change: Change) -> Planned {
-        Planned { op: self, node: None, change }
+        Planned {
+            op: self,
+            node: None,
+            change,
+        }
+    }
+
+    pub(crate) fn makes_each(self, changes: Vec<Change>) -> impl Iterator<Item = Planned> {
+        changes
+            .into_iter()
+            .map(move |change| self.clone().makes(change))
     }
 
     pub fn on(self, node: &str, change: Change) -> Planned {
-        Planned { op: self, node: Some(node.to_owned()), change }
+        Planned {
+            op: self,
+            node: Some(node.to_owned()),
+            change,
+        }
     }
 }
 
@@ -89,11 +113,27 @@ impl Planned {
     }
 }
 
-pub fn changes<'a>(planned: impl IntoIterator<Item = &'a Planned>) -> impl Iterator<Item = &'a Change> {
+pub fn changes<'a>(
+    planned: impl IntoIterator<Item = &'a Planned>,
+) -> impl Iterator<Item = &'a Change> {
     planned.into_iter().map(|planned| &planned.change)
 }
 
-/// How a plan shows a value that is not there.
-pub(crate) fn shown(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "(none)".to_owned(), |value| value.to_string())
+/// A field's name, with its present and its wanted value.
+pub(crate) type Field = (&'static str, String, String);
+
+/// One `update` for each field that differs.
+pub(crate) fn updates(resource: Resource, name: &str, fields: Vec<Field>) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (field, from, to) in fields {
+        if from != to {
+            changes.push(Change::new(Action::Update, resource, name).field(field, from, to));
+        }
+    }
+    changes
+}
+
+/// The `update` that turns on a flag of libvirt's, such as `autostart`.
+pub(crate) fn enable(resource: Resource, name: &str, flag: &str) -> Change {
+    Change::new(Action::Update, resource, name).field(flag, false, true)
 }

@@ -2,35 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use milner_core::{Action, Change, Document, Error, Impact, Resource, Result, Role};
-
-use crate::cluster::{Cluster, Talos};
-use crate::rebuild::vm_of;
-
-/// The wanted and the retired control planes.
-pub fn control_planes(doc: &Document) -> impl Iterator<Item = &str> {
-    doc.known().filter(|(_, role)| *role == Role::ControlPlane).map(|(name, _)| name)
-}
-
-/// Whether a node is known to have no config: it says so, or it has no disk.
-pub fn is_blank(doc: &Document, cluster: &Cluster, node: &str) -> bool {
-    match cluster.nodes.get(node) {
-        Some(Talos::Maintenance(_)) => true,
-        Some(Talos::Ours(_) | Talos::Foreign) => false,
-        _ => vm_of(doc, node).is_some_and(|vm| vm.has_disk == Some(false)),
-    }
-}
-
-/// Whether a control plane holds etcd data. One that cannot be reached may.
-pub fn has_data(doc: &Document, cluster: &Cluster, node: &str) -> Option<bool> {
-    if is_blank(doc, cluster, node) { Some(false) } else { cluster.etcd(node)?.has_data }
-}
+use milner_model::cluster::Cluster;
+use milner_model::{Action, Change, Code, Error, Impact, Resource, Result, Scope};
 
 /// Starting an empty cluster under the nodes of an earlier one is a `destroy`.
-pub fn bootstrap(doc: &Document, replaces_a_cluster: bool) -> Change {
-    let change = Change::new(Action::Bootstrap, Resource::Cluster, &doc.cluster.name);
+pub fn bootstrap(scope: Scope, replaces_a_cluster: bool) -> Change {
+    let change = Change::new(
+        Action::Bootstrap,
+        Resource::Cluster,
+        &scope.spec.cluster.name,
+    );
     if replaces_a_cluster {
-        change.impact(Impact::Destroy).note("the cluster's state is lost: Kubernetes starts again with no objects")
+        change
+            .impact(Impact::Destroy)
+            .note("the cluster's state is lost: Kubernetes starts again with no objects")
     } else {
         change
     }
@@ -42,14 +27,17 @@ pub fn check_one_cluster(cluster: &Cluster) -> Result<()> {
     let Some((first, members)) = lists.next() else {
         return Ok(());
     };
-    match lists.find(|(_, others)| others.iter().all(|other| members.iter().all(|member| member.id != other.id))) {
-        None => Ok(()),
-        Some((second, _)) => Err(Error::failed(
-            "split-brain",
-            format!("{first} and {second} run separate etcd clusters"),
-            "stop the one whose data you do not want with virsh, then `just rebuild` it",
-        )),
+    let ids: Vec<u64> = members.iter().map(|member| member.id).collect();
+    for (second, others) in lists {
+        if !others.iter().any(|other| ids.contains(&other.id)) {
+            return Err(Error::failed(
+                Code::SplitBrain,
+                format!("{first} and {second} run separate etcd clusters"),
+                "stop the one whose data you do not want with virsh, then `just rebuild` it",
+            ));
+        }
     }
+    Ok(())
 }
 
 /// The voting members, by node name, and which of them are up.
@@ -61,15 +49,29 @@ pub struct Voters {
 
 impl Voters {
     /// Without quorum nobody lists the members, so each control plane that may hold data counts.
-    pub fn new(doc: &Document, cluster: &Cluster, lost: &[&str], is_up: impl Fn(&str) -> bool) -> Self {
-        let all: BTreeSet<String> = match cluster.members() {
-            Some(members) => members.iter().filter(|it| !it.learner).map(|it| it.name.clone()).collect(),
-            None => control_planes(doc)
-                .filter(|name| lost.contains(name) || has_data(doc, cluster, name) != Some(false))
-                .map(str::to_owned)
-                .collect(),
-        };
-        Self { up: all.iter().filter(|name| is_up(name)).cloned().collect(), all }
+    pub fn new(
+        scope: Scope,
+        cluster: &Cluster,
+        lost: &[&str],
+        is_up: impl Fn(&str) -> bool,
+    ) -> Self {
+        let mut all = BTreeSet::new();
+        if let Some(members) = cluster.members() {
+            for member in members {
+                if !member.learner {
+                    all.insert(member.name.clone());
+                }
+            }
+        } else {
+            for name in scope.control_planes() {
+                if lost.contains(&name) || scope.has_data(cluster, name) != Some(false) {
+                    all.insert(name.to_owned());
+                }
+            }
+        }
+        let mut up = all.clone();
+        up.retain(|name| is_up(name));
+        Self { all, up }
     }
 
     pub fn is_up(&self, node: &str) -> bool {
@@ -99,8 +101,12 @@ impl Voters {
         Ok(())
     }
 
-    pub fn check_can_grow(&self) -> Result<()> {
-        if self.has_quorum() { Ok(()) } else { Err(self.refusal("add a control plane".into())) }
+    pub(crate) fn check_can_grow(&self) -> Result<()> {
+        if self.has_quorum() {
+            Ok(())
+        } else {
+            Err(self.refusal("add a control plane".into()))
+        }
     }
 
     pub fn add(&mut self, node: &str) {
@@ -109,7 +115,7 @@ impl Voters {
     }
 
     /// Whether the API goes down whenever a member restarts.
-    pub fn has_no_spare(&self) -> bool {
+    pub(crate) fn has_no_spare(&self) -> bool {
         self.all.len() < 3
     }
 
@@ -127,13 +133,13 @@ impl Voters {
         if down.is_empty() {
             let hint = "add another control plane first; `just rebuild` and `just down` give up the cluster's state";
             return Error::failed(
-                "quorum",
+                Code::Quorum,
                 format!("cannot {action}: it is the last member, so quorum would be lost"),
                 hint,
             );
         }
         Error::failed(
-            "quorum",
+            Code::Quorum,
             format!(
                 "cannot {action} and keep quorum: of {} members, {} cannot vote",
                 self.all.len(),

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use milner_core::{Action, Arch, Change, Document, Error, Impact, Node, Resource, Result, Role, Vm, VmState, names};
+use milner_model::host::HostStatus;
+use milner_model::record::Class;
+use milner_model::{Action, Arch, Change, Impact, Node, Resource, Role, Scope, VmState, names};
 
-use crate::host::Host;
-use crate::record::Class;
+use crate::files::images;
+use crate::pools;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
@@ -34,7 +36,9 @@ impl fmt::Display for Reason {
             Self::DiskLost => f.write_str("its system disk is gone"),
             Self::BaseLost => f.write_str("the base image under its system disk is gone"),
             Self::Arch { from, to } => write!(f, "Talos cannot change from {from} to {to}"),
-            Self::Address { from, to } => write!(f, "a control plane cannot move from {from} to {to}"),
+            Self::Address { from, to } => {
+                write!(f, "a control plane cannot move from {from} to {to}")
+            }
             Self::Evicted => f.write_str("etcd no longer accepts its data"),
             Self::ClusterMoves => f.write_str("the whole cluster is rebuilt"),
         }
@@ -42,24 +46,32 @@ impl fmt::Display for Reason {
 }
 
 /// Why the host alone shows that a node must be rebuilt.
-pub fn reason(doc: &Document, host: &Host, node: &Node) -> Option<Reason> {
-    let disk = names::system_disk(&node.name);
+pub fn reason(scope: Scope, host: &HostStatus, node: &Node) -> Option<Reason> {
+    let name = names::system_disk(&node.name);
     let domain = host.own_domain(&node.name);
-    let Some(file) = host.find(Class::Disposable, &disk) else {
+    let Some(disk) = host.find(Class::Disposable, &name) else {
+        let is_recorded = host.record.ready(Class::Disposable, &name).is_some();
         // A disk is made before its VM and deleted after it, so a VM without one has lost it.
-        let unread = crate::pools::hides_files(doc, host) && host.record.ready(Class::Disposable, &disk).is_none();
-        let existed = domain.is_some() || host.record.ready(Class::Disposable, &disk).is_some();
-        return (existed && !unread).then_some(Reason::DiskLost);
+        let vm_lacks_it = domain.is_some() && !pools::hides_files(scope, host);
+        return (is_recorded || vm_lacks_it).then_some(Reason::DiskLost);
     };
-    if crate::files::images::has_lost_its_base(doc, host, &file) {
+    if images::has_lost_its_base(scope, host, &disk) {
         return Some(Reason::BaseLost);
     }
-    let installed = host.record.entry(&file).and_then(|entry| entry.installed);
-    let hardware = domain.and_then(|domain| domain.hardware());
-    let arch = installed.map(|it| it.arch).or_else(|| hardware?.arch);
-    let ip = installed.map(|it| it.ip).or_else(|| Some(hardware?.address?.addr()));
+
+    let installed = host.record.entry(&disk).and_then(|entry| entry.installed);
+    let (arch, ip) = match installed {
+        Some(installed) => (Some(installed.arch), Some(installed.ip)),
+        None => {
+            let hardware = domain?.hardware()?;
+            (hardware.arch, hardware.ip())
+        }
+    };
     match (arch, ip) {
-        (Some(from), _) if from != doc.host.arch => Some(Reason::Arch { from, to: doc.host.arch }),
+        (Some(from), _) if from != scope.host.arch => Some(Reason::Arch {
+            from,
+            to: scope.host.arch,
+        }),
         (_, Some(from)) if from != node.ip && node.role == Role::ControlPlane => {
             Some(Reason::Address { from, to: node.ip })
         }
@@ -67,35 +79,20 @@ pub fn reason(doc: &Document, host: &Host, node: &Node) -> Option<Reason> {
     }
 }
 
-/// What libvirt last said of a wanted or retired node.
-pub fn vm_of<'a>(doc: &'a Document, name: &str) -> Option<&'a Vm> {
-    match doc.node(name) {
-        Some(node) => node.vm.as_ref(),
-        None => doc.retired.iter().find(|node| node.name == name)?.vm.as_ref(),
-    }
-}
-
-/// Fails where an earlier stage could not ask libvirt. That is not the same as the VMs being off.
-pub fn check_vms_are_known(doc: &Document) -> Result<()> {
-    let Some(vm) = doc.known().filter_map(|(name, _)| vm_of(doc, name)).find(|vm| vm.state.is_none()) else {
-        return Ok(());
-    };
-    let reason = vm.reason.as_deref().unwrap_or("libvirt does not answer");
-    Err(Error::failed("no-libvirt", reason, "`just doctor` says what this host lacks"))
-}
-
 /// The one change whose approval lets the tools take a node out and delete its system disk.
-pub fn removal(doc: &Document, name: &str) -> Change {
-    let wanted = doc.node(name);
-    let vm = vm_of(doc, name);
-    let impact = if vm.is_none_or(|vm| vm.has_disk != Some(false))
-        || wanted.is_some_and(|node| node.role == Role::ControlPlane)
-    {
-        Impact::Destroy
-    } else if vm.is_some_and(|vm| matches!(vm.state, Some(VmState::Running | VmState::Paused))) {
-        Impact::Restart
+pub fn removal(scope: Scope, name: &str) -> Change {
+    let wanted = scope.spec.node(name);
+    let action = if wanted.is_some() {
+        Action::Rebuild
     } else {
-        Impact::Safe
+        Action::Delete
     };
-    Change::new(if wanted.is_some() { Action::Rebuild } else { Action::Delete }, Resource::Node, name).impact(impact)
+    let may_have_disk = !scope.status.disk(name).is_absent();
+    let is_control_plane = wanted.is_some_and(|node| node.role == Role::ControlPlane);
+    let impact = match scope.status.vm_state(name) {
+        _ if may_have_disk || is_control_plane => Impact::Destroy,
+        Some(VmState::Running | VmState::Paused) => Impact::Restart,
+        _ => Impact::Safe,
+    };
+    Change::new(action, Resource::Node, name).impact(impact)
 }

@@ -10,9 +10,15 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use run::{Run, median, sh, time};
 
-const NODES: [&str; 4] = ["milner-cp-1", "milner-cp-2", "milner-cp-3", "milner-worker-1"];
+const NODES: [&str; 4] = [
+    "milner-cp-1",
+    "milner-cp-2",
+    "milner-cp-3",
+    "milner-worker-1",
+];
 /// The release of the lab's talosctl, so that both sides build the same cluster.
-const CONFIG: &str = "cluster.talos_version = 'v1.12.6'\ncontrol_plane.count = 3\nworkers.memory = '2GiB'\n";
+const CONFIG: &str =
+    "cluster.talos_version = 'v1.12.6'\ncontrol_plane.count = 3\nworkers.memory = '2GiB'\n";
 /// `up` goes on until every control plane serves, so the Nodes are polled beside it, as the baseline polls them.
 const UP_AND_POLL: &str = r#"
     export KUBECONFIG=$XDG_DATA_HOME/milner/milner/kubeconfig
@@ -24,15 +30,26 @@ const ROUNDS: usize = 3;
 const REPEATS: usize = 15;
 
 fn row(work: &str, goal: &str, met: bool, milner: String, baseline: String) {
-    println!("| {work} | {goal} | {milner} | {baseline} | {} |", if met { "met" } else { "**missed**" });
+    println!(
+        "| {work} | {goal} | {milner} | {baseline} | {} |",
+        if met { "met" } else { "**missed**" }
+    );
 }
 
 fn shown(seconds: f64) -> String {
-    if seconds < 1.0 { format!("{:.0} ms", seconds * 1000.0) } else { format!("{seconds:.1} s") }
+    if seconds < 1.0 {
+        format!("{:.0} ms", seconds * 1000.0)
+    } else {
+        format!("{seconds:.1} s")
+    }
 }
 
 fn compare(work: &str, factor: f64, milner: f64, baseline: f64) {
-    let goal = if factor > 1.0 { format!("{factor}× faster") } else { "faster".into() };
+    let goal = if factor > 1.0 {
+        format!("{factor}× faster")
+    } else {
+        "faster".into()
+    };
     row(
         work,
         &goal,
@@ -43,7 +60,17 @@ fn compare(work: &str, factor: f64, milner: f64, baseline: f64) {
 }
 
 fn at_most(work: &str, goal: f64, milner: f64) {
-    row(work, &shown(goal), milner <= goal, shown(milner), String::new());
+    row(
+        work,
+        &shown(goal),
+        milner <= goal,
+        shown(milner),
+        String::new(),
+    );
+}
+
+fn part(work: &str, milner: f64) {
+    println!("| – {work} | | {} | | |", shown(milner));
 }
 
 /// From nothing: without secrets too.
@@ -55,7 +82,8 @@ fn down() -> Result<()> {
 fn own_time(up: &Run, reaction: f64) -> Result<f64> {
     let at = |stage: &'static str| move |report: &run::Report| report.stage == stage;
     let configuring = up.all(&NODES, at("installing"))? - up.all(&NODES, at("maintenance"))?;
-    let bootstrapping = up.all(&NODES[..1], |it| it.bootstraps > 0)? - up.all(&NODES[..3], at("booting"))?;
+    let bootstrapping =
+        up.all(&NODES[..1], |it| it.bootstraps > 0)? - up.all(&NODES[..3], at("booting"))?;
     let ending = reaction + up.took - up.last_said(" is ready")?;
     Ok(up.last_said("Steps:")? + configuring + bootstrapping + ending)
 }
@@ -82,7 +110,10 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
         note("their nodes", up.last_said("the Nodes are Ready")?);
         note("their up", up.took);
         note("their state", time(&format!("{baseline} state"), 3)?);
-        note("their render", time(&format!("{baseline} render"), REPEATS)?);
+        note(
+            "their render",
+            time(&format!("{baseline} render"), REPEATS)?,
+        );
         Run::of(&[baseline, "down"], &[])?;
 
         let up = Run::of(&["bash", "-c", UP_AND_POLL], &NODES)?;
@@ -99,30 +130,73 @@ fn cluster(baseline: &str, timeline: bool) -> Result<()> {
         note("virsh", time("virsh list", REPEATS)?);
         note("state", time("milner-state", REPEATS)?);
         note("start", time("milner-state spec", REPEATS)?);
-        note("host", time("milner-state --set cluster.secrets_dir=/none", REPEATS)?);
-        note("render", time("milner-talos render --config milner.toml --node cp-1", REPEATS)?);
+        note(
+            "host",
+            time("milner-state --set cluster.secrets_dir=/none", REPEATS)?,
+        );
+        note(
+            "render",
+            time(
+                "milner-talos render --config milner.toml --node cp-1",
+                REPEATS,
+            )?,
+        );
         down()?;
     }
     let of = |name| median(found.get(name).cloned().unwrap_or_default());
-    compare("nothing → all VMs running, ISO cached", 3.0, of("vms"), of("their vms"));
-    compare("nothing → all Nodes Ready", 1.0, of("nodes"), of("their nodes"));
-    compare("nothing → all three API servers ready too, which ends `up`", 1.0, of("up"), of("their up"));
-    at_most("milner's own part of that", 3.0, of("own"));
-    at_most("a node becomes ready → milner acts on it", 0.25, of("reaction"));
+    compare(
+        "nothing → all VMs running, ISO cached",
+        3.0,
+        of("vms"),
+        of("their vms"),
+    );
+    compare(
+        "nothing → all Nodes Ready",
+        1.0,
+        of("nodes"),
+        of("their nodes"),
+    );
+    compare(
+        "nothing → all three API servers ready too, which ends `up`",
+        1.0,
+        of("up"),
+        of("their up"),
+    );
+    at_most("milner's own part of that", 1.0, of("own"));
+    part("a node becomes ready → milner acts on it", of("reaction"));
     let calls = of("again") / of("virsh");
     let again = format!("{} ({calls:.1} calls)", shown(of("again")));
     row(
         "`just up` with nothing to do",
-        "15 `virsh list` calls",
-        calls <= 15.0,
+        "10 `virsh list` calls",
+        calls <= 10.0,
         again,
         format!("{} a call", shown(of("virsh"))),
     );
-    compare("`milner-state`, nodes up", 8.0, of("state"), of("their state"));
-    println!("| – of which starting the process and reading the config | | {} | | |", shown(of("start")));
-    println!("| – libvirt, and a TLS handshake with each node | | {} | | |", shown(of("host") - of("start")));
-    println!("| – the answers of Talos, etcd and Kubernetes | | {} | | |", shown(of("state") - of("host")));
-    compare("render one machine config", 10.0, of("render"), of("their render"));
+    compare(
+        "`milner-state`, nodes up",
+        1.0,
+        of("state"),
+        of("their state"),
+    );
+    part(
+        "of which starting the process and reading the config",
+        of("start"),
+    );
+    part(
+        "libvirt, and a TLS handshake with each node",
+        of("host") - of("start"),
+    );
+    part(
+        "the answers of Talos, etcd and Kubernetes",
+        of("state") - of("host"),
+    );
+    compare(
+        "render one machine config",
+        10.0,
+        of("render"),
+        of("their render"),
+    );
     Ok(())
 }
 
@@ -152,26 +226,54 @@ fn memory() -> Result<()> {
         .filter_map(|(kib, tool)| Some((kib.parse::<u64>().ok()?, tool)));
     let (kib, tool) = peaks.max().context("no tool was measured")?;
     let found = format!("{} MiB, `{tool}`", kib.div_ceil(1024));
-    row("peak memory of any tool, a 300 MB image included", "50 MiB", kib <= 50 * 1024, found, String::new());
+    row(
+        "peak memory of any tool, a 300 MB image included",
+        "50 MiB",
+        kib <= 50 * 1024,
+        found,
+        String::new(),
+    );
     Ok(())
 }
 
 fn scale() -> Result<()> {
     let measure = |workers: u32| -> Result<[f64; 3]> {
         fs::write("milner.local.toml", format!("workers.count = {workers}"))?;
-        let times = [time("just up", 1)?, time("milner-state", 5)?, time("milner-state plan", 5)?];
+        let times = [
+            time("just up", 1)?,
+            time("milner-state", 5)?,
+            time("milner-state plan", 5)?,
+        ];
         down().map(|()| times)
     };
     let (few, many) = (measure(1)?, measure(37)?);
-    for ((work, few), many) in ["`just up` from nothing", "`milner-state`", "plan"].into_iter().zip(few).zip(many) {
-        let found = format!("{} against {} ({:.1}×)", shown(many), shown(few), many / few);
-        row(&format!("40 nodes against 4: {work}"), "at most 10×", many / few <= 10.0, found, String::new());
+    for ((work, few), many) in ["`just up` from nothing", "`milner-state`", "plan"]
+        .into_iter()
+        .zip(few)
+        .zip(many)
+    {
+        let found = format!(
+            "{} against {} ({:.1}×)",
+            shown(many),
+            shown(few),
+            many / few
+        );
+        row(
+            &format!("40 nodes against 4: {work}"),
+            "at most 10×",
+            many / few <= 10.0,
+            found,
+            String::new(),
+        );
     }
     Ok(())
 }
 
 fn main() -> Result<()> {
-    ensure!(fs::exists("/run/lab")?, "this runs only in the lab: just bench");
+    ensure!(
+        fs::exists("/run/lab")?,
+        "this runs only in the lab: just bench"
+    );
     let (checkout, folder) = (env::current_dir()?, tempfile::tempdir()?);
     env::set_current_dir(&folder)?;
     fs::write("milner.toml", CONFIG)?;

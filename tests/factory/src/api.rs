@@ -13,7 +13,15 @@ use crate::Factory;
 use crate::schematic::Schematic;
 
 /// Ascending, with the pre-releases of the newest minor: the last is not the latest stable.
-pub const VERSIONS: [&str; 7] = ["v1.11.1", "v1.11.6", "v1.12.6", "v1.12.11", "v1.13.8", "v1.13.9", "v1.14.0-rc.1"];
+pub const VERSIONS: [&str; 7] = [
+    "v1.11.1",
+    "v1.11.6",
+    "v1.12.6",
+    "v1.12.11",
+    "v1.13.8",
+    "v1.13.9",
+    "v1.14.0-rc.1",
+];
 
 pub const EXTENSIONS: [&str; 7] = [
     "siderolabs/i915",
@@ -33,7 +41,10 @@ pub struct Refusal(pub StatusCode, pub String);
 
 impl Refusal {
     pub fn internal() -> Self {
-        Self(StatusCode::INTERNAL_SERVER_ERROR, "internal server error".into())
+        Self(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "internal server error".into(),
+        )
     }
 }
 
@@ -55,7 +66,10 @@ pub fn require_available(version: &str) -> Result<(), Refusal> {
         return Ok(());
     }
     let bare = version.trim_start_matches('v');
-    Err(Refusal(StatusCode::NOT_FOUND, format!("version {bare} is not available")))
+    Err(Refusal(
+        StatusCode::NOT_FOUND,
+        format!("version {bare} is not available"),
+    ))
 }
 
 #[derive(Serialize)]
@@ -69,20 +83,39 @@ pub async fn create_schematic(
     body: String,
 ) -> Result<(StatusCode, Json<Created>), Refusal> {
     let parsed = Schematic::parse(&body).map_err(|why| Refusal(StatusCode::BAD_REQUEST, why))?;
-    let created = Created { id: parsed.id(), schematic: parsed.canonical() };
-    factory.state.lock().await.schematics.insert(created.id.clone(), parsed);
+    let created = Created {
+        id: parsed.id(),
+        schematic: parsed.canonical(),
+    };
+    factory
+        .state
+        .lock()
+        .await
+        .schematics
+        .insert(created.id.clone(), parsed);
     Ok((StatusCode::CREATED, Json(created)))
 }
 
-pub async fn get_schematic(State(factory): State<Arc<Factory>>, Path(id): Path<String>) -> Response {
+pub async fn get_schematic(
+    State(factory): State<Arc<Factory>>,
+    Path(id): Path<String>,
+) -> Response {
     match factory.state.lock().await.schematics.get(&id) {
-        Some(found) => ([(header::CONTENT_TYPE, "application/yaml")], found.canonical()).into_response(),
+        Some(found) => (
+            [(header::CONTENT_TYPE, "application/yaml")],
+            found.canonical(),
+        )
+            .into_response(),
         None => Refusal(StatusCode::NOT_FOUND, "schematic not found".into()).into_response(),
     }
 }
 
 pub async fn versions(RawQuery(query): RawQuery) -> Json<&'static [&'static str]> {
-    Json(if query.as_deref() == Some("broken=true") { &[] } else { &VERSIONS })
+    Json(if query.as_deref() == Some("broken=true") {
+        &[]
+    } else {
+        &VERSIONS
+    })
 }
 
 #[derive(Serialize)]
@@ -100,7 +133,10 @@ pub async fn extensions(Path(version): Path<String>) -> Result<Json<Vec<Extensio
     let describe = |name| Extension {
         name,
         r#ref: format!("ghcr.io/{name}:{version}"),
-        digest: format!("sha256:{}", hex::encode(Sha256::digest(format!("{name}:{version}")))),
+        digest: format!(
+            "sha256:{}",
+            hex::encode(Sha256::digest(format!("{name}:{version}")))
+        ),
         author: "lab-factory",
         description: "A stand-in with no contents.",
     };

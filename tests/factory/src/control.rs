@@ -71,8 +71,8 @@ impl Faults {
 }
 
 pub async fn set_faults(State(factory): State<Arc<Factory>>, body: String) -> Result<(), Refusal> {
-    factory.state.lock().await.faults =
-        serde_json::from_str(&body).map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
+    factory.state.lock().await.faults = serde_json::from_str(&body)
+        .map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
     Ok(())
 }
 
@@ -90,7 +90,11 @@ pub async fn record(State(factory): State<Arc<Factory>>, request: Request, next:
         state.faults.errors -= u32::from(fail);
         (state.requests.len(), fail)
     };
-    let mut response = if fail { Refusal::internal().into_response() } else { next.run(request).await };
+    let mut response = if fail {
+        Refusal::internal().into_response()
+    } else {
+        next.run(request).await
+    };
     eprintln!("{line} {}", response.status().as_u16());
     response.headers_mut().insert("x-request-id", number.into());
     response

@@ -28,7 +28,11 @@ pub fn make(
         Arch::Amd64 => "BOOTX64.efi",
         Arch::Arm64 => "BOOTAA64.efi",
     };
-    let extensions: Vec<_> = contents.extensions.iter().filter_map(|name| name.rsplit('/').next()).collect();
+    let extensions: Vec<_> = contents
+        .extensions
+        .iter()
+        .filter_map(|name| name.rsplit('/').next())
+        .collect();
     let plaque = json!({"arch": arch.name(), "version": version, "schematic": schematic, "extensions": extensions});
     let made = Command::new("bash")
         .args(["-c", include_str!("disk.sh"), "disk.sh", version, loader])
@@ -36,5 +40,9 @@ pub fn make(
         .args(iso)
         .stderr(Stdio::inherit())
         .output()?;
-    if made.status.success() { Ok(made.stdout) } else { Err(io::Error::other(format!("disk.sh: {}", made.status))) }
+    if made.status.success() {
+        Ok(made.stdout)
+    } else {
+        Err(io::Error::other(format!("disk.sh: {}", made.status)))
+    }
 }

@@ -13,11 +13,10 @@ use futures::{StreamExt, stream};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use crate::Factory;
 use crate::api::{self, Refusal};
 use crate::control::{Damage, Published};
-use crate::disk;
 use crate::iso::{self, Arch};
+use crate::{Factory, disk};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Asset {
@@ -37,14 +36,20 @@ pub async fn image(
     let mut state = factory.state.lock().await;
     let (name, published) = match (path.strip_suffix(".sha256"), state.faults.sha256) {
         (Some(name), Some(published)) => (name, Some(published)),
-        _ if [".sha256", ".sha512", ".sigstore.json"].iter().any(|end| path.ends_with(end)) => {
+        _ if [".sha256", ".sha512", ".sigstore.json"]
+            .iter()
+            .any(|end| path.ends_with(end)) =>
+        {
             let why = "enterprise not enabled: checksum endpoint is not available";
             return Err(Refusal(StatusCode::PAYMENT_REQUIRED, why.into()));
         }
         _ => (path.as_str(), None),
     };
     let Some(schematic) = state.schematics.get(&id) else {
-        return Err(Refusal(StatusCode::NOT_FOUND, format!("schematic ID {id:?} not found")));
+        return Err(Refusal(
+            StatusCode::NOT_FOUND,
+            format!("schematic ID {id:?} not found"),
+        ));
     };
     let version = api::parse_version(&version)?;
     let (arch, is_disk) = parse_name(name)?;
@@ -58,10 +63,22 @@ pub async fn image(
     }
 
     let (extensions, filling) = (schematic.extensions().to_vec(), state.faults.filling);
-    let disk = is_disk.then_some(disk::Contents { extensions, filling, rebuilt: false });
-    let asset = Asset { schematic: id, version, arch, disk };
+    let disk = is_disk.then_some(disk::Contents {
+        extensions,
+        filling,
+        rebuilt: false,
+    });
+    let asset = Asset {
+        schematic: id,
+        version,
+        arch,
+        disk,
+    };
     let takes = Duration::from_secs(state.faults.build_seconds.into());
-    let built = *state.builds.entry(asset.clone()).or_insert(Instant::now() + takes);
+    let built = *state
+        .builds
+        .entry(asset.clone())
+        .or_insert(Instant::now() + takes);
     drop(state);
     tokio::time::sleep_until(built).await;
 
@@ -81,9 +98,17 @@ pub async fn image(
     }
     let signature = hex::encode(Sha256::digest(format!("{:?}", Instant::now())));
     state.links.insert(signature.clone(), asset);
-    let scheme = if state.faults.downgrade { "http" } else { factory.scheme };
-    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).ok_or_else(Refusal::internal)?;
-    let link = format!("{scheme}://{host}/cdn/{name}?X-Amz-Expires=3600&X-Amz-Signature={signature}");
+    let scheme = if state.faults.downgrade {
+        "http"
+    } else {
+        factory.scheme
+    };
+    let host = headers
+        .get(header::HOST)
+        .and_then(|host| host.to_str().ok())
+        .ok_or_else(Refusal::internal)?;
+    let link =
+        format!("{scheme}://{host}/cdn/{name}?X-Amz-Expires=3600&X-Amz-Signature={signature}");
     Ok((StatusCode::FOUND, [(header::LOCATION, link)]).into_response())
 }
 
@@ -98,16 +123,26 @@ pub async fn presigned(
         // S3 repeats the signature in its errors, so a client that shows this body leaks the link.
         _ => Err(Refusal(
             StatusCode::FORBIDDEN,
-            format!("<Error><Code>AccessDenied</Code><SignatureProvided>{signature}</SignatureProvided></Error>"),
+            format!(
+                "<Error><Code>AccessDenied</Code><SignatureProvided>{signature}</SignatureProvided></Error>"
+            ),
         )),
     }
 }
 
 /// Only the plain metal ISO and disk image are built here; any other asset is refused, never faked.
 fn parse_name(name: &str) -> Result<(Arch, bool), Refusal> {
-    let refuse = |why| Refusal(StatusCode::BAD_REQUEST, format!("error parsing profile from path: {why}"));
+    let refuse = |why| {
+        Refusal(
+            StatusCode::BAD_REQUEST,
+            format!("error parsing profile from path: {why}"),
+        )
+    };
     let disk = name.strip_suffix(".raw.zst");
-    match disk.or(name.strip_suffix(".iso")).and_then(|rest| rest.strip_prefix("metal-")) {
+    match disk
+        .or(name.strip_suffix(".iso"))
+        .and_then(|rest| rest.strip_prefix("metal-"))
+    {
         Some("amd64" | "x86_64" | "i386") => Ok((Arch::Amd64, disk.is_some())),
         Some("arm64") => Ok((Arch::Arm64, disk.is_some())),
         Some(other) => Err(refuse(format!("invalid architecture: {other:?}"))),
@@ -116,10 +151,22 @@ fn parse_name(name: &str) -> Result<(Arch, bool), Refusal> {
 }
 
 fn read_real_image(folder: &std::path::Path, asset: &Asset) -> Result<Vec<u8>, Refusal> {
-    let ending = if asset.disk.is_some() { "raw.zst" } else { "iso" };
+    let ending = if asset.disk.is_some() {
+        "raw.zst"
+    } else {
+        "iso"
+    };
     let name = format!("metal-{}.{ending}", asset.arch.name());
-    let file = folder.join(&asset.schematic).join(&asset.version).join(name);
-    std::fs::read(&file).map_err(|error| Refusal(StatusCode::NOT_FOUND, format!("{}: {error}", file.display())))
+    let file = folder
+        .join(&asset.schematic)
+        .join(&asset.version)
+        .join(name);
+    std::fs::read(&file).map_err(|error| {
+        Refusal(
+            StatusCode::NOT_FOUND,
+            format!("{}: {error}", file.display()),
+        )
+    })
 }
 
 impl Factory {
@@ -128,12 +175,21 @@ impl Factory {
         if let Some(built) = disks.get(asset) {
             return Ok(built.clone());
         }
-        let iso = self.iso_dir.as_ref().map(|folder| folder.join(format!("{}.iso", asset.arch.name())));
-        let built =
-            disk::make(asset.arch, &asset.version, &asset.schematic, contents, iso.as_deref()).map_err(|error| {
-                eprintln!("cannot make a disk image: {error}");
-                Refusal::internal()
-            })?;
+        let iso = self
+            .iso_dir
+            .as_ref()
+            .map(|folder| folder.join(format!("{}.iso", asset.arch.name())));
+        let built = disk::make(
+            asset.arch,
+            &asset.version,
+            &asset.schematic,
+            contents,
+            iso.as_deref(),
+        )
+        .map_err(|error| {
+            eprintln!("cannot make a disk image: {error}");
+            Refusal::internal()
+        })?;
         disks.insert(asset.clone(), built.clone());
         Ok(built)
     }
@@ -149,10 +205,12 @@ impl Factory {
             return Ok(iso::make(asset.arch, &asset.version, &asset.schematic));
         };
         let file = folder.join(format!("{}.iso", asset.arch.name()));
-        std::fs::read(&file).and_then(|bytes| iso::relabel(bytes, &asset.version)).map_err(|error| {
-            eprintln!("cannot serve {}: {error}", file.display());
-            Refusal::internal()
-        })
+        std::fs::read(&file)
+            .and_then(|bytes| iso::relabel(bytes, &asset.version))
+            .map_err(|error| {
+                eprintln!("cannot serve {}: {error}", file.display());
+                Refusal::internal()
+            })
     }
 
     /// The asset as a response. Like upstream, it ignores Range and sends no ETag or digest.
@@ -172,7 +230,11 @@ impl Factory {
             Some(Damage::Short | Damage::Truncated | Damage::Stalled) => bytes.truncate(half),
             _ => {}
         }
-        let length = if damage == Some(Damage::Short) { half } else { whole };
+        let length = if damage == Some(Damage::Short) {
+            half
+        } else {
+            whole
+        };
         let rest = match damage {
             // The yield lets the first half be flushed before the connection is cut.
             Some(Damage::Truncated) => stream::once(async {
@@ -187,9 +249,18 @@ impl Factory {
             (header::CONTENT_LENGTH, length.to_string()),
             (
                 header::CONTENT_TYPE,
-                if asset.disk.is_some() { "application/zstd" } else { "application/x-iso9660-image" }.into(),
+                if asset.disk.is_some() {
+                    "application/zstd"
+                } else {
+                    "application/x-iso9660-image"
+                }
+                .into(),
             ),
         ];
-        Ok((headers, Body::from_stream(stream::iter([Ok(Bytes::from(bytes))]).chain(rest))).into_response())
+        Ok((
+            headers,
+            Body::from_stream(stream::iter([Ok(Bytes::from(bytes))]).chain(rest)),
+        )
+            .into_response())
     }
 }

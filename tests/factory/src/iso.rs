@@ -56,15 +56,41 @@ pub fn make(arch: Arch, version: &str, schematic: &str) -> Vec<u8> {
     let kernel_size = (END - KERNEL) as usize * SECTOR;
     let directories = [
         (ROOT, ROOT, vec![directory(b"EFI", EFI, "EFI")]),
-        (EFI, ROOT, vec![directory(b"BOOT", BOOT, "BOOT"), directory(b"LINUX", LINUX, "Linux")]),
-        (BOOT, EFI, vec![file(loader, LOADER, SECTOR, loader.trim_end_matches(";1"))]),
-        (LINUX, EFI, vec![file(&kernel, KERNEL, kernel_size, &real_name)]),
+        (
+            EFI,
+            ROOT,
+            vec![
+                directory(b"BOOT", BOOT, "BOOT"),
+                directory(b"LINUX", LINUX, "Linux"),
+            ],
+        ),
+        (
+            BOOT,
+            EFI,
+            vec![file(loader, LOADER, SECTOR, loader.trim_end_matches(";1"))],
+        ),
+        (
+            LINUX,
+            EFI,
+            vec![file(&kernel, KERNEL, kernel_size, &real_name)],
+        ),
     ];
     for (sector, parent, entries) in directories {
-        let rock_ridge: &[u8] =
-            if sector == ROOT { b"SP\x07\x01\xbe\xef\0ER\x12\x01\x0a\0\0\x01RRIP_1991A" } else { b"" };
+        let rock_ridge: &[u8] = if sector == ROOT {
+            b"SP\x07\x01\xbe\xef\0ER\x12\x01\x0a\0\0\x01RRIP_1991A"
+        } else {
+            b""
+        };
         let own = record(&[0], sector, SECTOR, true, rock_ridge);
-        put(sector, &[own, record(&[1], parent, SECTOR, true, b""), entries.concat()].concat());
+        put(
+            sector,
+            &[
+                own,
+                record(&[1], parent, SECTOR, true, b""),
+                entries.concat(),
+            ]
+            .concat(),
+        );
     }
     let paths = path_table(false);
     put(16, &descriptor(version, paths.len() as u32));
@@ -73,14 +99,23 @@ pub fn make(arch: Arch, version: &str, schematic: &str) -> Vec<u8> {
     put(PATHS_BIG, &path_table(true));
     put(LOADER, b"MZ");
     let filling = format!("MZ {version} {} {schematic}\n", arch.name());
-    put(KERNEL, &filling.bytes().cycle().take(kernel_size).collect::<Vec<_>>());
+    put(
+        KERNEL,
+        &filling
+            .bytes()
+            .cycle()
+            .take(kernel_size)
+            .collect::<Vec<_>>(),
+    );
     image
 }
 
 /// Gives an existing ISO the volume ID of a Talos version.
 pub fn relabel(mut image: Vec<u8>, version: &str) -> io::Result<Vec<u8>> {
     match image.get_mut(DESCRIPTOR) {
-        Some(descriptor) if descriptor.starts_with(b"\x01CD001") => descriptor[40..72].copy_from_slice(&label(version)),
+        Some(descriptor) if descriptor.starts_with(b"\x01CD001") => {
+            descriptor[40..72].copy_from_slice(&label(version))
+        }
         _ => return Err(io::Error::other("not an ISO 9660 image")),
     }
     Ok(image)
@@ -119,10 +154,23 @@ fn descriptor(version: &str, path_table_size: u32) -> Vec<u8> {
 
 fn path_table(big_endian: bool) -> Vec<u8> {
     let mut table = Vec::new();
-    for (name, sector, parent) in [("\0", ROOT, 1u16), ("EFI", EFI, 1), ("BOOT", BOOT, 2), ("LINUX", LINUX, 2)] {
+    for (name, sector, parent) in [
+        ("\0", ROOT, 1u16),
+        ("EFI", EFI, 1),
+        ("BOOT", BOOT, 2),
+        ("LINUX", LINUX, 2),
+    ] {
         table.extend([name.len() as u8, 0]);
-        table.extend(if big_endian { sector.to_be_bytes() } else { sector.to_le_bytes() });
-        table.extend(if big_endian { parent.to_be_bytes() } else { parent.to_le_bytes() });
+        table.extend(if big_endian {
+            sector.to_be_bytes()
+        } else {
+            sector.to_le_bytes()
+        });
+        table.extend(if big_endian {
+            parent.to_be_bytes()
+        } else {
+            parent.to_le_bytes()
+        });
         table.extend(name.bytes());
         table.resize(table.len().next_multiple_of(2), 0);
     }
@@ -134,11 +182,22 @@ fn directory(name: &[u8], sector: u32, real_name: &str) -> Vec<u8> {
 }
 
 fn file(name: &str, sector: u32, size: usize, real_name: &str) -> Vec<u8> {
-    record(name.as_bytes(), sector, size, false, &alternate_name(real_name))
+    record(
+        name.as_bytes(),
+        sector,
+        size,
+        false,
+        &alternate_name(real_name),
+    )
 }
 
 fn alternate_name(name: &str) -> Vec<u8> {
-    [b"NM".as_slice(), &[5 + name.len() as u8, 1, 0], name.as_bytes()].concat()
+    [
+        b"NM".as_slice(),
+        &[5 + name.len() as u8, 1, 0],
+        name.as_bytes(),
+    ]
+    .concat()
 }
 
 fn record(name: &[u8], sector: u32, size: usize, is_directory: bool, system_use: &[u8]) -> Vec<u8> {
@@ -146,7 +205,16 @@ fn record(name: &[u8], sector: u32, size: usize, is_directory: bool, system_use:
     record.extend(both(sector));
     record.extend(both(size as u32));
     record.extend([70, 1, 1, 0, 0, 0, 0]); // 1970-01-01
-    record.extend([if is_directory { 2 } else { 0 }, 0, 0, 1, 0, 0, 1, name.len() as u8]);
+    record.extend([
+        if is_directory { 2 } else { 0 },
+        0,
+        0,
+        1,
+        0,
+        0,
+        1,
+        name.len() as u8,
+    ]);
     for field in [name, system_use] {
         record.extend(field);
         record.resize(record.len().next_multiple_of(2), 0);

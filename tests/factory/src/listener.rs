@@ -28,7 +28,8 @@ pub struct Listener {
 pub fn tls(address: SocketAddr, file: &Path) -> anyhow::Result<TlsAcceptor> {
     let mut ca = CertificateParams::default();
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    ca.distinguished_name.push(DnType::CommonName, format!("CA of {address}"));
+    ca.distinguished_name
+        .push(DnType::CommonName, format!("CA of {address}"));
     let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
     std::fs::write(file, ca.pem()).with_context(|| format!("cannot write {}", file.display()))?;
     let key = KeyPair::generate()?;
@@ -43,21 +44,33 @@ pub fn tls(address: SocketAddr, file: &Path) -> anyhow::Result<TlsAcceptor> {
 }
 
 impl Listener {
-    pub fn new(mut socket: TcpListener, tls: Option<TlsAcceptor>, factory: Arc<Factory>) -> anyhow::Result<Self> {
+    pub fn new(
+        mut socket: TcpListener,
+        tls: Option<TlsAcceptor>,
+        factory: Arc<Factory>,
+    ) -> anyhow::Result<Self> {
         let address = socket.local_addr()?;
         let (sender, admitted) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             loop {
                 let (stream, peer) = axum::serve::Listener::accept(&mut socket).await;
                 let (sender, tls, factory) = (sender.clone(), tls.clone(), factory.clone());
-                tokio::spawn(async move { sender.send((admit(stream, tls, &factory).await?, peer)).ok() });
+                tokio::spawn(async move {
+                    sender
+                        .send((admit(stream, tls, &factory).await?, peer))
+                        .ok()
+                });
             }
         });
         Ok(Self { address, admitted })
     }
 }
 
-async fn admit(stream: TcpStream, tls: Option<TlsAcceptor>, factory: &Factory) -> Option<Box<dyn Io>> {
+async fn admit(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    factory: &Factory,
+) -> Option<Box<dyn Io>> {
     let mut start = [0; 16];
     stream.peek(&mut start).await.ok()?;
     let control = start[3..].starts_with(b" /control/");

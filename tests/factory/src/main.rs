@@ -67,7 +67,10 @@ async fn main() -> anyhow::Result<()> {
         .await
         .with_context(|| format!("cannot listen on {}", args.listen))?;
     let address = socket.local_addr()?;
-    let tls = args.tls.map(|file| listener::tls(address, &file)).transpose()?;
+    let tls = args
+        .tls
+        .map(|file| listener::tls(address, &file))
+        .transpose()?;
     let factory = Arc::new(Factory {
         iso_dir: args.iso_dir,
         image_dir: args.image_dir,
@@ -80,10 +83,16 @@ async fn main() -> anyhow::Result<()> {
         .route("/schematics", post(api::create_schematic))
         .route("/schematics/{id}", get(api::get_schematic))
         .route("/versions", get(api::versions))
-        .route("/version/{version}/extensions/official", get(api::extensions))
+        .route(
+            "/version/{version}/extensions/official",
+            get(api::extensions),
+        )
         .route("/image/{id}/{version}/{name}", get(download::image))
         .route("/cdn/{name}", get(download::presigned))
-        .layer(middleware::from_fn_with_state(factory.clone(), control::record))
+        .layer(middleware::from_fn_with_state(
+            factory.clone(),
+            control::record,
+        ))
         .route("/control/faults", put(control::set_faults))
         .route("/control/requests", get(control::requests))
         .with_state(factory.clone());

@@ -72,7 +72,14 @@ impl Schematic {
             .find(|(event, _)| matches!(event, Event::DocumentEnd { .. }))
             .and_then(|(_, span)| span.start.byte_offset());
         let parsed = serde_saphyr::from_str::<Option<Self>>(&text[..end.unwrap_or(text.len())])
-            .map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())?
+            .map_err(|error| {
+                error
+                    .to_string()
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned()
+            })?
             .unwrap_or_default();
         if !parsed.owner.is_empty() {
             return Err("owner field is only supported in Enterprise edition".into());
@@ -81,7 +88,9 @@ impl Schematic {
     }
 
     pub fn extensions(&self) -> &[String] {
-        self.customization.as_ref().map_or(&[], |it| &it.system_extensions.official_extensions)
+        self.customization
+            .as_ref()
+            .map_or(&[], |it| &it.system_extensions.official_extensions)
     }
 
     pub fn id(&self) -> String {
@@ -90,15 +99,28 @@ impl Schematic {
 
     pub fn canonical(&self) -> String {
         let mut lines = Vec::new();
-        if let Some(overlay) = self.overlay.as_ref().filter(|overlay| **overlay != Overlay::default()) {
+        if let Some(overlay) = self
+            .overlay
+            .as_ref()
+            .filter(|overlay| **overlay != Overlay::default())
+        {
             let options = overlay.options.iter().flat_map(|(key, value)| match value {
                 Value::String(text) => field(key, text),
                 other => vec![format!("{key}: {other}")],
             });
-            let body = [field("image", &overlay.image), field("name", &overlay.name), block("options", options)];
+            let body = [
+                field("image", &overlay.image),
+                field("name", &overlay.name),
+                block("options", options),
+            ];
             lines.extend(block("overlay", body.concat()));
         }
-        match self.customization.as_ref().map(Customization::lines).filter(|body| !body.is_empty()) {
+        match self
+            .customization
+            .as_ref()
+            .map(Customization::lines)
+            .filter(|body| !body.is_empty())
+        {
             Some(body) => lines.extend(block("customization", body)),
             None => lines.push("customization: {}".into()),
         }
@@ -108,25 +130,54 @@ impl Schematic {
 
 impl Customization {
     fn lines(&self) -> Vec<String> {
-        let list = |key, items: &[String]| block(key, items.iter().map(|item| format!("- {}", scalar(item))));
-        let optional = |key, text: &str| {
-            if text.is_empty() { Vec::new() } else { field(key, text) }
+        let list = |key, items: &[String]| {
+            block(key, items.iter().map(|item| format!("- {}", scalar(item))))
         };
-        let meta =
-            self.meta.iter().flat_map(|it| [format!("- key: {}", it.key), format!("  value: {}", scalar(&it.value))]);
+        let optional = |key, text: &str| {
+            if text.is_empty() {
+                Vec::new()
+            } else {
+                field(key, text)
+            }
+        };
+        let meta = self.meta.iter().flat_map(|it| {
+            [
+                format!("- key: {}", it.key),
+                format!("  value: {}", scalar(&it.value)),
+            ]
+        });
         let mut secureboot = optional("enrollKeys", &self.secureboot.enroll_keys);
         if self.secureboot.include_well_known_certificates {
             secureboot.push("includeWellKnownCertificates: true".into());
         }
         let sector_size = self.disk_image.sector_size;
         [
-            optional("embeddedMachineConfiguration", &self.embedded_machine_configuration),
+            optional(
+                "embeddedMachineConfiguration",
+                &self.embedded_machine_configuration,
+            ),
             list("extraKernelArgs", &self.extra_kernel_args),
             block("meta", meta),
-            block("systemExtensions", list("officialExtensions", &self.system_extensions.official_extensions)),
-            optional("bootloader", if self.bootloader == "none" { "" } else { &self.bootloader }),
+            block(
+                "systemExtensions",
+                list(
+                    "officialExtensions",
+                    &self.system_extensions.official_extensions,
+                ),
+            ),
+            optional(
+                "bootloader",
+                if self.bootloader == "none" {
+                    ""
+                } else {
+                    &self.bootloader
+                },
+            ),
             block("secureboot", secureboot),
-            block("diskImage", (sector_size > 0).then(|| format!("sectorSize: {sector_size}"))),
+            block(
+                "diskImage",
+                (sector_size > 0).then(|| format!("sectorSize: {sector_size}")),
+            ),
         ]
         .concat()
     }
@@ -134,8 +185,16 @@ impl Customization {
 
 /// `key:` over its indented body, or nothing when the body is empty.
 fn block(key: &str, body: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut lines: Vec<_> =
-        body.into_iter().map(|line| if line.is_empty() { line } else { format!("    {line}") }).collect();
+    let mut lines: Vec<_> = body
+        .into_iter()
+        .map(|line| {
+            if line.is_empty() {
+                line
+            } else {
+                format!("    {line}")
+            }
+        })
+        .collect();
     if !lines.is_empty() {
         lines.insert(0, format!("{key}:"));
     }
@@ -153,18 +212,28 @@ fn field(key: &str, text: &str) -> Vec<String> {
 
 /// Go's emitter double-quotes text that would read as another type, and single-quotes text that would read as syntax.
 fn scalar(text: &str) -> String {
-    let keywords = ["", "~", "null", "true", "false", "y", "n", "yes", "no", "on", "off"];
-    let number = text.starts_with(|first: char| !first.is_alphabetic()) && text.parse::<f64>().is_ok();
-    if number || keywords.contains(&text.to_lowercase().as_str()) || text.contains(char::is_control) {
+    let keywords = [
+        "", "~", "null", "true", "false", "y", "n", "yes", "no", "on", "off",
+    ];
+    let number =
+        text.starts_with(|first: char| !first.is_alphabetic()) && text.parse::<f64>().is_ok();
+    if number || keywords.contains(&text.to_lowercase().as_str()) || text.contains(char::is_control)
+    {
         return Value::from(text).to_string();
     }
     let spaced = format!("{text} ");
     let syntax = text.starts_with(|first| " #,[]{}&*!|>'\"%@`".contains(first))
-        || ["- ", "? ", "---", "..."].iter().any(|start| spaced.starts_with(start))
+        || ["- ", "? ", "---", "..."]
+            .iter()
+            .any(|start| spaced.starts_with(start))
         || spaced.contains(": ")
         || text.contains(" #")
         || text.ends_with(' ');
-    if syntax { format!("'{}'", text.replace('\'', "''")) } else { text.into() }
+    if syntax {
+        format!("'{}'", text.replace('\'', "''"))
+    } else {
+        text.into()
+    }
 }
 
 #[cfg(test)]
@@ -174,8 +243,14 @@ mod tests {
     #[test]
     fn ids_are_upstreams_however_the_schematic_is_written() {
         for (text, id) in [
-            ("---\n---\noverlay: {name: unread}", "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"),
-            ("{}", "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"),
+            (
+                "---\n---\noverlay: {name: unread}",
+                "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba",
+            ),
+            (
+                "{}",
+                "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba",
+            ),
             (
                 r#"{"customization": {"extraKernelArgs": ["noapic", "nolapic"], "meta": []}}"#,
                 "9cba8e32753f91a16c1837ab8abf356af021706ef284aef07380780177d9a06c",
@@ -207,7 +282,13 @@ mod tests {
 
     #[test]
     fn what_upstream_refuses_is_refused() {
-        for text in ["", "customisation: {}", "customization: {extensions: []}", "owner: me", "[1]"] {
+        for text in [
+            "",
+            "customisation: {}",
+            "customization: {extensions: []}",
+            "owner: me",
+            "[1]",
+        ] {
             assert!(Schematic::parse(text).is_err(), "{text}");
         }
     }

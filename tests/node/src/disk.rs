@@ -21,7 +21,10 @@ const PLAQUE_OFFSET: usize = LABEL_OFFSET + 4096;
 /// Reads as the guest would, through any overlay. The guest must be off.
 fn read_text(disk: &Drive, offset: usize, length: usize) -> Result<String> {
     let read = format!("read -v {offset} {length}");
-    let dump = sys::run("qemu-io", &["-r", "-f", &disk.format, "-c", &read, &disk.file])?;
+    let dump = sys::run(
+        "qemu-io",
+        &["-r", "-f", &disk.format, "-c", &read, &disk.file],
+    )?;
     Ok((dump.lines())
         .filter_map(|line| line.split_once(":  ")?.1.split("  ").next())
         .flat_map(str::split_whitespace)
@@ -39,11 +42,26 @@ pub fn read_image(disk: &Drive) -> Result<Option<Installed>> {
         extensions: Vec<String>,
     }
     let text = read_text(disk, PLAQUE_OFFSET, 1024)?;
-    let Some(json) = text.trim_end_matches('\0').strip_prefix("lab-image:") else { return Ok(None) };
-    let Plaque { arch, version, schematic, extensions } = serde_json::from_str(json)?;
-    let installer =
-        Installer { image: String::new(), release: version.parse()?, schematic: Some(schematic), extensions };
-    Ok(Some(Installed { installer, arch, disk: "/dev/vda".into() }))
+    let Some(json) = text.trim_end_matches('\0').strip_prefix("lab-image:") else {
+        return Ok(None);
+    };
+    let Plaque {
+        arch,
+        version,
+        schematic,
+        extensions,
+    } = serde_json::from_str(json)?;
+    let installer = Installer {
+        image: String::new(),
+        release: version.parse()?,
+        schematic: Some(schematic),
+        extensions,
+    };
+    Ok(Some(Installed {
+        installer,
+        arch,
+        disk: "/dev/vda".into(),
+    }))
 }
 
 /// Where the hook notes the system that the disk with this id came with.
@@ -64,7 +82,10 @@ pub fn write_id(disk: &Drive) -> Result<String> {
     let label = Path::new(sys::DISK_IDS).join(format!(".{id}"));
     fs::write(&label, format!("{MAGIC}{id}"))?;
     let write = format!("write -s {} {LABEL_OFFSET} {LABEL_LENGTH}", label.display());
-    let written = sys::run("qemu-io", &["-t", "unsafe", "-f", &disk.format, "-c", &write, &disk.file]);
+    let written = sys::run(
+        "qemu-io",
+        &["-t", "unsafe", "-f", &disk.format, "-c", &write, &disk.file],
+    );
     sys::remove(&label)?;
     written.map(|_| id)
 }
@@ -76,7 +97,17 @@ pub fn size(disk: &Drive) -> Result<u64> {
         #[serde(rename = "virtual-size")]
         bytes: u64,
     }
-    let info = sys::run("qemu-img", &["info", "-U", "--output=json", "-f", &disk.format, &disk.file])?;
+    let info = sys::run(
+        "qemu-img",
+        &[
+            "info",
+            "-U",
+            "--output=json",
+            "-f",
+            &disk.format,
+            &disk.file,
+        ],
+    )?;
     Ok(serde_json::from_str::<Info>(&info)?.bytes)
 }
 
@@ -159,7 +190,10 @@ impl SystemDisk {
     pub fn of(domain: &str) -> Result<Self> {
         let id = fs::read_to_string(Path::new(sys::DISK_IDS).join(domain))
             .context("no disk holds Talos, and none can be installed to")?;
-        Ok(Self { folder: sys::lab_folder(&format!("disks/{id}"))?, id })
+        Ok(Self {
+            folder: sys::lab_folder(&format!("disks/{id}"))?,
+            id,
+        })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -169,8 +203,13 @@ impl SystemDisk {
     pub fn load(&self) -> Result<Contents> {
         let path = self.path("contents.json");
         if !path.exists() {
-            let installed = fs::read(image_note(&self.id)).ok().map(|json| serde_json::from_slice(&json));
-            return Ok(Contents { installed: installed.transpose()?, ..Contents::default() });
+            let installed = fs::read(image_note(&self.id))
+                .ok()
+                .map(|json| serde_json::from_slice(&json));
+            return Ok(Contents {
+                installed: installed.transpose()?,
+                ..Contents::default()
+            });
         }
         Ok(serde_json::from_slice(&fs::read(path)?)?)
     }

@@ -79,29 +79,46 @@ fn pci(device: Node) -> [u32; 3] {
 fn source(disk: Node) -> Option<String> {
     let source = child(disk, "source")?;
     let Some(pool) = source.attribute("pool") else {
-        return source.attribute("file").or(source.attribute("dev")).map(str::to_owned);
+        return source
+            .attribute("file")
+            .or(source.attribute("dev"))
+            .map(str::to_owned);
     };
-    let read = |folder| std::fs::read_to_string(format!("{folder}/libvirt/storage/{pool}.xml")).ok();
+    let read =
+        |folder| std::fs::read_to_string(format!("{folder}/libvirt/storage/{pool}.xml")).ok();
     let xml = read("/run").or_else(|| read("/etc"))?;
     let pool = Document::parse(&xml).ok()?;
-    let folder = text(pool.descendants().find(|node| node.has_tag_name("target"))?, "path")?;
+    let folder = text(
+        pool.descendants()
+            .find(|node| node.has_tag_name("target"))?,
+        "path",
+    )?;
     Some(format!("{folder}/{}", source.attribute("volume")?))
 }
 
 fn drives(devices: Node, os: Node) -> Vec<Drive> {
-    let mut by_kind: Vec<_> = children(os, "boot").map(|boot| boot.attribute("dev")).collect();
+    let mut by_kind: Vec<_> = children(os, "boot")
+        .map(|boot| boot.attribute("dev"))
+        .collect();
     let drive = |disk: Node| {
         let cdrom = disk.attribute("device") == Some("cdrom");
         // `<os><boot dev>` stands for the first drive of its kind only.
         let kind = Some(if cdrom { "cdrom" } else { "hd" });
-        let place = by_kind.iter().position(|dev| *dev == kind).inspect(|&at| by_kind[at] = None);
+        let place = by_kind
+            .iter()
+            .position(|dev| *dev == kind)
+            .inspect(|&at| by_kind[at] = None);
         Some(Drive {
             cdrom,
             file: source(disk)?,
-            format: attribute(disk, "driver", "type").unwrap_or("raw").to_owned(),
+            format: attribute(disk, "driver", "type")
+                .unwrap_or("raw")
+                .to_owned(),
             bus: attribute(disk, "target", "bus")?.to_owned(),
             serial: text(disk, "serial").map(str::to_owned),
-            boot_order: attribute(disk, "boot", "order").and_then(|n| n.parse().ok()).or(place),
+            boot_order: attribute(disk, "boot", "order")
+                .and_then(|n| n.parse().ok())
+                .or(place),
             pci: pci(disk),
         })
     };
@@ -131,12 +148,19 @@ impl Domain {
         Some(Self {
             name: text(domain, "name")?.to_owned(),
             arch: arch.to_owned(),
-            memory_kib: text(domain, "currentMemory").or(text(domain, "memory"))?.parse().ok()?,
-            vcpus: attribute(domain, "vcpu", "current").or(text(domain, "vcpu"))?.parse().ok()?,
+            memory_kib: text(domain, "currentMemory")
+                .or(text(domain, "memory"))?
+                .parse()
+                .ok()?,
+            vcpus: attribute(domain, "vcpu", "current")
+                .or(text(domain, "vcpu"))?
+                .parse()
+                .ok()?,
             drives: drives(devices, os),
             nic,
-            has_agent_channel: children(devices, "channel")
-                .any(|channel| attribute(channel, "target", "name") == Some("org.qemu.guest_agent.0")),
+            has_agent_channel: children(devices, "channel").any(|channel| {
+                attribute(channel, "target", "name") == Some("org.qemu.guest_agent.0")
+            }),
         })
     }
 
@@ -148,15 +172,30 @@ impl Domain {
 
     /// Each disk with the paths that Linux gives it: its device, then its link by serial, if any.
     pub fn disk_paths(&self) -> Vec<(&Drive, Vec<String>)> {
-        let (mut virtio, others): (Vec<_>, Vec<_>) =
-            self.drives.iter().filter(|drive| !drive.cdrom).partition(|disk| disk.bus == "virtio");
+        let (mut virtio, others): (Vec<_>, Vec<_>) = self
+            .drives
+            .iter()
+            .filter(|drive| !drive.cdrom)
+            .partition(|disk| disk.bus == "virtio");
         // Letters follow the PCI address, whatever `<target dev>` says.
         virtio.sort_by_key(|disk| disk.pci);
         let virtio = virtio.into_iter().zip('a'..).map(|(disk, letter)| {
-            let link = disk.serial.iter().map(|serial| format!("/dev/disk/by-id/virtio-{serial:.20}"));
-            (disk, [format!("/dev/vd{letter}")].into_iter().chain(link).collect())
+            let link = disk
+                .serial
+                .iter()
+                .map(|serial| format!("/dev/disk/by-id/virtio-{serial:.20}"));
+            (
+                disk,
+                [format!("/dev/vd{letter}")]
+                    .into_iter()
+                    .chain(link)
+                    .collect(),
+            )
         });
-        let others = others.into_iter().zip('a'..).map(|(disk, letter)| (disk, vec![format!("/dev/sd{letter}")]));
+        let others = others
+            .into_iter()
+            .zip('a'..)
+            .map(|(disk, letter)| (disk, vec![format!("/dev/sd{letter}")]));
         virtio.chain(others).collect()
     }
 }
@@ -171,8 +210,13 @@ impl Running {
         let document = Document::parse(xml)?;
         let status = document.root_element();
         Ok(Self {
-            domain: child(status, "domain").and_then(Domain::from_element).context("incomplete domain XML")?,
-            pid: status.attribute("pid").context("the domain has no process")?.parse()?,
+            domain: child(status, "domain")
+                .and_then(Domain::from_element)
+                .context("incomplete domain XML")?,
+            pid: status
+                .attribute("pid")
+                .context("the domain has no process")?
+                .parse()?,
             paused: status.attribute("state") != Some("running"),
             rebooting: child(status, "fakereboot").is_some(),
         })
@@ -200,7 +244,10 @@ mod tests {
         .unwrap();
         let (first, paths) = &domain.disk_paths()[0];
         assert_eq!(first.file, "data");
-        assert_eq!(paths, &["/dev/vda", "/dev/disk/by-id/virtio-data-0123456789abcde"]);
+        assert_eq!(
+            paths,
+            &["/dev/vda", "/dev/disk/by-id/virtio-data-0123456789abcde"]
+        );
         assert_eq!(domain.system_disk().unwrap().file, "system");
     }
 }

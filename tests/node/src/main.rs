@@ -47,7 +47,9 @@ fn run() -> Result<ExitCode> {
     match Command::parse() {
         Command::Supervise => host::supervise().map(|()| ExitCode::SUCCESS),
         Command::Boot { domain, iso } => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
             let stop = runtime.block_on(node::boot::run(&domain, iso))?;
             Ok(ExitCode::from(stop as u8))
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
+    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -18,8 +18,10 @@ use time::OffsetDateTime;
 
 pub const CLIENT: &[ExtendedKeyUsagePurpose] = &[ExtendedKeyUsagePurpose::ClientAuth];
 pub const SERVER: &[ExtendedKeyUsagePurpose] = &[ExtendedKeyUsagePurpose::ServerAuth];
-pub const PEER: &[ExtendedKeyUsagePurpose] =
-    &[ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+pub const PEER: &[ExtendedKeyUsagePurpose] = &[
+    ExtendedKeyUsagePurpose::ServerAuth,
+    ExtendedKeyUsagePurpose::ClientAuth,
+];
 
 /// A certificate and its key as a machine config holds them: base64 of PEM, either one may be empty.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -49,10 +51,14 @@ impl Subject<'_> {
         let mut params = CertificateParams::new(self.hosts)?;
         params.distinguished_name = DistinguishedName::new();
         if let Some(organization) = self.organization {
-            params.distinguished_name.push(DnType::OrganizationName, organization);
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, organization);
         }
         if !self.common_name.is_empty() {
-            params.distinguished_name.push(DnType::CommonName, self.common_name);
+            params
+                .distinguished_name
+                .push(DnType::CommonName, self.common_name);
         }
         Ok(params)
     }
@@ -60,7 +66,10 @@ impl Subject<'_> {
     /// A signing request, and its key.
     pub fn request(self) -> Result<(String, String)> {
         let key = KeyPair::generate()?;
-        Ok((self.params()?.serialize_request(&key)?.pem()?, key.serialize_pem()))
+        Ok((
+            self.params()?.serialize_request(&key)?.pem()?,
+            key.serialize_pem(),
+        ))
     }
 }
 
@@ -80,9 +89,16 @@ impl Authority {
     /// A Talos CA that nobody else knows.
     pub fn throwaway() -> Result<Self> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
-        let mut params = Subject { organization: Some("talos"), ..Subject::default() }.params()?;
+        let mut params = Subject {
+            organization: Some("talos"),
+            ..Subject::default()
+        }
+        .params()?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self { crt: encode(params.self_signed(&key)?.pem()), key: encode(key.serialize_pem()) })
+        Ok(Self {
+            crt: encode(params.self_signed(&key)?.pem()),
+            key: encode(key.serialize_pem()),
+        })
     }
 
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
@@ -99,7 +115,10 @@ impl Authority {
         if found != key {
             bail!("the CA's key is not what its label {:?} says", pem.tag());
         }
-        Ok(Issuer::from_ca_cert_pem(&decode(&self.crt)?, KeyPair::try_from(&key)?)?)
+        Ok(Issuer::from_ca_cert_pem(
+            &decode(&self.crt)?,
+            KeyPair::try_from(&key)?,
+        )?)
     }
 
     pub fn sign(&self, request: &str, usages: &[ExtendedKeyUsagePurpose]) -> Result<String> {
@@ -114,20 +133,31 @@ impl Authority {
 
     pub fn issue(&self, subject: Subject, usages: &[ExtendedKeyUsagePurpose]) -> Result<Identity> {
         let (request, key) = subject.request()?;
-        Ok(Identity { crt: self.sign(&request, usages)?, key })
+        Ok(Identity {
+            crt: self.sign(&request, usages)?,
+            key,
+        })
     }
 
     /// Whether this CA signed the first certificate in `pem`, and for that name.
     pub fn issued(&self, pem: &str, common_name: &str) -> Result<bool> {
-        let (own, leaf) = (self.certificate()?, CertificateDer::from_pem_slice(pem.as_bytes())?);
+        let (own, leaf) = (
+            self.certificate()?,
+            CertificateDer::from_pem_slice(pem.as_bytes())?,
+        );
         let (_, own) = x509_parser::parse_x509_certificate(&own)?;
         let (_, leaf) = x509_parser::parse_x509_certificate(&leaf)?;
-        let named = leaf.subject().iter_common_name().any(|name| name.as_str().is_ok_and(|name| name == common_name));
+        let named = leaf
+            .subject()
+            .iter_common_name()
+            .any(|name| name.as_str().is_ok_and(|name| name == common_name));
         Ok(named && leaf.verify_signature(Some(own.public_key())).is_ok())
     }
 
     fn certificate(&self) -> Result<CertificateDer<'static>> {
-        Ok(CertificateDer::from_pem_slice(decode(&self.crt)?.as_bytes())?)
+        Ok(CertificateDer::from_pem_slice(
+            decode(&self.crt)?.as_bytes(),
+        )?)
     }
 
     fn roots(&self) -> Result<Arc<RootCertStore>> {
@@ -142,7 +172,9 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(self.roots()?);
         Ok(match identity {
-            Some(identity) => builder.with_client_auth_cert(identity.chain()?, identity.private_key()?)?,
+            Some(identity) => {
+                builder.with_client_auth_cert(identity.chain()?, identity.private_key()?)?
+            }
             None => builder.with_no_client_auth(),
         })
     }
@@ -168,7 +200,9 @@ impl Identity {
     /// A server that demands a certificate from `clients`, or asks for none.
     pub fn tls_server(&self, clients: Option<&Authority>) -> Result<tokio_rustls::TlsAcceptor> {
         let verifier = match clients {
-            Some(ca) => WebPkiClientVerifier::builder_with_provider(ca.roots()?, provider()).build()?,
+            Some(ca) => {
+                WebPkiClientVerifier::builder_with_provider(ca.roots()?, provider()).build()?
+            }
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let mut config = ServerConfig::builder_with_provider(provider())

@@ -16,10 +16,16 @@ pub struct Release {
 impl Release {
     /// Reads an ISO's volume ID, such as `TALOS_V1_14_0_RC_1`.
     pub fn from_volume_id(id: &str) -> Result<Self> {
-        let id = id.trim().strip_prefix("TALOS_").context("the ISO is not Talos")?.to_lowercase();
+        let id = id
+            .trim()
+            .strip_prefix("TALOS_")
+            .context("the ISO is not Talos")?
+            .to_lowercase();
         let parts: Vec<&str> = id.split('_').collect();
         match parts.split_at_checked(3) {
-            Some((version, pre)) if !pre.is_empty() => format!("{}-{}", version.join("."), pre.join(".")),
+            Some((version, pre)) if !pre.is_empty() => {
+                format!("{}-{}", version.join("."), pre.join("."))
+            }
             _ => parts.join("."),
         }
         .parse()
@@ -49,15 +55,25 @@ impl Release {
     }
 
     pub fn etcd_image(&self) -> String {
-        let repository = if self.minor < 12 { "gcr.io/etcd-development/etcd" } else { "registry.k8s.io/etcd" };
+        let repository = if self.minor < 12 {
+            "gcr.io/etcd-development/etcd"
+        } else {
+            "registry.k8s.io/etcd"
+        };
         format!("{repository}:{}", self.defaults()[2])
     }
 
     /// The installer's check, which lets one minor version be skipped.
     pub fn check_upgrade_from(&self, host: &Self) -> Result<()> {
         let (from, to) = (&host.tag[1..], &self.tag[1..]);
-        ensure!(host.minor + 2 >= self.minor, "host version {from} is too old to upgrade to Talos {to}");
-        ensure!(host.minor <= self.minor + 1, "host version {from} is too new to downgrade to Talos {to}");
+        ensure!(
+            host.minor + 2 >= self.minor,
+            "host version {from} is too old to upgrade to Talos {to}"
+        );
+        ensure!(
+            host.minor <= self.minor + 1,
+            "host version {from} is too new to downgrade to Talos {to}"
+        );
         Ok(())
     }
 }
@@ -72,8 +88,14 @@ impl FromStr for Release {
 
     fn from_str(tag: &str) -> Result<Self> {
         let minor = minor_of(tag).with_context(|| format!("{tag:?} is not a Talos version"))?;
-        ensure!((11..=14).contains(&minor), "the stand-in knows Talos 1.11 to 1.14, not {tag}");
-        Ok(Self { tag: tag.to_owned(), minor })
+        ensure!(
+            (11..=14).contains(&minor),
+            "the stand-in knows Talos 1.11 to 1.14, not {tag}"
+        );
+        Ok(Self {
+            tag: tag.to_owned(),
+            minor,
+        })
     }
 }
 

@@ -61,19 +61,29 @@ pub fn run(program: &str, args: &[&str]) -> Result<String> {
         .output()
         .with_context(|| format!("cannot run {program}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{program} {}: {}", args.join(" "), complaint.trim());
+    ensure!(
+        output.status.success(),
+        "{program} {}: {}",
+        args.join(" "),
+        complaint.trim()
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 pub fn new_uuid() -> Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned())
+    Ok(fs::read_to_string("/proc/sys/kernel/random/uuid")?
+        .trim()
+        .to_owned())
 }
 
 /// The present, in the form that Kubernetes takes for both of its time types.
 pub fn timestamp() -> String {
     let now = OffsetDateTime::now_utc();
     let (hour, minute, second, micro) = now.to_hms_micro();
-    format!("{}T{hour:02}:{minute:02}:{second:02}.{micro:06}Z", now.date())
+    format!(
+        "{}T{hour:02}:{minute:02}:{second:02}.{micro:06}Z",
+        now.date()
+    )
 }
 
 /// The pause between two looks at something that sends no events.

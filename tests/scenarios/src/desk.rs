@@ -44,8 +44,15 @@ impl Desk {
 
     fn serving(options: &str) -> Self {
         let shell = Shell::new();
-        shell.export("PATH", &format!("{}:{}", binaries().display(), env::var("PATH").unwrap()));
-        for (name, path) in [("HOME", "home"), ("XDG_CACHE_HOME", "cache"), ("XDG_DATA_HOME", "data")] {
+        shell.export(
+            "PATH",
+            &format!("{}:{}", binaries().display(), env::var("PATH").unwrap()),
+        );
+        for (name, path) in [
+            ("HOME", "home"),
+            ("XDG_CACHE_HOME", "cache"),
+            ("XDG_DATA_HOME", "data"),
+        ] {
             shell.export(name, shell.path(path).to_str().unwrap());
         }
         shell.export("NO_PROXY", "127.0.0.1");
@@ -53,7 +60,11 @@ impl Desk {
         server.until_it_says("://127.0.0.1:");
         let url = server.stdout().trim().to_owned();
         shell.export("MILNER_FACTORY_URL", &url);
-        Self { factory: Factory { url }, _server: server, shell }
+        Self {
+            factory: Factory { url },
+            _server: server,
+            shell,
+        }
     }
 }
 

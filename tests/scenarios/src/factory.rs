@@ -24,13 +24,19 @@ impl Factory {
     pub fn downloads(&self) -> usize {
         self.requests()
             .iter()
-            .filter(|line| line.starts_with("GET /image/") && [".iso", ".zst"].iter().any(|it| line.ends_with(it)))
+            .filter(|line| {
+                line.starts_with("GET /image/")
+                    && [".iso", ".zst"].iter().any(|it| line.ends_with(it))
+            })
             .count()
     }
 
     fn call(&self, request: &str, body: &str) -> String {
         let mut stream = TcpStream::connect(self.url.split_once("://").unwrap().1).unwrap();
-        let message = format!("{request} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let message = format!(
+            "{request} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         stream.write_all(message.as_bytes()).unwrap();
         let mut answer = String::new();
         stream.read_to_string(&mut answer).unwrap();

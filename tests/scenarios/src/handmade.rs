@@ -29,25 +29,46 @@ impl Lab {
     }
 
     pub fn handmade_pool(&self, name: &str, folder: &str) {
-        self.virsh(&format!("'pool-define-as {name} dir --target {folder}; pool-start {name} --build'"));
+        self.virsh(&format!(
+            "'pool-define-as {name} dir --target {folder}; pool-start {name} --build'"
+        ));
     }
 
     /// Uploads the Factory's ISO for a schematic.
     pub fn handmade_iso(&self, pool: &str, name: &str, version: &str, schematic: &str) {
-        let id = self.sh(&format!("curl -fsS -d '{schematic}' $MILNER_FACTORY_URL/schematics")).ok().text_at("/id");
-        self.sh(&format!("curl -fsSL -o {name} $MILNER_FACTORY_URL/image/{id}/{version}/metal-amd64.iso")).ok();
-        self.virsh(&format!("vol-create-as {pool} {name} $(stat -c %s {name}) --format raw"));
+        let id = self
+            .sh(&format!(
+                "curl -fsS -d '{schematic}' $MILNER_FACTORY_URL/schematics"
+            ))
+            .ok()
+            .text_at("/id");
+        self.sh(&format!(
+            "curl -fsSL -o {name} $MILNER_FACTORY_URL/image/{id}/{version}/metal-amd64.iso"
+        ))
+        .ok();
+        self.virsh(&format!(
+            "vol-create-as {pool} {name} $(stat -c %s {name}) --format raw"
+        ));
         self.virsh(&format!("vol-upload --pool {pool} {name} {name}"));
     }
 
     /// Defines the VM, and leaves it off.
     pub fn handmade_vm(&self, vm: &HandmadeVm) {
-        let HandmadeVm { name, number, network, pool, disks, isos } = vm;
+        let HandmadeVm {
+            name,
+            number,
+            network,
+            pool,
+            disks,
+            isos,
+        } = vm;
         let firmware = std::env::var("LAB_DIR").unwrap() + "/firmware/x86_64";
         let mut drives = String::new();
         for (disk, letter) in disks.iter().zip('a'..) {
             // No whole number of MiB, as with a size in bytes.
-            self.virsh(&format!("vol-create-as {pool} {disk} 20000000000 --format qcow2"));
+            self.virsh(&format!(
+                "vol-create-as {pool} {disk} 20000000000 --format qcow2"
+            ));
             drives += &format!(
                 "<disk type='volume' device='disk'><driver name='qemu' type='qcow2'/>
                    <source pool='{pool}' volume='{disk}'/><target dev='vd{letter}' bus='virtio'/></disk>"
@@ -86,14 +107,22 @@ impl Lab {
         ))
         .ok();
         for ip in addresses {
-            let file = if *ip == first { "controlplane.yaml" } else { "worker.yaml" };
+            let file = if *ip == first {
+                "controlplane.yaml"
+            } else {
+                "worker.yaml"
+            };
             let apply = format!("talosctl apply-config --insecure -n {ip} -f {file}");
             eventually("the node takes its config", || self.sh(&apply).succeeded());
         }
         let talosctl = format!("talosctl --talosconfig talosconfig -e {first} -n {first}");
-        eventually("etcd is bootstrapped", || self.sh(&format!("{talosctl} bootstrap")).succeeded());
+        eventually("etcd is bootstrapped", || {
+            self.sh(&format!("{talosctl} bootstrap")).succeeded()
+        });
         self.sh(&format!("{talosctl} kubeconfig kubeconfig")).ok();
         let ready = "kubectl --kubeconfig kubeconfig --request-timeout=5s get nodes 2>&1 | grep -cw Ready; sleep 0.5";
-        eventually("the nodes are Ready", || self.sh(ready).text() == addresses.len().to_string());
+        eventually("the nodes are Ready", || {
+            self.sh(ready).text() == addresses.len().to_string()
+        });
     }
 }

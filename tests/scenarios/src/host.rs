@@ -22,7 +22,8 @@ impl Lab {
     /// Runs virsh, which must succeed.
     #[track_caller]
     pub fn virsh(&self, arguments: &str) -> Output {
-        self.sh(&format!("virsh -q -c qemu:///system {arguments}")).ok()
+        self.sh(&format!("virsh -q -c qemu:///system {arguments}"))
+            .ok()
     }
 
     /// Every defined domain, sorted.
@@ -44,7 +45,10 @@ impl Lab {
     pub fn assert_unchanged(&self, before: &Snapshot) {
         let after = self.snapshot();
         let missing = |from: &Snapshot, of: &Snapshot| -> Vec<String> {
-            of.0.iter().filter(|line| !from.0.contains(line)).cloned().collect()
+            of.0.iter()
+                .filter(|line| !from.0.contains(line))
+                .cloned()
+                .collect()
         };
         assert!(
             *before == after,

@@ -35,15 +35,24 @@ pub fn booted_lab(scenario: impl FnOnce(&Lab)) {
 /// As [`lab`], with real Talos in each VM. Its images are in the folder that `MILNER_TALOS_DIR` names.
 #[track_caller]
 pub fn real_lab(scenario: impl FnOnce(&Lab)) {
-    let folder = env::var("MILNER_TALOS_DIR").expect("this test needs real Talos; run: just test-real DIR");
+    let folder =
+        env::var("MILNER_TALOS_DIR").expect("this test needs real Talos; run: just test-real DIR");
     enter(&["--talos", &folder], scenario);
 }
 
 #[track_caller]
 fn enter(options: &[&str], scenario: impl FnOnce(&Lab)) {
-    let test = thread::current().name().expect("lab() runs on the test's own thread").to_owned();
+    let test = thread::current()
+        .name()
+        .expect("lab() runs on the test's own thread")
+        .to_owned();
     if env::var(INSIDE).as_ref() == Ok(&test) && fs::exists("/run/lab").unwrap() {
-        let lab = Lab { factory: Factory { url: env::var("MILNER_FACTORY_URL").unwrap() }, shell: Shell::new() };
+        let lab = Lab {
+            factory: Factory {
+                url: env::var("MILNER_FACTORY_URL").unwrap(),
+            },
+            shell: Shell::new(),
+        };
         return scenario(&lab);
     }
     let mut log = tempfile::NamedTempFile::new().unwrap();
@@ -60,8 +69,14 @@ fn enter(options: &[&str], scenario: impl FnOnce(&Lab)) {
         .unwrap();
     let printed = String::from_utf8_lossy(&fs::read(log.path()).unwrap()).into_owned();
     println!("{printed}");
-    assert!(status.success(), "the scenario failed in its lab, as shown above");
-    assert!(printed.contains("ok. 1 passed"), "the lab did not run {test}");
+    assert!(
+        status.success(),
+        "the scenario failed in its lab, as shown above"
+    );
+    assert!(
+        printed.contains("ok. 1 passed"),
+        "the lab did not run {test}"
+    );
 }
 
 /// A host with libvirt and the stand-ins. It is also a [`Shell`].
@@ -74,7 +89,10 @@ impl Lab {
     /// Runs a bash line as root.
     #[track_caller]
     pub fn root(&self, line: &str) -> Output {
-        self.sh(&format!("lab-root bash -o pipefail -c '{}'", line.replace('\'', r"'\''")))
+        self.sh(&format!(
+            "lab-root bash -o pipefail -c '{}'",
+            line.replace('\'', r"'\''")
+        ))
     }
 }
 
@@ -92,9 +110,20 @@ impl Drop for Lab {
             return;
         }
         let logs = PathBuf::from(env::var_os("LAB_DIR").unwrap_or_default()).join("log");
-        let nodes = fs::read_dir(crate::nodes::FOLDER).into_iter().flatten().flatten().map(|entry| entry.path());
-        for file in ["factory.log", "libvirtd.log", "nodes.log"].map(|name| logs.join(name)).into_iter().chain(nodes) {
-            print_tail(&file.to_string_lossy(), &fs::read_to_string(&file).unwrap_or_default());
+        let nodes = fs::read_dir(crate::nodes::FOLDER)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        for file in ["factory.log", "libvirtd.log", "nodes.log"]
+            .map(|name| logs.join(name))
+            .into_iter()
+            .chain(nodes)
+        {
+            print_tail(
+                &file.to_string_lossy(),
+                &fs::read_to_string(&file).unwrap_or_default(),
+            );
         }
     }
 }

@@ -11,7 +11,8 @@ pub(crate) const FOLDER: &str = "/run/lab/nodes";
 impl Lab {
     /// The facts of a domain's stand-in node; `null` until it has started.
     pub fn node(&self, domain: &str) -> Value {
-        fs::read(format!("{FOLDER}/{domain}.json")).map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap())
+        fs::read(format!("{FOLDER}/{domain}.json"))
+            .map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap())
     }
 
     /// Replaces a node's faults, even before its domain exists; `&[]` clears them. tests/node/src/faults.rs lists them.
@@ -27,7 +28,11 @@ impl Lab {
         eventually(&format!("{domain} is {stage}"), || {
             let done = run.is_done();
             let reached = self.node(domain)["stage"] == stage;
-            assert!(reached || !done, "the run ended before {domain} was {stage}:\n{}", run.stderr());
+            assert!(
+                reached || !done,
+                "the run ended before {domain} was {stage}:\n{}",
+                run.stderr()
+            );
             reached
         });
     }

@@ -21,7 +21,9 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < *PATIENCE, "gave up waiting until {what}");
-        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(250)));
+        thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(250)),
+        );
     }
 }
 
@@ -55,7 +57,11 @@ impl Running {
         eventually(&format!("`{}` says {text:?}", self.line), || {
             let done = self.is_done();
             let said = self.stderr().contains(text) || self.stdout().contains(text);
-            assert!(said || !done, "it ended without saying {text:?}\n{}", self.output());
+            assert!(
+                said || !done,
+                "it ended without saying {text:?}\n{}",
+                self.output()
+            );
             said
         });
     }
@@ -94,12 +100,22 @@ impl Running {
     }
 
     fn read(&self, extension: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.log.with_extension(extension)).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&fs::read(self.log.with_extension(extension)).unwrap_or_default())
+            .into_owned()
     }
 
     fn output(&mut self) -> Output {
-        let code = self.child.try_wait().unwrap().and_then(|status| status.code());
-        Output { line: self.line.clone(), code, stdout: self.stdout(), stderr: self.stderr() }
+        let code = self
+            .child
+            .try_wait()
+            .unwrap()
+            .and_then(|status| status.code());
+        Output {
+            line: self.line.clone(),
+            code,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 }
 
@@ -141,20 +157,29 @@ impl Output {
     /// Either stream holds `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text) || self.stdout.contains(text), "expected {text:?}\n{self}");
+        assert!(
+            self.stderr.contains(text) || self.stdout.contains(text),
+            "expected {text:?}\n{self}"
+        );
         self
     }
 
     /// Stderr holds `text` exactly once: one failure, one message.
     #[track_caller]
     pub fn says_once(self, text: &str) -> Self {
-        assert!(self.stderr.matches(text).count() == 1, "expected {text:?} once on stderr\n{self}");
+        assert!(
+            self.stderr.matches(text).count() == 1,
+            "expected {text:?} once on stderr\n{self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
-        assert!(!self.stderr.contains(text) && !self.stdout.contains(text), "did not expect {text:?}\n{self}");
+        assert!(
+            !self.stderr.contains(text) && !self.stdout.contains(text),
+            "did not expect {text:?}\n{self}"
+        );
         self
     }
 
@@ -162,7 +187,10 @@ impl Output {
     #[track_caller]
     pub fn error(self, exit: i32, code: &str) -> Self {
         let failed = self.any_error(exit);
-        assert!(failed.json()["code"] == code, "expected the error code {code:?}\n{failed}");
+        assert!(
+            failed.json()["code"] == code,
+            "expected the error code {code:?}\n{failed}"
+        );
         failed
     }
 
@@ -171,12 +199,19 @@ impl Output {
     pub fn any_error(self, exit: i32) -> Self {
         let error = self.json();
         let text = |key: &str| error[key].as_str().unwrap_or_default();
-        let complete = ["tool", "code", "message", "hint"].iter().all(|key| !text(key).is_empty());
+        let complete = ["tool", "code", "message", "hint"]
+            .iter()
+            .all(|key| !text(key).is_empty());
         assert!(
-            complete && text("apiVersion") == "milner/v1" && text("kind") == "Error" && error["exit"] == exit,
+            complete
+                && text("apiVersion") == "milner/v1"
+                && text("kind") == "Error"
+                && error["exit"] == exit,
             "expected a complete error document with exit {exit}\n{self}"
         );
-        self.exits(exit).says_once(text("message").lines().next().unwrap()).never_says("panicked")
+        self.exits(exit)
+            .says_once(text("message").lines().next().unwrap())
+            .never_says("panicked")
     }
 
     #[track_caller]
@@ -208,8 +243,12 @@ impl Output {
 
     /// The lines of stdout that are not blank, trimmed and sorted.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines: Vec<_> =
-            self.stdout.lines().map(|line| line.trim().to_owned()).filter(|line| !line.is_empty()).collect();
+        let mut lines: Vec<_> = self
+            .stdout
+            .lines()
+            .map(|line| line.trim().to_owned())
+            .filter(|line| !line.is_empty())
+            .collect();
         lines.sort();
         lines
     }
@@ -218,6 +257,10 @@ impl Output {
 impl fmt::Display for Output {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let code = self.code.map_or("none".into(), |code| code.to_string());
-        write!(out, "$ {}\n-- exit code: {code}\n-- stdout:\n{}\n-- stderr:\n{}", self.line, self.stdout, self.stderr)
+        write!(
+            out,
+            "$ {}\n-- exit code: {code}\n-- stdout:\n{}\n-- stderr:\n{}",
+            self.line, self.stdout, self.stderr
+        )
     }
 }

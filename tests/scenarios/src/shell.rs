@@ -11,13 +11,24 @@ use crate::{Output, Running};
 
 /// The root of the repository.
 pub fn checkout() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .unwrap()
 }
 
 /// Where cargo put the binaries: the folder above this test's `deps`.
 pub(crate) fn binaries() -> PathBuf {
-    let folder = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-    assert!(folder.join("lab-factory").exists(), "run `cargo build --workspace` first");
+    let folder = env::current_exe()
+        .unwrap()
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .to_owned();
+    assert!(
+        folder.join("lab-factory").exists(),
+        "run `cargo build --workspace` first"
+    );
     folder
 }
 
@@ -67,7 +78,11 @@ impl Shell {
     #[track_caller]
     pub fn edit(&self, old: &str, new: &str) {
         let config = self.read("milner.toml");
-        assert_eq!(config.matches(old).count(), 1, "{old:?} is not in the config once:\n{config}");
+        assert_eq!(
+            config.matches(old).count(),
+            1,
+            "{old:?} is not in the config once:\n{config}"
+        );
         self.config(&config.replace(old, new));
     }
 
@@ -90,8 +105,13 @@ impl Shell {
 
     pub fn spawn_just(&self, words: &str) -> Running {
         let words: Vec<_> = words.split(' ').collect();
-        let (env, recipe) = words.split_at(words.iter().take_while(|word| word.contains('=')).count());
-        self.spawn(&format!(r#"cd "$CHECKOUT" && {} just {}"#, env.join(" "), recipe.join(" ")))
+        let (env, recipe) =
+            words.split_at(words.iter().take_while(|word| word.contains('=')).count());
+        self.spawn(&format!(
+            r#"cd "$CHECKOUT" && {} just {}"#,
+            env.join(" "),
+            recipe.join(" ")
+        ))
     }
 
     /// Starts a bash line in a process group of its own.
@@ -103,9 +123,14 @@ impl Shell {
         // A new session as well, so that nothing can ask on the terminal of whoever runs the tests.
         let mut command = Command::new("setsid");
         // `just env` in the caller's shell must not reach a scenario.
-        for name in
-            ["MILNER_YES", "MILNER_ALLOW", "MILNER_TIMEOUT", "MILNER_DEFAULT_CONFIG", "KUBECONFIG", "TALOSCONFIG"]
-        {
+        for name in [
+            "MILNER_YES",
+            "MILNER_ALLOW",
+            "MILNER_TIMEOUT",
+            "MILNER_DEFAULT_CONFIG",
+            "KUBECONFIG",
+            "TALOSCONFIG",
+        ] {
             command.env_remove(name);
         }
         let child = command
@@ -117,14 +142,23 @@ impl Shell {
             .stderr(File::create(log.with_extension("err")).unwrap())
             .spawn()
             .unwrap();
-        Running { line: line.into(), child, log, started: Instant::now() }
+        Running {
+            line: line.into(),
+            child,
+            log,
+            started: Instant::now(),
+        }
     }
 
     /// Every line run so far, with all that it printed on both streams.
     pub fn transcript(&self) -> Vec<(String, String)> {
         let history = self.history.lock().unwrap();
         let printed = |number| self.printed(number, "out") + &self.printed(number, "err");
-        history.iter().enumerate().map(|(number, line)| (line.clone(), printed(number))).collect()
+        history
+            .iter()
+            .enumerate()
+            .map(|(number, line)| (line.clone(), printed(number)))
+            .collect()
     }
 
     fn printed(&self, number: usize, extension: &str) -> String {
@@ -136,10 +170,15 @@ impl Shell {
 impl Drop for Shell {
     /// After a failure, shows what the product told people along the way.
     fn drop(&mut self) {
-        let (true, Ok(history)) = (thread::panicking(), self.history.lock()) else { return };
+        let (true, Ok(history)) = (thread::panicking(), self.history.lock()) else {
+            return;
+        };
         for (number, line) in history.iter().enumerate() {
             if line.contains(" just ") {
-                print_tail(line, &(self.printed(number, "err") + &self.printed(number, "out")));
+                print_tail(
+                    line,
+                    &(self.printed(number, "err") + &self.printed(number, "out")),
+                );
             } else if line.contains("milner-") {
                 print_tail(line, &self.printed(number, "err"));
             }
@@ -150,6 +189,9 @@ impl Drop for Shell {
 pub(crate) fn print_tail(title: &str, text: &str) {
     let lines: Vec<_> = text.lines().collect();
     if !lines.is_empty() {
-        println!("==== {title}\n{}", lines[lines.len().saturating_sub(60)..].join("\n"));
+        println!(
+            "==== {title}\n{}",
+            lines[lines.len().saturating_sub(60)..].join("\n")
+        );
     }
 }

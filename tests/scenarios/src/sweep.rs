@@ -41,24 +41,50 @@ fn progress(stderr: &str) -> Vec<String> {
     let is_in_plan = |line: &str| line.contains("  ") || !line.starts_with(char::is_lowercase);
     let gist = |line: &str| {
         let start = line.split([':', '(']).next().unwrap_or_default();
-        start.split_whitespace().filter(|word| !word.contains('/')).collect::<Vec<_>>().join(" ")
+        start
+            .split_whitespace()
+            .filter(|word| !word.contains('/'))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    stderr.lines().filter(|line| !is_in_plan(line)).map(gist).collect()
+    stderr
+        .lines()
+        .filter(|line| !is_in_plan(line))
+        .map(gist)
+        .collect()
 }
 
 fn numbered(names: &[impl ToString + PartialEq], step: fn(String, usize) -> Step) -> Vec<Step> {
-    let nth = |index: usize| names[..=index].iter().filter(|name| **name == names[index]).count();
-    names.iter().enumerate().map(|(index, name)| step(name.to_string(), nth(index))).collect()
+    let nth = |index: usize| {
+        names[..=index]
+            .iter()
+            .filter(|name| **name == names[index])
+            .count()
+    };
+    names
+        .iter()
+        .enumerate()
+        .map(|(index, name)| step(name.to_string(), nth(index)))
+        .collect()
 }
 
 /// False if `run` ends without printing it. Polls fast, because the run goes on meanwhile.
 fn until_line(run: &mut Running, line: &str, nth: usize) -> bool {
     let start = Instant::now();
     while !run.is_done() {
-        if progress(&run.stderr()).iter().filter(|seen| *seen == line).count() >= nth {
+        if progress(&run.stderr())
+            .iter()
+            .filter(|seen| *seen == line)
+            .count()
+            >= nth
+        {
             return true;
         }
-        assert!(start.elapsed() < PATIENCE, "the run hangs:\n{}", run.stderr());
+        assert!(
+            start.elapsed() < PATIENCE,
+            "the run hangs:\n{}",
+            run.stderr()
+        );
         thread::sleep(Duration::from_millis(4));
     }
     false
@@ -84,12 +110,18 @@ impl Sweep<'_> {
         let calls = numbered(&self.tap.take_calls(), Step::Call);
         let lines = numbered(&progress(&watched.stderr), Step::Line);
         assert!(!lines.is_empty(), "found no steps in\n{watched}");
-        println!("sweep: `{}` has {} calls and {} lines", self.recipe, calls.len(), lines.len());
+        println!(
+            "sweep: `{}` has {} calls and {} lines",
+            self.recipe,
+            calls.len(),
+            lines.len()
+        );
 
         let mut steps: Vec<_> = calls.into_iter().chain(lines).collect();
         steps.iter().for_each(|step| println!("sweep:   {step}"));
         let choice = env::var("MILNER_SWEEP").ok();
-        let seed = env::var("MILNER_SWEEP_SEED").map_or(DEFAULT_SEED, |seed| seed.parse().expect("a whole number"));
+        let seed = env::var("MILNER_SWEEP_SEED")
+            .map_or(DEFAULT_SEED, |seed| seed.parse().expect("a whole number"));
         match choice.as_deref() {
             None => println!("sweep: a sample, with MILNER_SWEEP_SEED={seed}"),
             Some("all") => {}
@@ -135,7 +167,10 @@ impl Sweep<'_> {
         if !killed {
             println!("sweep: the run ended by itself");
             let output = output.ok();
-            assert!(reached || matches!(step, Step::Line(..)), "it never came to {step}\n{output}");
+            assert!(
+                reached || matches!(step, Step::Line(..)),
+                "it never came to {step}\n{output}"
+            );
         }
         killed
     }

@@ -72,7 +72,10 @@ impl Lab {
     pub fn tap(&self) -> Tap {
         let socket = self.path("tap.sock");
         let listener = UnixListener::bind(&socket).unwrap();
-        let tap = Tap { uri: format!("qemu+unix:///system?socket={}", socket.display()), shared: Arc::default() };
+        let tap = Tap {
+            uri: format!("qemu+unix:///system?socket={}", socket.display()),
+            shared: Arc::default(),
+        };
         let shared = tap.shared.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -92,7 +95,10 @@ impl Tap {
 
     /// From now on, libvirtd carries out the `nth` such call, but its caller is not told.
     pub fn hold(&self, call: &str, nth: usize) {
-        *self.shared.state.lock().unwrap() = State { aim: Some((call.into(), nth)), ..State::default() };
+        *self.shared.state.lock().unwrap() = State {
+            aim: Some((call.into(), nth)),
+            ..State::default()
+        };
     }
 
     /// Waits until a reply is held; false if `run` ends first.
@@ -127,7 +133,8 @@ impl Message {
 
     /// The procedure and the serial, if the message is of this type.
     fn header(&self, kind: u32) -> Option<(u32, u32)> {
-        (self.word(1) == REMOTE_PROGRAM && self.word(4) == kind).then(|| (self.word(3), self.word(5)))
+        (self.word(1) == REMOTE_PROGRAM && self.word(4) == kind)
+            .then(|| (self.word(3), self.word(5)))
     }
 }
 
@@ -143,19 +150,33 @@ fn pass(from: &UnixStream, mut to: &UnixStream, look: impl Fn(&Message)) {
 }
 
 fn relay(client: &UnixStream, shared: &Shared) {
-    let Ok(daemon) = UnixStream::connect(DAEMON) else { return };
+    let Ok(daemon) = UnixStream::connect(DAEMON) else {
+        return;
+    };
     let serial_to_hold = AtomicU32::new(u32::MAX);
     let look_at_call = |message: &Message| {
-        let Some((procedure, serial)) = message.header(CALL) else { return };
-        let Some(call) = change(procedure) else { return };
+        let Some((procedure, serial)) = message.header(CALL) else {
+            return;
+        };
+        let Some(call) = change(procedure) else {
+            return;
+        };
         let mut state = shared.state.lock().unwrap();
         state.calls.push(call);
-        if state.aim == Some((call.into(), state.calls.iter().filter(|seen| **seen == call).count())) {
+        if state.aim
+            == Some((
+                call.into(),
+                state.calls.iter().filter(|seen| **seen == call).count(),
+            ))
+        {
             serial_to_hold.store(serial, Ordering::SeqCst);
         }
     };
     let look_at_reply = |message: &Message| {
-        if message.header(REPLY).is_some_and(|(_, serial)| serial == serial_to_hold.load(Ordering::SeqCst)) {
+        if message
+            .header(REPLY)
+            .is_some_and(|(_, serial)| serial == serial_to_hold.load(Ordering::SeqCst))
+        {
             let mut state = shared.state.lock().unwrap();
             state.holding = true;
             drop(shared.released.wait_while(state, |state| state.holding));

@@ -5,7 +5,9 @@ use milner_scenarios::{Lab, Output, Value, booted_lab, eventually};
 const CP: &str = "milner-cp-1";
 
 fn one_control_plane(lab: &Lab, arch: &str, image: &str) {
-    lab.config(&format!("[host]\narch = '{arch}'\n[workers]\ncount = 0\n[image]\n{image}"));
+    lab.config(&format!(
+        "[host]\narch = '{arch}'\n[workers]\ncount = 0\n[image]\n{image}"
+    ));
 }
 
 /// All that the guest has written to its serial port since power-on.
@@ -16,41 +18,72 @@ fn console(lab: &Lab) -> String {
 /// What `doctor` finds on the node.
 fn diagnosis(lab: &Lab) -> Vec<Value> {
     let findings = lab.sh("milner-state doctor").at("/findings");
-    findings.as_array().unwrap().iter().filter(|finding| finding["node"] == CP).cloned().collect()
+    findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["node"] == CP)
+        .cloned()
+        .collect()
 }
 
 /// Starts the VM anew, as milner defines it but for a sed script.
 fn start_edited(lab: &Lab, script: &str) {
     lab.write("edit.sed", script);
-    lab.sh("milner-state spec | milner-vm render | sed -f edit.sed >vm.xml").ok();
-    lab.sh(&format!("virsh destroy {CP}; virsh undefine --nvram {CP} && virsh define vm.xml && virsh start {CP}")).ok();
+    lab.sh("milner-state spec | milner-vm render | sed -f edit.sed >vm.xml")
+        .ok();
+    lab.sh(&format!(
+        "virsh destroy {CP}; virsh undefine --nvram {CP} && virsh define vm.xml && virsh start {CP}"
+    ))
+    .ok();
 }
 
 /// No time limit is in reach, so only the fault itself can end the watch. `doctor` then says the same.
 #[track_caller]
 fn assert_named(lab: &Lab, code: &str, fix: &str) -> Output {
     let failed = lab.sh("milner-state spec | milner-vm watch --timeout 1h --boot-timeout 1h");
-    let failed = failed.any_error(1).says(&format!("[{code}]"));
+    let failed = failed.error(1, code);
     assert!(failed.text_at("/hint").contains(fix), "{failed}");
     let found = diagnosis(lab);
-    assert!(found.len() == 1 && found[0]["code"] == code && found[0]["fix"] == failed.at("/hint"), "{found:#?}");
+    assert!(
+        found.len() == 1 && found[0]["code"] == code && found[0]["fix"] == failed.at("/hint"),
+        "{found:#?}"
+    );
     failed
 }
 
 fn boots(lab: &Lab, medium: &str) -> usize {
-    console(lab).matches(&format!("[talos] booted from {medium}")).count()
+    console(lab)
+        .matches(&format!("[talos] booted from {medium}"))
+        .count()
 }
 
 fn boots_the_iso_and_then_the_disk(arch: &str) {
     booted_lab(|lab| {
         one_control_plane(lab, arch, "");
-        let up = lab.just("up").ok().says("] firmware").says("] Node ready").never_says("warning: milner-cp-1");
-        assert!(up.stderr.find("] firmware") < up.stderr.find("] maintenance"), "{up}");
+        let up = lab
+            .just("up")
+            .ok()
+            .says("] firmware")
+            .says("] Node ready")
+            .never_says("warning: milner-cp-1");
+        assert!(
+            up.stderr.find("] firmware") < up.stderr.find("] maintenance"),
+            "{up}"
+        );
         assert_eq!(diagnosis(lab), [Value::Null; 0]);
         lab.assert_ready(&[CP]);
-        assert_eq!((boots(lab, "iso"), boots(lab, "disk")), (1, 0), "{}", console(lab));
-        lab.virsh("net-dhcp-leases control-plane-net --mac 52:54:0a:05:00:02").says("10.5.0.2/24");
-        lab.sh("ip neighbour show 10.5.0.2").ok().says("52:54:0a:05:00:02");
+        assert_eq!(
+            (boots(lab, "iso"), boots(lab, "disk")),
+            (1, 0),
+            "{}",
+            console(lab)
+        );
+        lab.virsh("net-dhcp-leases control-plane-net --mac 52:54:0a:05:00:02")
+            .says("10.5.0.2/24");
+        lab.sh("ip neighbour show 10.5.0.2")
+            .ok()
+            .says("52:54:0a:05:00:02");
         lab.kubectl("create configmap kept").ok();
 
         lab.virsh(&format!("shutdown {CP}"));
@@ -60,7 +93,12 @@ fn boots_the_iso_and_then_the_disk(arch: &str) {
         assert!(console(lab).contains("shutdown via ACPI received"));
 
         lab.just("up").ok();
-        assert_eq!((boots(lab, "iso"), boots(lab, "disk")), (0, 1), "{}", console(lab));
+        assert_eq!(
+            (boots(lab, "iso"), boots(lab, "disk")),
+            (0, 1),
+            "{}",
+            console(lab)
+        );
         lab.assert_ready(&[CP]);
         lab.kubectl("get configmap kept").ok();
 
@@ -87,8 +125,14 @@ fn stays_in_the_firmware(arch: &str, loader: &str) {
              xorriso -as mkisofs -r -V TALOS_V1_13_9 -o dud.iso tree"
         ))
         .ok();
-        one_control_plane(lab, arch, "iso = 'dud.iso'\n[cluster]\ntalos_version = 'v1.13.9'");
-        lab.just("up").exits(1).says_once("milner-cp-1 is stuck in the UEFI firmware: the ISO is not bootable");
+        one_control_plane(
+            lab,
+            arch,
+            "iso = 'dud.iso'\n[cluster]\ntalos_version = 'v1.13.9'",
+        );
+        lab.just("up")
+            .exits(1)
+            .says_once("milner-cp-1 is stuck in the UEFI firmware: the ISO is not bootable");
         assert_named(lab, "stuck-in-firmware", "milner-image verify");
     });
 }
@@ -121,7 +165,8 @@ fn booted_guest_whose_install_fails_is_reported_in_its_own_words() {
             .says("install sequence: failed");
         let found = diagnosis(lab);
         assert!(
-            found[0]["code"] == "install-failed" && found[0].to_string().contains("sequence: failed"),
+            found[0]["code"] == "install-failed"
+                && found[0].to_string().contains("sequence: failed"),
             "{found:#?}"
         );
     });
@@ -133,7 +178,7 @@ fn booted_arm64_firmware_cannot_see_a_cdrom_on_sata_or_lsilogic() {
         one_control_plane(lab, "arm64", "");
         lab.up_without_talos();
         // libvirt makes a port for each further controller only if it is given none.
-        start_edited(lab, "s/bus='scsi'/bus='sata'/\n/pcie-root-port/d");
+        start_edited(lab, "s/bus=.scsi./bus='sata'/\n/pcie-root-port/d");
         assert_named(lab, "cdrom-bus", "virtio-scsi").says("CD-ROM on the SATA bus");
         start_edited(lab, "s/virtio-scsi/lsilogic/\n/pcie-root-port/d");
         assert_named(lab, "cdrom-controller", "virtio-scsi").says("lsilogic controller");
@@ -147,12 +192,15 @@ fn booted_amd64_secure_boot_a_panic_and_no_network_are_each_named() {
     booted_lab(|lab| {
         one_control_plane(lab, "amd64", "");
         lab.up_without_talos();
-        start_edited(lab, "s/enabled='no' name=/enabled='yes' name=/");
+        start_edited(lab, "s/enabled=.no. name=/enabled='yes' name=/");
         assert_named(lab, "secure-boot", "turns Secure Boot off").says("Access Denied");
 
         // A kernel without its initrd finds no root.
         lab.sh("xorriso -osirrox on -indev $(find $XDG_CACHE_HOME -name '*.iso') -extract /EFI/Linux/Talos-v1.13.9.efi /tmp/kernel").ok();
-        start_edited(lab, "s|</os>|<kernel>/tmp/kernel</kernel><cmdline>console=ttyS0 cryptomgr.notests</cmdline>&|");
+        start_edited(
+            lab,
+            "s|</os>|<kernel>/tmp/kernel</kernel><cmdline>console=ttyS0 cryptomgr.notests</cmdline>&|",
+        );
         assert_named(lab, "kernel-panic", "kernel_args").says("Unable to mount root fs");
 
         start_edited(lab, "/<interface/,/<\\/interface>/d");
@@ -167,13 +215,17 @@ fn booted_guest_on_a_full_drive_and_then_on_the_iso_again_is_named() {
         lab.config("[host]\narch = 'arm64'\ndata_root = '/mnt/data'\n[workers]\ncount = 0");
         lab.up_without_talos();
         drive.leave_free(512);
-        lab.sh("milner-state spec | milner-talos secrets | milner-talos apply").ok();
+        lab.sh("milner-state spec | milner-talos secrets | milner-talos apply")
+            .ok();
         assert_named(lab, "vm-disk-full", "free some space under /mnt/data");
 
         drive.resize("400m");
         lab.sh("milner-state spec | milner-vm apply").ok();
-        eventually("the install goes on and ends", || lab.node(CP)["installs"] == 1);
-        start_edited(lab, "s/order='1'/order='3'/");
-        assert_named(lab, "booted-the-iso", "`just up` puts the disk first").says("already installed to disk");
+        eventually("the install goes on and ends", || {
+            lab.node(CP)["installs"] == 1
+        });
+        start_edited(lab, "s/order=.1./order='3'/");
+        assert_named(lab, "booted-the-iso", "`just up` puts the disk first")
+            .says("already installed to disk");
     });
 }

@@ -12,13 +12,15 @@ mod topics {
     mod docs;
     mod doctor;
     mod drift;
+    mod front_door;
     mod guards;
     mod health;
     mod image_cache;
     mod image_checks;
     mod image_factory;
+    mod init;
     mod install;
-    mod ladder;
+
     mod last_release;
     mod losses;
     mod mishaps;
@@ -32,6 +34,7 @@ mod topics {
     mod plan;
     mod platform;
     mod power;
+    mod readiness;
     mod real;
     mod refusals;
     mod resize;

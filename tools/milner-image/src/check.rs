@@ -4,15 +4,23 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
-use milner_core::{Arch, Boot, Document, Error, Exit, TalosVersion, progress};
+use milner_cli::progress;
+use milner_model::{Arch, Boot, Code, Error, Exit, TalosVersion};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::disk;
-use crate::iso::{self, Flaw};
+use crate::flaw::Flaw;
+use crate::wanted::Wanted;
+use crate::{disk, iso};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+const STALE_PIN: &str = "a pin fits one version, architecture and schematic, and goes stale when the Factory rebuilds; \
+                         if you trust this image, update or remove image.sha256";
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Check {
     Https,
     Length,
@@ -25,13 +33,20 @@ pub enum Check {
     PinnedSha256,
 }
 
-milner_core::display_as_serialized!(Check);
-
 /// A file that passed.
 pub struct Verified {
     pub bytes: u64,
     pub sha256: String,
     pub checks: Vec<Check>,
+}
+
+impl Verified {
+    /// The checks that it passed, in a fixed order.
+    pub fn names(&self) -> Vec<String> {
+        let mut checks = self.checks.clone();
+        checks.sort();
+        checks.iter().map(Check::to_string).collect()
+    }
 }
 
 /// Why a file did not pass. Each completes "the ISO cannot be used: ...".
@@ -42,7 +57,7 @@ pub enum Failure {
     #[error("its label is {found:?}, not {wanted:?}, so it is not that Talos version")]
     Version { found: String, wanted: String },
     #[error("it holds Talos {found}, not {wanted}")]
-    Kernel { found: Box<TalosVersion>, wanted: Box<TalosVersion> },
+    Kernel { found: String, wanted: String },
     #[error("it is for {found}, not {wanted}")]
     Arch { found: Arch, wanted: Arch },
     #[error("its SHA-256 is {found}, but was {wanted} when it was downloaded")]
@@ -56,82 +71,117 @@ pub enum Failure {
 impl Failure {
     /// `what` names the file, and `hint` says how to get a better one.
     pub fn report(&self, exit: Exit, what: &str, hint: &str) -> Error {
-        let (code, hint) = match self {
-            Self::Structure(Flaw::Io(_)) => ("iso-unreadable", hint),
-            Self::Structure(Flaw::Truncated { .. }) => ("iso-truncated", hint),
-            Self::Structure(Flaw::Compression(cause)) if cause.kind() == io::ErrorKind::UnexpectedEof => {
-                ("iso-truncated", hint)
+        let code = match self {
+            Self::Structure(Flaw::Io(_)) => Code::IsoUnreadable,
+            Self::Structure(Flaw::Truncated { .. }) => Code::IsoTruncated,
+            Self::Structure(Flaw::Compression(cause))
+                if cause.kind() == io::ErrorKind::UnexpectedEof =>
+            {
+                Code::IsoTruncated
             }
-            Self::Structure(_) | Self::Recorded { .. } => ("iso-corrupt", hint),
-            Self::Version { .. } | Self::Kernel { .. } => ("iso-wrong-version", hint),
-            Self::Arch { .. } => ("iso-wrong-arch", hint),
-            Self::Published { .. } => ("iso-checksum", hint),
-            Self::Pinned { .. } => (
-                "iso-pin",
-                "a pin fits one version, architecture and schematic, and goes stale when the Factory rebuilds; \
-                 if you trust this image, update or remove image.sha256",
-            ),
+            Self::Structure(_) | Self::Recorded { .. } => Code::IsoCorrupt,
+            Self::Version { .. } | Self::Kernel { .. } => Code::IsoWrongVersion,
+            Self::Arch { .. } => Code::IsoWrongArch,
+            Self::Published { .. } => Code::IsoChecksum,
+            Self::Pinned { .. } => Code::IsoPin,
+        };
+        let hint = if code == Code::IsoPin {
+            STALE_PIN
+        } else {
+            hint
         };
         Error::new(exit, code, format!("{what} cannot be used: {self}"), hint)
     }
 }
 
 /// Checks a file's structure, version and architecture, its `recorded` hash if it has one, and the pin.
-pub fn file(path: &Path, doc: &Document, recorded: Option<&str>) -> Result<Verified, Failure> {
+pub fn file(path: &Path, wanted: &Wanted, recorded: Option<&str>) -> Result<Verified, Failure> {
     // Opening a FIFO would block.
     if !path.metadata().map_err(Flaw::Io)?.is_file() {
         return Err(Flaw::NotIso.into());
     }
     let file = File::open(path).map_err(Flaw::Io)?;
-    let (mut checks, loaders) = match doc.image.boot {
-        Boot::Iso => as_iso(&file, &doc.cluster.talos_version)?,
-        Boot::Disk => as_disk(&file, &doc.cluster.talos_version)?,
+    let (mut checks, loaders) = match wanted.boot {
+        Boot::Iso => as_iso(&file, wanted.version)?,
+        Boot::Disk => as_disk(&file, wanted.version)?,
     };
-    match loaders[..] {
-        _ if loaders.contains(&doc.host.arch) => checks.push(Check::Arch),
-        [found, ..] => return Err(Failure::Arch { found, wanted: doc.host.arch }),
-        [] => progress::warn(format_args!(
+    if loaders.contains(&wanted.arch) {
+        checks.push(Check::Arch);
+    } else if let Some(&found) = loaders.first() {
+        return Err(Failure::Arch {
+            found,
+            wanted: wanted.arch,
+        });
+    } else {
+        progress::warn(format_args!(
             "the {} lists no boot loader in EFI/BOOT, so its architecture is not checked",
-            doc.image.boot.noun()
-        )),
+            wanted.boot.noun()
+        ));
     }
 
     let (bytes, sha256) = hash(file).map_err(Flaw::Io)?;
-    match recorded {
-        Some(wanted) if wanted != sha256 => return Err(Failure::Recorded { found: sha256, wanted: wanted.into() }),
-        Some(_) => checks.push(Check::RecordedSha256),
-        None => {}
+    if let Some(recorded) = recorded {
+        if recorded != sha256 {
+            return Err(Failure::Recorded {
+                found: sha256,
+                wanted: recorded.into(),
+            });
+        }
+        checks.push(Check::RecordedSha256);
     }
-    match doc.image.sha256.clone() {
-        Some(wanted) if wanted != sha256 => return Err(Failure::Pinned { found: sha256, wanted }),
-        Some(_) => checks.push(Check::PinnedSha256),
-        None => {}
+    if let Some(pin) = &wanted.image.sha256 {
+        if *pin != sha256 {
+            return Err(Failure::Pinned {
+                found: sha256,
+                wanted: pin.into(),
+            });
+        }
+        checks.push(Check::PinnedSha256);
     }
-    Ok(Verified { bytes, sha256, checks })
+    Ok(Verified {
+        bytes,
+        sha256,
+        checks,
+    })
 }
 
 /// The checks that it passed, and the architectures of its boot loaders.
 fn as_iso(file: &File, version: &TalosVersion) -> Result<(Vec<Check>, Vec<Arch>), Failure> {
-    let (iso, wanted) = (iso::inspect(file)?, iso::label_for(&version.to_string()));
+    let iso = iso::inspect(file)?;
+    let wanted = iso::label_for(version);
     if iso.label != wanted {
-        return Err(Failure::Version { found: iso.label, wanted });
+        return Err(Failure::Version {
+            found: iso.label,
+            wanted,
+        });
     }
     Ok((vec![Check::Iso9660, Check::Version], iso.loaders))
 }
 
 fn as_disk(file: &File, version: &TalosVersion) -> Result<(Vec<Check>, Vec<Arch>), Failure> {
-    let (disk, mut checks) = (disk::inspect(file)?, vec![Check::Gpt]);
-    match &disk.versions[..] {
-        all if all.contains(version) => checks.push(Check::Version),
-        [found, ..] => return Err(Failure::Kernel { found: found.clone().into(), wanted: version.clone().into() }),
-        [] => progress::warn("the disk image lists no kernel in EFI/Linux, so its Talos version is not checked"),
+    let disk = disk::inspect(file)?;
+    let mut checks = vec![Check::Gpt];
+    if disk.versions.contains(version) {
+        checks.push(Check::Version);
+    } else if let Some(found) = disk.versions.first() {
+        return Err(Failure::Kernel {
+            found: found.to_string(),
+            wanted: version.to_string(),
+        });
+    } else {
+        progress::warn(
+            "the disk image lists no kernel in EFI/Linux, so its Talos version is not checked",
+        );
     }
     Ok((checks, disk.loaders))
 }
 
+/// The length and the SHA-256.
 fn hash(mut file: File) -> io::Result<(u64, String)> {
     file.rewind()?;
-    let (mut hasher, mut bytes, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 20]);
+    let mut hasher = Sha256::new();
+    let mut bytes = 0;
+    let mut buffer = vec![0; 1 << 20];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok((bytes, hex::encode(hasher.finalize()))),
@@ -139,6 +189,24 @@ fn hash(mut file: File) -> io::Result<(u64, String)> {
                 hasher.update(&buffer[..read]);
                 bytes += read as u64;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_is_shown_as_it_is_stored() {
+        for check in [
+            Check::Iso9660,
+            Check::Gpt,
+            Check::RecordedSha256,
+            Check::PublishedSha256,
+            Check::PinnedSha256,
+        ] {
+            assert_eq!(serde_json::to_value(check).unwrap(), check.to_string());
         }
     }
 }

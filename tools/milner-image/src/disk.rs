@@ -6,14 +6,16 @@ use std::os::unix::fs::FileExt;
 
 use fatfs::{FileSystem, FsOptions};
 use gptman::GPT;
-use milner_core::{Arch, TalosVersion};
+use milner_model::{Arch, TalosVersion};
 
-use crate::iso::{self, Flaw};
+use crate::flaw::Flaw;
+use crate::iso;
 
 const SECTOR: u64 = 512;
 /// Far more than two small folders need, so that a damaged chain of clusters cannot be followed for ever.
 const MOST_READS: u32 = 100_000;
 
+#[derive(Default)]
 pub struct Disk {
     /// The architectures it has a UEFI boot loader for.
     pub loaders: Vec<Arch>,
@@ -22,28 +24,58 @@ pub struct Disk {
 }
 
 pub fn inspect(mut file: &File) -> Result<Disk, Flaw> {
-    let table = GPT::read_from(&mut file, SECTOR).ok().filter(GPT::is_primary).ok_or(Flaw::NotGpt)?;
-    let (actual, declared) = (file.metadata()?.len(), table.header.backup_lba.saturating_add(1).saturating_mul(SECTOR));
+    let table = match GPT::read_from(&mut file, SECTOR) {
+        Ok(table) if table.is_primary() => table,
+        _ => return Err(Flaw::NotGpt),
+    };
+    let actual = file.metadata()?.len();
+    let sectors = table.header.backup_lba.saturating_add(1);
+    let declared = sectors.saturating_mul(SECTOR);
     if actual < declared {
         return Err(Flaw::Truncated { actual, declared });
     }
-    let start_of = |name| {
-        let found = table.iter().find(|(_, it)| it.is_used() && it.partition_name.as_str() == name);
-        found.map(|(_, it)| it.starting_lba.saturating_mul(SECTOR)).ok_or(Flaw::NoPartition(name))
-    };
     // It is by this partition that Talos knows itself to be installed.
-    start_of("META")?;
-    let efi = Partition { file, start: start_of("EFI")?, position: 0, reads: 0 };
-    let efi = FileSystem::new(efi, FsOptions::new()).ok();
-    let names = |folder| -> Vec<String> {
-        let entries = efi.iter().filter_map(|efi| efi.root_dir().open_dir(folder).ok()).flat_map(|it| it.iter());
-        entries.map_while(Result::ok).map(|entry| entry.file_name()).collect()
+    start_of(&table, "META")?;
+    let efi = Partition {
+        file,
+        start: start_of(&table, "EFI")?,
+        position: 0,
+        reads: 0,
     };
-    let version = |name: &String| name.strip_prefix("Talos-")?.strip_suffix(".efi")?.parse().ok();
-    Ok(Disk {
-        loaders: names("EFI/BOOT").iter().filter_map(|name| iso::loader_arch(name)).collect(),
-        versions: names("EFI/Linux").iter().filter_map(version).collect(),
-    })
+
+    let mut disk = Disk::default();
+    if let Ok(efi) = FileSystem::new(efi, FsOptions::new()) {
+        for name in names_in(&efi, "EFI/BOOT") {
+            disk.loaders.extend(iso::loader_arch(&name));
+        }
+        for name in names_in(&efi, "EFI/Linux") {
+            disk.versions.extend(kernel_version(&name));
+        }
+    }
+    Ok(disk)
+}
+
+fn start_of(table: &GPT, name: &'static str) -> Result<u64, Flaw> {
+    for (_, partition) in table.iter() {
+        if partition.is_used() && partition.partition_name.as_str() == name {
+            return Ok(partition.starting_lba.saturating_mul(SECTOR));
+        }
+    }
+    Err(Flaw::NoPartition(name))
+}
+
+/// As many as can be read.
+fn names_in(efi: &FileSystem<Partition>, folder: &str) -> Vec<String> {
+    let Ok(folder) = efi.root_dir().open_dir(folder) else {
+        return Vec::new();
+    };
+    let entries = folder.iter().map_while(Result::ok);
+    entries.map(|entry| entry.file_name()).collect()
+}
+
+fn kernel_version(file_name: &str) -> Option<TalosVersion> {
+    let version = file_name.strip_prefix("Talos-")?.strip_suffix(".efi")?;
+    version.parse().ok()
 }
 
 /// A file from an offset on, read-only.
@@ -59,7 +91,9 @@ impl Read for Partition<'_> {
         if self.reads == MOST_READS {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let count = self.file.read_at(buffer, self.start.saturating_add(self.position))?;
+        let count = self
+            .file
+            .read_at(buffer, self.start.saturating_add(self.position))?;
         self.reads += 1;
         self.position += count as u64;
         Ok(count)

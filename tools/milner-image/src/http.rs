@@ -8,7 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use milner_core::{Boot, Error, Result, progress};
+use milner_cli::progress;
+use milner_model::{Boot, Code, Error, Result};
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode};
 use tokio::time::timeout;
@@ -49,6 +50,16 @@ pub enum Trouble {
     Local(Error),
 }
 
+impl Trouble {
+    /// The status that the Factory itself answered with, and its text.
+    pub fn status(&self) -> Option<(u16, &str)> {
+        match self {
+            Self::Status { status, text } => Some((status.as_u16(), text)),
+            _ => None,
+        }
+    }
+}
+
 impl From<reqwest::Error> for Trouble {
     fn from(error: reqwest::Error) -> Self {
         match error {
@@ -62,8 +73,11 @@ impl From<reqwest::Error> for Trouble {
 
 fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |cause| cause.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    cause.to_string()
 }
 
 pub struct Received {
@@ -91,31 +105,45 @@ impl Http {
             .build()
             .map_err(|cause| {
                 Error::failed(
-                    "tls",
+                    Code::Tls,
                     format!("cannot set up HTTPS: {}", root_cause(cause)),
                     "install the ca-certificates package",
                 )
             })?;
-        Ok(Self { client, timeout, answered: Cell::new(false) })
+        Ok(Self {
+            client,
+            timeout,
+            answered: Cell::new(false),
+        })
     }
 
     /// The body of a request that needs no build.
-    pub async fn text(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<String, Trouble> {
+    pub async fn text(
+        &self,
+        request: impl Fn(&Client) -> RequestBuilder,
+    ) -> Result<String, Trouble> {
         let limit = SMALL_ANSWER.min(self.timeout);
         let fetch = async || read_text(self.send(request(&self.client)).await?).await;
-        self.retry(async || timeout(limit, fetch()).await.map_err(|_| Trouble::Silence(limit))?).await
+        self.retry(async || within(limit, fetch()).await).await
     }
 
     /// What the Factory holds against building an asset. It says so before it starts, so silence is no objection.
     pub async fn objection(&self, url: &str) -> Option<Trouble> {
-        timeout(SMALL_ANSWER.min(self.timeout), self.send(self.client.get(url))).await.ok()?.err()
+        let limit = SMALL_ANSWER.min(self.timeout);
+        let answer = timeout(limit, self.send(self.client.get(url))).await;
+        answer.ok()?.err()
     }
 
     /// Each try starts afresh from `url`: the Factory ignores Range, and its redirects expire.
-    pub async fn download(&self, url: &str, path: &Path, boot: Boot, label: &str) -> Result<Received, Trouble> {
+    pub async fn download(
+        &self,
+        url: &str,
+        path: &Path,
+        boot: Boot,
+        label: &str,
+    ) -> Result<Received, Trouble> {
         self.retry(async || {
-            let response =
-                timeout(self.timeout, self.built(url, boot)).await.map_err(|_| Trouble::Silence(self.timeout))??;
+            let response = within(self.timeout, self.built(url, boot)).await?;
             self.save(response, path, boot, label).await
         })
         .await
@@ -134,7 +162,13 @@ impl Http {
         answer.await
     }
 
-    async fn save(&self, mut response: Response, path: &Path, boot: Boot, label: &str) -> Result<Received, Trouble> {
+    async fn save(
+        &self,
+        mut response: Response,
+        path: &Path,
+        boot: Boot,
+        label: &str,
+    ) -> Result<Received, Trouble> {
         let trouble = |cause: io::Error| match cause.raw_os_error() {
             None if boot == Boot::Disk => Trouble::Compression(cause),
             _ => Trouble::Local(cache::unwritable(path, &cause)),
@@ -142,9 +176,10 @@ impl Http {
         let mut sink = Sink::create(path, boot).map_err(trouble)?;
         let length = response.content_length();
         let mut bar = progress::Bytes::new(label, length);
-        let (stall, mut got) = (STALL.min(self.timeout), 0);
-        loop {
-            // hyper holds a body to its Content-Length: one that ends early is an error here.
+        let stall = STALL.min(self.timeout);
+        let mut got = 0;
+        // hyper holds a body to its Content-Length: one that ends early is an error here.
+        let why = loop {
             match timeout(stall, response.chunk()).await {
                 Ok(Ok(Some(chunk))) => {
                     sink.take(&chunk).map_err(trouble)?;
@@ -152,13 +187,16 @@ impl Http {
                     bar.advance(chunk.len() as u64);
                 }
                 Ok(Ok(None)) => {
-                    let compressed_sha256 = sink.finish().map_err(trouble)?;
-                    return Ok(Received { length_checked: length == Some(got), compressed_sha256 });
+                    return Ok(Received {
+                        length_checked: length == Some(got),
+                        compressed_sha256: sink.finish().map_err(trouble)?,
+                    });
                 }
-                Ok(Err(cause)) => return Err(Trouble::Cut { got, why: root_cause(cause) }),
-                Err(_) => return Err(Trouble::Cut { got, why: format!("nothing more came for {stall:?}") }),
+                Ok(Err(cause)) => break root_cause(cause),
+                Err(_) => break format!("nothing more came for {stall:?}"),
             }
-        }
+        };
+        Err(Trouble::Cut { got, why })
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Trouble> {
@@ -172,8 +210,11 @@ impl Http {
                 Err(Trouble::Redirected(status))
             }
             status => {
-                let body = timeout(SMALL_ANSWER.min(self.timeout), read_text(response)).await;
-                Err(Trouble::Status { status, text: one_line(&body.ok().and_then(Result::ok).unwrap_or_default()) })
+                let body = within(SMALL_ANSWER.min(self.timeout), read_text(response)).await;
+                Err(Trouble::Status {
+                    status,
+                    text: one_line(&body.unwrap_or_default()),
+                })
             }
         }
     }
@@ -186,7 +227,9 @@ impl Http {
         (|| attempt())
             .retry(pauses)
             .when(|trouble| self.may_pass(trouble))
-            .notify(|trouble, _| progress::say(format_args!("trying the Factory again ({trouble})")))
+            .notify(|trouble, _| {
+                progress::say(format_args!("trying the Factory again ({trouble})"))
+            })
             .await
     }
 
@@ -195,15 +238,30 @@ impl Http {
             // A Factory that has never answered is out of reach, which the user should hear at once.
             Trouble::Connection(_) => self.answered.get(),
             Trouble::Silence(waited) => self.answered.get() && *waited < self.timeout,
-            Trouble::Status { status, .. } => status.is_server_error() || matches!(status.as_u16(), 408 | 429),
+            Trouble::Status { status, .. } => {
+                status.is_server_error() || matches!(status.as_u16(), 408 | 429)
+            }
             Trouble::Dropped(_) | Trouble::Redirected(_) | Trouble::Cut { .. } => true,
-            Trouble::BadRedirect(_) | Trouble::TooLarge | Trouble::Compression(_) | Trouble::Local(_) => false,
+            Trouble::BadRedirect(_)
+            | Trouble::TooLarge
+            | Trouble::Compression(_)
+            | Trouble::Local(_) => false,
         }
     }
 }
 
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Trouble>>,
+) -> Result<T, Trouble> {
+    let outcome = timeout(limit, work).await;
+    outcome.unwrap_or(Err(Trouble::Silence(limit)))
+}
+
 fn follow(attempt: Attempt) -> Action {
-    if attempt.url().scheme() != "https" && attempt.previous().iter().any(|url| url.scheme() == "https") {
+    if attempt.url().scheme() != "https"
+        && attempt.previous().iter().any(|url| url.scheme() == "https")
+    {
         attempt.error("it redirects from https to plain http")
     } else if attempt.previous().len() > REDIRECTS {
         attempt.error("it redirects too many times")
@@ -226,6 +284,15 @@ async fn read_text(mut response: Response) -> Result<String, Trouble> {
 /// The Factory's plain-text error, fit for a terminal. A proxy's HTML page says nothing that the status does not.
 pub fn one_line(body: &str) -> String {
     let words: Vec<_> = body.split_whitespace().collect();
-    let line: String = words.join(" ").chars().filter(|letter| !letter.is_control()).take(300).collect();
-    if line.starts_with('<') { String::new() } else { line }
+    let line: String = words
+        .join(" ")
+        .chars()
+        .filter(|letter| !letter.is_control())
+        .take(300)
+        .collect();
+    if line.starts_with('<') {
+        String::new()
+    } else {
+        line
+    }
 }

@@ -1,39 +1,21 @@
 //! Reads what an ISO 9660 (ECMA-119) says about itself: its size, its label and its EFI boot loader.
 
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::FileExt;
 
-use milner_core::Arch;
+use milner_model::{Arch, TalosVersion};
+
+use crate::flaw::Flaw;
 
 const SECTOR: usize = 2048;
 const FIRST_DESCRIPTOR: u64 = 16;
 /// Far more than Talos's tree needs, so that a damaged size cannot claim the memory.
 const LARGEST_DIRECTORY: usize = 1 << 20;
 
-#[derive(Debug, PartialEq)]
 pub struct Iso {
     pub label: String,
     /// The architectures it has a UEFI boot loader for.
     pub loaders: Vec<Arch>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Flaw {
-    #[error("it is not an ISO 9660 image")]
-    NotIso,
-    #[error("it has no GPT for sectors of 512 bytes")]
-    NotGpt,
-    #[error("it has no partition named {0}")]
-    NoPartition(&'static str),
-    #[error("it does not decompress: {0}")]
-    Compression(io::Error),
-    #[error("it is truncated: {actual} bytes of {declared}")]
-    Truncated { actual: u64, declared: u64 },
-    #[error("its directory tree is corrupt")]
-    Tree,
-    #[error("it cannot be read: {0}")]
-    Io(#[from] io::Error),
 }
 
 struct Entry {
@@ -44,12 +26,9 @@ struct Entry {
 }
 
 /// The volume ID that Talos's imager gives a version's ISO.
-pub fn label_for(version: &str) -> String {
-    let letters = version.chars().filter_map(|letter| match letter {
-        '.' | '-' | '_' => Some('_'),
-        _ => letter.is_ascii_alphanumeric().then(|| letter.to_ascii_uppercase()),
-    });
-    "TALOS_".chars().chain(letters).take(32).collect()
+pub fn label_for(version: &TalosVersion) -> String {
+    let label = format!("TALOS_{version}").replace(['.', '-'], "_");
+    label.to_ascii_uppercase().chars().take(32).collect()
 }
 
 /// The architecture whose firmware starts a file of this name in EFI/BOOT.
@@ -68,15 +47,24 @@ pub fn inspect(file: &File) -> Result<Iso, Flaw> {
     if actual < declared {
         return Err(Flaw::Truncated { actual, declared });
     }
-    let mut entries = list(file, &entry(&descriptor[156..190]).ok_or(Flaw::Tree)?, actual)?;
+    let root = entry(&descriptor[156..190]).ok_or(Flaw::Tree)?;
+    let mut entries = list(file, &root, actual)?;
     for name in ["EFI", "BOOT"] {
-        entries = match entries.iter().find(|entry| entry.is_directory && entry.name == name) {
+        let found = entries
+            .iter()
+            .find(|entry| entry.is_directory && entry.name == name);
+        entries = match found {
             Some(directory) => list(file, directory, actual)?,
             None => Vec::new(),
         };
     }
     let loaders = entries.iter().filter_map(|entry| loader_arch(&entry.name));
-    Ok(Iso { label: String::from_utf8_lossy(&descriptor[40..72]).trim_end().to_owned(), loaders: loaders.collect() })
+    Ok(Iso {
+        label: String::from_utf8_lossy(&descriptor[40..72])
+            .trim_end()
+            .to_owned(),
+        loaders: loaders.collect(),
+    })
 }
 
 fn primary_descriptor(file: &File, length: u64) -> Result<[u8; SECTOR], Flaw> {
@@ -109,13 +97,20 @@ fn list(file: &File, directory: &Entry, length: u64) -> Result<Vec<Entry>, Flaw>
         }
     }
     // Every directory lists at least itself and its parent.
-    if entries.len() < 2 { Err(Flaw::Tree) } else { Ok(entries) }
+    if entries.len() < 2 {
+        Err(Flaw::Tree)
+    } else {
+        Ok(entries)
+    }
 }
 
 fn entry(record: &[u8]) -> Option<Entry> {
     let name = record.get(33..33 + usize::from(*record.get(32)?))?;
     Some(Entry {
-        name: String::from_utf8_lossy(name).split(';').next()?.to_ascii_uppercase(),
+        name: String::from_utf8_lossy(name)
+            .split(';')
+            .next()?
+            .to_ascii_uppercase(),
         start: both_endian(&record[2..])? * SECTOR as u64,
         size: both_endian(&record[10..])?.try_into().ok()?,
         is_directory: record[25] & 2 != 0,

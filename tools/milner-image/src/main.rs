@@ -6,18 +6,20 @@ mod disk;
 mod extensions;
 mod factory;
 mod fetch;
+mod flaw;
 mod http;
 mod iso;
 mod prune;
 mod route;
 mod sink;
 mod versions;
+mod wanted;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use milner_core::pipe::{self, Input, Output};
-use milner_core::{Error, Result};
+use milner_cli::{Input, Output};
+use milner_model::{Code, Error, Result};
 
 /// Fetches, verifies and caches the Talos ISO or disk image.
 #[derive(Parser)]
@@ -52,23 +54,33 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-image", include_str!("examples.txt"), |Cli { verb, input }| {
-        let mut doc = input.read()?;
-        match verb {
-            Verb::Fetch => block_on(fetch::fetch(&mut doc, input.timeout))?,
-            Verb::Verify => fetch::verify(&mut doc)?,
-            Verb::Versions { table } => return block_on(versions::list(&doc, input.timeout))?.output(table),
-            Verb::Extensions { table } => return block_on(extensions::list(&doc, input.timeout))?.output(table),
-            Verb::Prune(options) => block_on(prune::prune(&mut doc, &options, input.timeout))?,
-        }
-        Output::json(&doc)
+    milner_cli::main("milner-image", include_str!("examples.txt"), |cli| {
+        block_on(run(cli))
     })
 }
 
+async fn run(Cli { verb, input }: Cli) -> Result<Output> {
+    let doc = input.read()?;
+    match verb {
+        Verb::Fetch => fetch::fetch(doc, input.timeout).await,
+        Verb::Verify => fetch::verify(doc),
+        Verb::Versions { table } => versions::list(&doc.spec, table, input.timeout).await,
+        Verb::Extensions { table } => extensions::list(&doc.spec, table, input.timeout).await,
+        Verb::Prune(options) => prune::prune(doc, &options, input.timeout).await,
+    }
+}
+
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|cause| {
-        Error::failed("io", format!("cannot start the I/O runtime: {cause}"), "check the limit on open files")
-    })?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|cause| {
+            Error::failed(
+                Code::Io,
+                format!("cannot start the I/O runtime: {cause}"),
+                "check the limit on open files",
+            )
+        })?;
     let outcome = runtime.block_on(work);
     // Dropping it would wait for a DNS lookup that gets no answer.
     runtime.shutdown_background();

@@ -1,14 +1,26 @@
 //! `prune`: deletes cached ISOs and disk images. The small notes stay, since plans read schematic IDs from them.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
-use milner_core::{Action, Change, Document, Error, Resource, Result, Size, progress};
-use milner_schematic::{Memory, Schematic};
+use milner_cli::{Output, RecordChange, progress};
+use milner_factory::Memory;
+use milner_model::document::json::Extended;
+use milner_model::{Action, Change, Document, Error, Resource, Result, Size, Spec};
+use serde::Serialize;
+use walkdir::WalkDir;
 
 use crate::cache::{self, Entry, Writer};
+use crate::wanted::Wanted;
+
+const IMAGE_NAMES: [&str; 4] = [
+    "metal-amd64.iso",
+    "metal-arm64.iso",
+    "metal-amd64.raw",
+    "metal-arm64.raw",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,54 +32,95 @@ pub struct Options {
     dry_run: bool,
 }
 
-pub async fn prune(doc: &mut Document, options: &Options, timeout: Duration) -> Result<()> {
-    // A file that the config names is the user's, wherever it is.
-    let mut kept: Vec<PathBuf> = doc.image.iso.iter().cloned().collect();
-    if !options.all {
-        let memory = Memory::of(&doc.image)?;
-        kept.push(Entry::new(&memory, &Schematic::of(&doc.image)?.id(&memory), doc).path);
-    }
-    let kept: Vec<_> = kept.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let (mut freed, mut errors) = (0, Vec::new());
-    for factory in inside(&Memory::root()?)?.into_iter().filter(|path| path.is_dir()) {
+/// The space that was freed, or that a dry run would free.
+#[derive(Serialize)]
+struct Freed {
+    freed: String,
+    freed_bytes: u64,
+}
+
+pub async fn prune(mut doc: Document, options: &Options, timeout: Duration) -> Result<Output> {
+    let kept = kept(&doc.spec, options)?;
+    let mut freed_bytes = 0;
+    let mut errors = Vec::new();
+    for factory in entries_at(&Memory::root()?, 1)? {
+        if !factory.is_dir() {
+            continue;
+        }
         // Letting go of the lock clears what a killed download left.
-        let _writer = if options.dry_run { None } else { Some(Writer::lock(&factory, timeout).await?) };
-        for iso in isos(&factory)?.iter().filter(|iso| !iso.canonicalize().is_ok_and(|real| kept.contains(&real))) {
-            let size = Size(iso.symlink_metadata().map_or(0, |file| file.len().min(file.blocks() * 512)));
+        let _writer = if options.dry_run {
+            None
+        } else {
+            Some(Writer::lock(&factory, timeout).await?)
+        };
+        // An image is at `<schematic ID>/<version>/<name>`.
+        for file in entries_at(&factory, 3)? {
+            let is_image = IMAGE_NAMES.iter().any(|name| file.ends_with(name));
+            if !is_image || file.canonicalize().is_ok_and(|real| kept.contains(&real)) {
+                continue;
+            }
+            let size = space_taken(&file);
             if options.dry_run {
-                progress::say(format_args!("would delete {} ({})", iso.display(), size.rounded()));
-            } else if let Err(cause) = fs::remove_file(iso) {
-                errors.push(cache::unwritable(iso, &cause));
+                progress::say(format_args!(
+                    "would delete {} ({})",
+                    file.display(),
+                    size.rounded()
+                ));
+            } else if let Err(cause) = fs::remove_file(&file) {
+                errors.push(cache::unwritable(&file, &cause));
                 continue;
             } else {
-                doc.did(Change::new(Action::Delete, Resource::Image, iso.display()).note(size.rounded()));
+                let change = Change::new(Action::Delete, Resource::Image, file.display());
+                doc.did(change.note(size.rounded()));
             }
-            freed += size.0;
+            freed_bytes += size.0;
         }
     }
-    doc.image.resolved.take_if(|iso| !iso.path.exists());
-    progress::say(format_args!("{} {}", if options.dry_run { "would free" } else { "freed" }, Size(freed).rounded()));
-    Error::gather(errors)
-}
-
-/// Each `<schematic ID>/<version>/metal-<arch>.iso` and `.raw` of a Factory's folder.
-fn isos(factory: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = vec![factory.to_owned()];
-    for _ in 0..3 {
-        found = found.iter().map(|folder| inside(folder)).collect::<Result<Vec<_>>>()?.concat();
-    }
-    let names = ["metal-amd64.iso", "metal-arm64.iso", "metal-amd64.raw", "metal-arm64.raw"];
-    found.retain(|file| names.iter().any(|name| file.ends_with(name)));
-    Ok(found)
-}
-
-/// What a folder holds; nothing, for a file or for what is not there.
-fn inside(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut entries: Vec<_> = match entries {
-        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
-        listed => listed.map_err(|cause| Error::io("list", folder, cause))?,
+    doc.status.image.take_if(|image| !image.path.exists());
+    let freed = Size(freed_bytes).rounded();
+    let verb = if options.dry_run {
+        "would free"
+    } else {
+        "freed"
     };
-    entries.sort();
-    Ok(entries)
+    progress::say(format_args!("{verb} {freed}"));
+    Error::gather(errors)?;
+    Output::json(&Extended {
+        doc: &doc,
+        additions: Freed { freed, freed_bytes },
+    })
+}
+
+/// The real paths of the images that stay.
+fn kept(spec: &Spec, options: &Options) -> Result<Vec<PathBuf>> {
+    // A file that the config names is the user's, wherever it is.
+    let mut kept = Vec::from_iter(spec.image.iso.clone());
+    if !options.all {
+        let wanted = Wanted::of(spec)?;
+        kept.push(Entry::new(&wanted, &wanted.id()).path);
+    }
+    Ok(kept.iter().flat_map(fs::canonicalize).collect())
+}
+
+/// A disk image is sparse, and takes less than its length.
+fn space_taken(file: &Path) -> Size {
+    let metadata = file.symlink_metadata();
+    Size(metadata.map_or(0, |file| file.len().min(file.blocks() * 512)))
+}
+
+/// What is this many levels below a folder, in name order. A folder that is not there holds nothing.
+fn entries_at(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let mut found = Vec::new();
+    for entry in WalkDir::new(folder)
+        .min_depth(depth)
+        .max_depth(depth)
+        .sort_by_file_name()
+    {
+        let entry = entry.map_err(|cause| Error::io("list", folder, cause))?;
+        found.push(entry.into_path());
+    }
+    Ok(found)
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use milner_core::Boot;
+use milner_model::Boot;
 use sha2::{Digest, Sha256};
 use zstd::stream::raw::{DParameter, Decoder};
 use zstd::stream::zio::Writer;
@@ -24,7 +24,11 @@ impl Write for Sparse {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let is_zero = |block: &[u8]| block == &[0; BLOCK][..block.len()];
         let is_hole = bytes.chunks(BLOCK).next().is_none_or(is_zero);
-        let run = bytes.chunks(BLOCK).take_while(|block| is_zero(block) == is_hole).map(<[u8]>::len).sum();
+        let run = bytes
+            .chunks(BLOCK)
+            .take_while(|block| is_zero(block) == is_hole)
+            .map(<[u8]>::len)
+            .sum();
         if !is_hole {
             self.file.write_all_at(&bytes[..run], self.length)?;
         }
@@ -51,7 +55,10 @@ impl Sink {
         }
         let mut decoder = Decoder::new()?;
         decoder.set_parameter(DParameter::WindowLogMax(WINDOW_LOG_MAX))?;
-        Ok(Self::Unpacking(Box::new(Writer::new(Sparse { file, length: 0 }, decoder)), Sha256::new()))
+        Ok(Self::Unpacking(
+            Box::new(Writer::new(Sparse { file, length: 0 }, decoder)),
+            Sha256::new(),
+        ))
     }
 
     pub fn take(&mut self, chunk: &[u8]) -> io::Result<()> {
@@ -66,7 +73,9 @@ impl Sink {
 
     /// The SHA-256 of what came, where the file holds something else.
     pub fn finish(self) -> io::Result<Option<String>> {
-        let Self::Unpacking(mut writer, hash) = self else { return Ok(None) };
+        let Self::Unpacking(mut writer, hash) = self else {
+            return Ok(None);
+        };
         writer.finish()?;
         writer.writer_mut().flush()?;
         Ok(Some(hex::encode(hash.finalize())))
@@ -81,8 +90,17 @@ mod tests {
     fn a_window_that_would_take_too_much_memory_is_refused() {
         // A frame's magic number, no flags, and its window's logarithm less ten.
         let header = |window_log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3];
-        let take = |window_log| Sink::create(Path::new("/dev/null"), Boot::Disk).unwrap().take(&header(window_log));
+        let take = |window_log| {
+            Sink::create(Path::new("/dev/null"), Boot::Disk)
+                .unwrap()
+                .take(&header(window_log))
+        };
         take(23).unwrap();
-        assert!(take(25).unwrap_err().to_string().contains("too much memory"));
+        assert!(
+            take(25)
+                .unwrap_err()
+                .to_string()
+                .contains("too much memory")
+        );
     }
 }

@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use milner_core::document::API_VERSION;
-use milner_core::pipe::Output;
-use milner_core::{Document, Minor, Result, TalosVersion, progress};
+use milner_cli::Output;
+use milner_model::document::json::Header;
+use milner_model::{Minor, Result, Spec, TalosVersion};
 use serde::Serialize;
 
 use crate::factory::Factory;
 
 #[derive(Serialize)]
-pub struct Versions {
-    #[serde(rename = "apiVersion")]
-    api_version: &'static str,
-    kind: &'static str,
-    factory: String,
-    configured: TalosVersion,
+struct Versions<'a> {
+    #[serde(flatten)]
+    header: Header,
+    factory: &'a str,
+    configured: &'a TalosVersion,
     /// The newest that is both stable and supported.
     latest: Option<TalosVersion>,
     versions: Vec<Offered>,
@@ -28,41 +27,47 @@ struct Offered {
     supported: bool,
 }
 
-impl Versions {
-    pub fn output(&self, table: bool) -> Result<Output> {
-        if !table {
-            return Output::json(self);
+pub async fn list(spec: &Spec, table: bool, timeout: Duration) -> Result<Output> {
+    let mut list = Versions {
+        header: Header::of("Versions"),
+        factory: &spec.image.factory,
+        configured: &spec.cluster.talos_version,
+        latest: None,
+        versions: Vec::new(),
+    };
+    for version in Factory::new(spec, timeout)?.versions().await? {
+        let stable = version.0.pre.is_empty();
+        let supported = Minor::SUPPORTED.contains(&version.minor());
+        if stable && supported {
+            list.latest = Some(version.clone());
         }
-        let rows = self.versions.iter().map(|it| {
-            let notes = [
-                (it.version == self.configured, "configured"),
-                (self.latest.as_ref() == Some(&it.version), "latest"),
-                (!it.stable, "pre-release"),
-                (!it.supported, "not supported by milner"),
-            ];
-            let notes: Vec<_> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
-            format!("{}\t{}", it.version, notes.join(", "))
+        list.versions.push(Offered {
+            version,
+            stable,
+            supported,
         });
-        Ok(Output::text(progress::table(rows)))
     }
+    if !table {
+        return Output::json(&list);
+    }
+    let rows = list.versions.iter().map(|offered| row(offered, &list));
+    Ok(Output::text(milner_cli::text::table(rows)))
 }
 
-pub async fn list(doc: &Document, timeout: Duration) -> Result<Versions> {
-    let offered = Factory::new(doc, timeout)?.versions().await?;
-    let mut offered: Vec<TalosVersion> = offered.iter().filter_map(|text| text.parse().ok()).collect();
-    offered.sort();
-    let describe = |version: TalosVersion| Offered {
-        stable: version.0.pre.is_empty(),
-        supported: Minor::SUPPORTED.contains(&version.minor()),
-        version,
-    };
-    let versions: Vec<_> = offered.into_iter().map(describe).collect();
-    Ok(Versions {
-        api_version: API_VERSION,
-        kind: "Versions",
-        factory: doc.image.factory.clone(),
-        configured: doc.cluster.talos_version.clone(),
-        latest: versions.iter().rfind(|it| it.stable && it.supported).map(|it| it.version.clone()),
-        versions,
-    })
+fn row(offered: &Offered, list: &Versions) -> String {
+    let version = &offered.version;
+    let mut notes = Vec::new();
+    if version == list.configured {
+        notes.push("configured");
+    }
+    if list.latest.as_ref() == Some(version) {
+        notes.push("latest");
+    }
+    if !offered.stable {
+        notes.push("pre-release");
+    }
+    if !offered.supported {
+        notes.push("not supported by milner");
+    }
+    format!("{version}\t{}", notes.join(", "))
 }

@@ -3,13 +3,14 @@
 mod adopt;
 mod apply;
 mod remove;
+mod reservations;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use milner_core::pipe::{self, Input, Output};
-use milner_core::{Document, Result, lock};
-use milner_host::{Libvirt, xml};
+use milner_cli::{Input, Output, lock};
+use milner_libvirt::{Libvirt, xml};
+use milner_model::{Document, Result};
 use milner_plan::network;
 
 /// Manages the cluster's libvirt network and its DHCP reservations.
@@ -37,21 +38,33 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-net", include_str!("examples.txt"), |Cli { verb, input }| match verb {
-        Verb::Apply => locked(input.read()?, &input, apply::apply),
-        Verb::Adopt => locked(input.read()?, &input, adopt::adopt),
-        Verb::Release => locked(input.read_for_removal()?, &input, remove::release),
-        Verb::Destroy => locked(input.read_for_removal()?, &input, remove::destroy),
-        Verb::Render => {
-            let doc = input.read()?;
-            let reservations: Vec<_> = doc.selected().map(network::reservation).collect();
-            Ok(Output::text(xml::network::render(&doc, None, &reservations)))
-        }
-    })
+    milner_cli::main("milner-net", include_str!("examples.txt"), run)
 }
 
-fn locked(mut doc: Document, input: &Input, verb: fn(&Libvirt, &mut Document, &Input) -> Result<()>) -> Result<Output> {
+fn run(Cli { verb, input }: Cli) -> Result<Output> {
+    let doc = match verb {
+        Verb::Release | Verb::Destroy => input.read_for_removal()?,
+        _ => input.read()?,
+    };
+    match verb {
+        Verb::Apply => locked(doc, &input, apply::apply),
+        Verb::Adopt => locked(doc, &input, adopt::adopt),
+        Verb::Release => locked(doc, &input, remove::release),
+        Verb::Destroy => locked(doc, &input, remove::destroy),
+        Verb::Render => {
+            let reservations: Vec<_> = doc.selected().map(network::reservation).collect();
+            let xml = xml::network::render(doc.scope(), None, &reservations);
+            Ok(Output::text(xml))
+        }
+    }
+}
+
+fn locked(
+    mut doc: Document,
+    input: &Input,
+    verb: fn(&Libvirt, &mut Document, &Input) -> Result<()>,
+) -> Result<Output> {
     let _lock = lock::take(&doc, input.timeout)?;
-    verb(&Libvirt::connect(&doc)?, &mut doc, input)?;
+    verb(&Libvirt::connect(doc.spec.hosts.only())?, &mut doc, input)?;
     Output::json(&doc)
 }

@@ -3,59 +3,95 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
-use milner_core::pipe::Input;
-use milner_core::{Action, Document, Error, Exit, Impact, Result, progress};
+use milner_cli::{Input, progress};
+use milner_model::{Action, Change, Code, Document, Error, Exit, Impact, Result};
 
 use crate::show;
 
-pub fn approve(mut doc: Document, input: &Input, destroying: bool) -> Result<Document> {
+/// Shows the plan, and asks unless `input` allows all that is new in it.
+pub fn approve(mut doc: Document, input: &Input) -> Result<Document> {
     progress::say(show::plan(&doc));
-    let is_new = |change: &&milner_core::Change| !doc.approved.iter().any(|approved| approved.covers(change));
-    let fresh: Vec<_> = doc.changes.iter().filter(is_new).cloned().collect();
-    let mut input = if destroying { input.destroying() } else { input.clone() };
-    input.yes = said_yes(input.yes);
-    match fresh.iter().map(|change| change.impact).max() {
-        None => {}
-        Some(impact) if impact <= input.consent() => {}
-        Some(impact) => {
-            let (does, variables) = match impact {
-                Impact::Destroy if destroying => ("destroys data", "MILNER_YES=1"),
-                Impact::Destroy => ("destroys data", "MILNER_YES=1 MILNER_ALLOW=destroy"),
-                _ if fresh.iter().all(|it| it.impact == Impact::Safe || it.action == Action::Stop) => {
-                    ("stops nodes", "MILNER_YES=1")
-                }
-                _ => ("restarts nodes", "MILNER_YES=1"),
-            };
-            confirm(does, variables)?;
+    let new: Vec<Change> = doc
+        .plan
+        .changes
+        .iter()
+        .filter(|change| !doc.run.has_approved(change))
+        .cloned()
+        .collect();
+    let worst = new
+        .iter()
+        .map(|change| change.impact)
+        .max()
+        .unwrap_or(Impact::Safe);
+    if worst > input.consent() {
+        let only_stops = new
+            .iter()
+            .all(|change| change.impact == Impact::Safe || change.action == Action::Stop);
+        match worst {
+            Impact::Destroy if input.is_named_for_destroying => {
+                confirm("destroys data", "MILNER_YES=1")?
+            }
+            Impact::Destroy => confirm("destroys data", "MILNER_YES=1 MILNER_ALLOW=destroy")?,
+            _ if only_stops => confirm("stops nodes", "MILNER_YES=1")?,
+            _ => confirm("restarts nodes", "MILNER_YES=1")?,
         }
     }
-    doc.approved.extend(fresh);
+    doc.run.approved.extend(new);
     Ok(doc)
 }
 
-pub fn said_yes(yes_flag: bool) -> bool {
-    yes_flag || std::env::var("MILNER_YES").is_ok_and(|value| value == "1")
+/// A claim stops nothing, but it lets `just down` delete what it names, so it is asked about all the same.
+pub fn approve_adoption(mut doc: Document, input: &Input) -> Result<Document> {
+    if doc.plan.changes.is_empty() {
+        doc.plan.notes = vec![format!(
+            "nothing with the names of cluster {} is left to adopt",
+            doc.spec.cluster.name
+        )];
+    }
+    progress::say(show::plan(&doc));
+    if !doc.plan.changes.is_empty() && !input.yes {
+        confirm("claims all of that for milner", "MILNER_YES=1")?;
+    }
+    doc.run.approved = std::mem::take(&mut doc.plan.changes);
+    Ok(doc)
 }
 
 /// Asks on the terminal. `does` completes "this plan ...", and `variables` give the consent without a terminal.
-pub fn confirm(does: &str, variables: &str) -> Result<()> {
-    let refuse = |message: String, hint: String| Err(Error::new(Exit::NoConsent, "needs-consent", message, hint));
+fn confirm(does: &str, variables: &str) -> Result<()> {
+    let refuse = |message: String, hint: String| {
+        Err(Error::new(
+            Exit::NoConsent,
+            Code::NeedsConsent,
+            message,
+            hint,
+        ))
+    };
     match ask(&format!("This plan {does}. Carry it out? [y/N] ")) {
         Some(true) => Ok(()),
-        Some(false) => {
-            refuse("the plan was declined, and none of it was done".into(), "answer y to carry it out".into())
-        }
+        Some(false) => refuse(
+            "the plan was declined, and none of it was done".into(),
+            "answer y to carry it out".into(),
+        ),
         None => {
-            let message = format!("this plan {does}, and there is no terminal to ask on; none of it was done");
-            refuse(message, format!("run it in a terminal, or with {variables}"))
+            let message = format!(
+                "this plan {does}, and there is no terminal to ask on; none of it was done"
+            );
+            refuse(
+                message,
+                format!("run it in a terminal, or with {variables}"),
+            )
         }
     }
 }
 
 /// stdin is the pipe, so the answer comes from the terminal. `None` where nobody has seen the plan on one.
 fn ask(question: &str) -> Option<bool> {
-    let mut terminal =
-        File::options().read(true).write(true).open("/dev/tty").ok().filter(|_| io::stderr().is_terminal())?;
+    let mut terminal = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/tty")
+        .ok()
+        .filter(|_| io::stderr().is_terminal())?;
     terminal.write_all(question.as_bytes()).ok()?;
     let mut answer = String::new();
     BufReader::new(terminal).read_line(&mut answer).ok()?;

@@ -1,16 +1,18 @@
 //! `milner-state doctor`, and the same checks of the host for `up`.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use milner_client::{Live, Observer};
-use milner_core::document::API_VERSION;
-use milner_core::pipe::{Input, Output};
-use milner_core::{Document, Error, Finding, Result, Severity, config};
-use milner_doctor::{Code, Sight, System};
-use milner_machine::Secrets;
+use milner_cli::{Input, Output, progress};
+use milner_doctor::{Observation, Preflight, System, describe, explain};
+use milner_model::document::API_VERSION;
+use milner_model::{Code, Document, Error, Finding, Request, Result, Severity};
+use milner_talos_api::{Live, Observer};
+use milner_talos_config::Secrets;
 use serde::Serialize;
 
-use crate::plan::{Aim, plan_on};
+use crate::diagnose;
+use crate::plan::plan_on;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -24,100 +26,196 @@ pub struct Report {
 }
 
 impl Report {
+    fn count(&self, severity: Severity) -> usize {
+        self.findings
+            .iter()
+            .filter(|finding| finding.severity == severity)
+            .count()
+    }
+
     /// A node's evidence quotes its logs.
     pub fn without_evidence(mut self, is_withheld: impl Fn(&str) -> bool) -> Self {
-        for finding in self.findings.iter_mut().filter(|it| it.node.as_deref().is_some_and(&is_withheld)) {
-            finding.evidence.clear();
+        for finding in &mut self.findings {
+            if finding.node.as_deref().is_some_and(&is_withheld) {
+                finding.evidence.clear();
+            }
         }
         self
     }
 }
 
+/// The report, and the looks at the host and at the nodes that it was made from.
 pub struct Examination {
     pub report: Report,
-    pub sight: Result<Sight>,
+    pub observation: Result<Observation>,
     pub live: Result<Live>,
+}
+
+pub fn run(mut doc: Document, table: bool) -> Result<Output> {
+    if doc.spec.teardown {
+        return Err(Error::input(
+            Code::Usage,
+            "a teardown has nothing to check",
+            "run `just doctor`",
+        ));
+    }
+    let report = milner_talos_api::block_on(async { Ok(examine(&mut doc).await.report) })?;
+    let output = if table {
+        Output::for_people(show(&doc.spec.hosts.only().uri, &report))
+    } else {
+        Output::json(&report)?
+    };
+    let is_fault = |finding: &Finding| finding.severity != Severity::Unchecked;
+    Ok(output.check(report.findings.iter().any(is_fault)))
 }
 
 /// Reads a config that was refused, if it was only for what the doctor has findings for.
 pub fn read_despite(refusal: Error, input: &Input) -> Result<Document> {
-    let doc = config::load_unvalidated(input.config.as_deref(), &input.set).ok();
-    let mut doc = doc.filter(|doc| milner_doctor::stand_in_for_refusals(doc).validate().is_ok()).ok_or(refusal)?;
+    let mut doc = match milner_config::load_unvalidated(input.config.as_deref(), &input.set) {
+        Ok(spec)
+            if milner_doctor::stand_in_for_refusals(&spec)
+                .validate()
+                .is_ok() =>
+        {
+            Document::from(spec)
+        }
+        _ => return Err(refusal),
+    };
     doc.narrow(input.role, &input.node)?;
     Ok(doc)
 }
 
-/// A plan that the host has been checked for. The plan's own refusals come first, and keep their codes.
-pub fn plan(mut doc: Document, aim: &Aim) -> Result<Document> {
+/// A plan that the host has been checked for. The plan's own refusals come first, and keep their
+/// codes. They get the doctor's hints, which fit this distribution.
+pub fn checked_plan(mut doc: Document, request: &Request) -> Result<Document> {
     let system = System::read();
-    let with_fix =
-        |doc: &Document, error: Error| Error { hint: milner_doctor::explain(doc, &system, &error).fix, ..error };
-    let sight = milner_doctor::reach(&mut doc).map_err(|error| with_fix(&doc, error))?;
-    let plan = plan_on(doc.clone(), &sight.host, aim).map_err(|error| {
-        let findings = milner_doctor::examine(&doc, &system, Some(&sight));
-        let same = findings.into_iter().find(|it| it.code == error.code && it.message == error.message);
-        Error { hint: same.map_or(error.hint, |it| it.fix), ..error }
+    let observation = observe(&mut doc).map_err(|error| {
+        let Finding { code, fix, .. } = explain(doc.spec.hosts.only(), &system, &error);
+        Error {
+            code,
+            hint: fix,
+            ..error
+        }
     })?;
-    if !plan.teardown {
-        milner_doctor::preflight(&plan, &system, &sight)?;
+    let findings =
+        |doc: &Document| milner_doctor::examine(doc.scope(), &system, Some(&observation));
+    let planned = plan_on(doc.clone(), &observation.host, request)
+        .map_err(|error| with_fix(error, findings(&doc)))?;
+    if !planned.spec.teardown {
+        heed(milner_doctor::preflight(findings(&planned), &planned.plan))?;
     }
-    Ok(plan)
+    Ok(planned)
 }
 
-fn unseen(reason: &str, fix: &str) -> Error {
-    Error::failed(Code::NodesUnchecked.name(), reason, fix)
-}
-
-async fn look(doc: &Document) -> Result<Live> {
-    Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?.look(doc, |_| true).await
-}
-
-pub fn run(mut doc: Document, table: bool) -> Result<Output> {
-    if doc.teardown {
-        return Err(Error::input("usage", "a teardown has nothing to check", "run `just doctor`"));
+/// A refusal with the fix of the finding that says the same, if there is one.
+fn with_fix(refusal: Error, findings: Vec<Finding>) -> Error {
+    for finding in findings {
+        if finding.code == refusal.code && finding.message == refusal.message {
+            return Error {
+                hint: finding.fix,
+                ..refusal
+            };
+        }
     }
-    let report = milner_client::block_on(async { Ok(examine(&mut doc).await.report) })?;
-    let found = report.findings.iter().any(|finding| finding.severity != Severity::Unchecked);
-    Ok(if table { Output::text(show(&doc, &report)) } else { Output::json(&report)? }.check(found))
+    refusal
 }
 
+/// Warns on stderr, and fails if the plan is certain to.
+fn heed(preflight: Preflight) -> Result<()> {
+    for warning in &preflight.warnings {
+        progress::say(describe(warning));
+    }
+    if !preflight.unchecked.is_empty() {
+        let codes = list(&preflight.unchecked);
+        progress::say(format!("not checked: {codes}; `just doctor` says why"));
+    }
+    Error::gather(preflight.errors)
+}
+
+fn observe(doc: &mut Document) -> Result<Observation> {
+    let observation = milner_doctor::reach(doc.scope())?;
+    doc.see(observation.host.clone());
+    Ok(observation)
+}
+
+async fn look_at_nodes(doc: &Document) -> Result<Live> {
+    let secrets = Secrets::load(&doc.spec.cluster.secrets_dir)?;
+    Observer::new(secrets)?.look(doc.scope(), |_| true).await
+}
+
+/// Checks the host, and then the nodes.
 pub async fn examine(doc: &mut Document) -> Examination {
     let system = System::read();
-    let sight = milner_doctor::reach(doc);
-    let mut findings = Vec::from_iter(sight.as_ref().err().map(|error| milner_doctor::explain(doc, &system, error)));
-    findings.extend(milner_doctor::examine(doc, &system, sight.as_ref().ok()));
-    let live = match &sight {
-        Ok(_) => look(doc).await,
-        Err(_) => Err(unseen("libvirt does not answer", "see to libvirt, then run `just doctor`")),
+    let observation = observe(doc);
+    let mut findings = milner_doctor::examine(doc.scope(), &system, observation.as_ref().ok());
+    let live = match &observation {
+        Ok(Observation { libvirt, host }) => {
+            let live = look_at_nodes(doc).await;
+            if let Ok(live) = &live {
+                findings.extend(diagnose::nodes(doc.scope(), libvirt, host, live).await);
+            }
+            live
+        }
+        Err(error) => {
+            findings.insert(0, explain(doc.spec.hosts.only(), &system, error));
+            Err(Error::failed(
+                Code::NodesUnchecked,
+                "libvirt does not answer",
+                "see to libvirt, then run `just doctor`",
+            ))
+        }
     };
-    match (&sight, &live) {
-        (Ok(sight), Ok(live)) => findings.extend(crate::diagnose::nodes(doc, &sight.libvirt, &sight.host, live).await),
-        (_, Err(error)) | (Err(error), _) => findings.push(Code::NodesUnchecked.unchecked(&error.message, &error.hint)),
+    if let Err(error) = &live {
+        findings.push(Code::NodesUnchecked.unchecked(&error.message, &error.hint));
     }
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-    let (cluster, distribution) = (doc.cluster.name.clone(), system.name);
+    findings.sort_by_key(|finding| Reverse(finding.severity));
+    let report = Report {
+        api_version: API_VERSION,
+        kind: "Findings",
+        cluster: doc.spec.cluster.name.clone(),
+        distribution: system.name,
+        findings,
+    };
     Examination {
-        report: Report { api_version: API_VERSION, kind: "Findings", cluster, distribution, findings },
-        sight,
+        report,
+        observation,
         live,
     }
 }
 
-fn show(doc: &Document, report: &Report) -> String {
-    let of = |severity| report.findings.iter().filter(move |finding| finding.severity == severity);
-    let mut blocks = vec![format!("The cluster {} on {}, from {}", report.cluster, doc.host.uri, report.distribution)];
-    blocks.extend(of(Severity::Error).chain(of(Severity::Warning)).map(milner_doctor::describe));
-    let mut reasons = BTreeMap::<_, Vec<&str>>::new();
-    for finding in of(Severity::Unchecked) {
-        reasons.entry((&finding.message, &finding.fix)).or_default().push(&finding.code);
+/// The report for people. What is unchecked for the same reason is shown together.
+fn show(uri: &str, report: &Report) -> String {
+    let mut blocks = vec![format!(
+        "The cluster {} on {uri}, from {}",
+        report.cluster, report.distribution
+    )];
+    let mut unchecked = BTreeMap::<_, Vec<Code>>::new();
+    for finding in &report.findings {
+        if finding.severity == Severity::Unchecked {
+            let reason = (&finding.message, &finding.fix);
+            unchecked.entry(reason).or_default().push(finding.code);
+        } else {
+            blocks.push(describe(finding));
+        }
     }
-    blocks.extend(reasons.into_iter().map(|((reason, fix), codes)| {
-        format!("not checked: {}\n           {reason}\n         fix: {fix}", codes.join(", "))
-    }));
-    let [errors, warnings, unchecked] =
-        [Severity::Error, Severity::Warning, Severity::Unchecked].map(|it| of(it).count());
-    blocks.push(format!("Errors: {errors}. Warnings: {warnings}. Not checked: {unchecked}.\n"));
+    for ((reason, fix), codes) in unchecked {
+        let codes = list(&codes);
+        blocks.push(format!(
+            "not checked: {codes}\n           {reason}\n         fix: {fix}"
+        ));
+    }
+    blocks.push(format!(
+        "Errors: {}. Warnings: {}. Not checked: {}.\n",
+        report.count(Severity::Error),
+        report.count(Severity::Warning),
+        report.count(Severity::Unchecked)
+    ));
     blocks.join("\n\n")
+}
+
+fn list(codes: &[Code]) -> String {
+    let names: Vec<_> = codes.iter().map(Code::to_string).collect();
+    names.join(", ")
 }
 
 #[cfg(test)]
@@ -125,24 +223,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_table_in_the_docs_has_every_code_once_and_no_other() {
-        let rows = include_str!("../../../docs/findings.md").lines().skip_while(|line| !line.starts_with("| Code |"));
-        let rows = rows.skip(2).take_while(|line| line.starts_with('|'));
-        let mut documented: Vec<&str> = rows.map(|row| row.split('`').nth(1).unwrap()).collect();
-        let of_nodes = milner_ladder::CODES.iter().copied();
-        let mut real: Vec<&str> = Code::ALL.iter().map(|code| code.name()).chain(of_nodes).collect();
-        documented.sort_unstable();
-        real.sort_unstable();
-        assert_eq!(documented, real);
-    }
-
-    #[test]
     fn only_a_withheld_node_loses_its_evidence() {
-        let found = milner_core::Finding::new(milner_core::Severity::Error, "talos-failed", "", "").seen(["a line"]);
+        let found = Finding::new(Severity::Error, Code::TalosFailed, "", "").seen(["a line"]);
         let findings = vec![found.clone().on("a"), found.clone().on("b"), found];
-        let report =
-            super::Report { api_version: "", kind: "", cluster: String::new(), distribution: String::new(), findings };
+        let report = Report {
+            api_version: "",
+            kind: "",
+            cluster: String::new(),
+            distribution: String::new(),
+            findings,
+        };
         let left = report.without_evidence(|node| node == "a").findings;
-        assert_eq!(left.iter().map(|it| it.evidence.len()).collect::<Vec<_>>(), [0, 1, 1]);
+        assert_eq!(
+            left.iter().map(|it| it.evidence.len()).collect::<Vec<_>>(),
+            [0, 1, 1]
+        );
     }
 }

@@ -1,28 +1,41 @@
 //! The live state. What cannot be reached is `null` with a reason, and never a failure.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use milner_client::Observer;
-use milner_core::document::Extra;
-use milner_core::{Document, Error, Result, Size, TalosVersion, Vm};
-use milner_host::Libvirt;
-use milner_machine::Secrets;
-use milner_plan::cluster::{Cluster, Talos};
-use milner_plan::record::Class;
-use milner_plan::{Host, nodes, pools, teardown};
+use milner_model::cluster::Talos;
+use milner_model::document::json::Extended;
+use milner_model::record::Class;
+use milner_model::{
+    Cluster, Document, Error, HostStatus, Layer, Obstacle, Result, Size, TalosVersion, readiness,
+};
+use milner_plan::{nodes, teardown};
+use milner_talos_api::Observer;
+use milner_talos_config::Secrets;
 use serde::Serialize;
 
+use crate::plan::look_at_host;
+
+/// It is still a document, so it can start a pipe.
 #[derive(Clone)]
 pub struct State {
     pub doc: Document,
-    pub nodes: BTreeMap<String, NodeState>,
+    pub live: LiveFields,
+}
+
+/// What the live state adds to a document.
+#[derive(Clone, Serialize)]
+pub struct LiveFields {
+    pub nodes: Vec<NodeState>,
+    pub retired: Vec<NodeState>,
     pub network: NetworkState,
-    pub rest: Rest,
+    pub pools: Option<Vec<PoolState>>,
+    pub volumes: Option<Vec<VolumeState>>,
+    pub etcd: EtcdState,
 }
 
 #[derive(Clone, Serialize)]
 pub struct NodeState {
+    pub name: String,
     pub talos: TalosState,
     pub kubernetes: KubernetesState,
 }
@@ -34,36 +47,31 @@ pub struct TalosState {
     /// The kernel's, which is new after each boot.
     pub boot_id: Option<String>,
     pub reason: Option<String>,
+    /// The part of the reason that does not change by itself.
+    #[serde(skip)]
+    pub layer: Option<Layer>,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct KubernetesState {
     pub ready: Option<bool>,
     pub version: Option<String>,
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Activity {
     Absent,
     Stopped,
     Running,
 }
 
-milner_core::display_as_serialized!(Activity);
-
 #[derive(Clone, Serialize)]
 pub struct NetworkState {
     pub state: Option<Activity>,
     pub reason: Option<String>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Rest {
-    pub pools: Option<Vec<PoolState>>,
-    pub volumes: Option<Vec<VolumeState>>,
-    pub etcd: EtcdState,
 }
 
 #[derive(Clone, Serialize)]
@@ -73,6 +81,7 @@ pub struct PoolState {
     pub class: Class,
     pub state: Activity,
     pub free: Option<Size>,
+    pub free_bytes: Option<u64>,
     pub reason: Option<String>,
 }
 
@@ -81,7 +90,9 @@ pub struct VolumeState {
     pub name: String,
     pub path: PathBuf,
     pub size: Option<Size>,
+    pub size_bytes: Option<u64>,
     pub used: Option<Size>,
+    pub used_bytes: Option<u64>,
     pub attached: bool,
     pub node: Option<String>,
 }
@@ -100,127 +111,190 @@ pub struct MemberState {
     pub learner: bool,
 }
 
-/// Asks libvirt. If that fails the VMs' state is unknown, and so no address is dialled.
-pub fn host(doc: &mut Document) -> Result<Host> {
-    Libvirt::connect(doc).and_then(|libvirt| libvirt.observe(doc)).inspect_err(|error| {
-        let unknown = Vm { reason: Some(error.message.clone()), ..Vm::default() };
-        doc.nodes.iter_mut().for_each(|node| node.vm = Some(unknown.clone()));
-        doc.retired.clear();
-    })
+impl Serialize for State {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Extended {
+            doc: &self.doc,
+            additions: &self.live,
+        }
+        .serialize(to)
+    }
 }
 
 pub fn observe(mut doc: Document) -> Result<State> {
-    let host = host(&mut doc);
-    let secrets = Secrets::load(&doc.cluster.secrets_dir);
+    let host = look_at_host(&mut doc);
+    if let Err(error) = &host {
+        doc.status = doc.scope().status_without_host(&error.message);
+    }
+    let secrets = Secrets::load(&doc.spec.cluster.secrets_dir);
     let observer = Observer::new(secrets.clone().unwrap_or_default())?;
-    let cluster = milner_client::block_on(observer.look(&doc, |_| true))?.cluster;
-    doc.cluster.live.clone_from(&cluster.settings);
+    let cluster = milner_talos_api::block_on(observer.look(doc.scope(), |_| true))?.cluster;
+    doc.status = doc.status.with_cluster(cluster.clone());
 
-    let activity = |running: Option<bool>| {
-        running.map_or(Activity::Absent, |it| if it { Activity::Running } else { Activity::Stopped })
+    let node = |name: &String| NodeState {
+        name: name.clone(),
+        talos: talos(&doc, &cluster, secrets.as_ref().err(), name),
+        kubernetes: kubernetes(&cluster, name),
     };
-    let network =
-        |host: &Host| activity(host.own_networks().find(|it| it.name == doc.network.name).map(|it| it.live.is_some()));
-    let pools = |host: &Host| {
-        let pools = host.record.pools.iter().map(|(path, pool)| {
-            let reason = pools::check_drive(host, path).err().map(|error| error.message);
-            PoolState {
-                name: pool.name.clone(),
-                path: path.clone(),
-                class: pool.class,
-                state: activity(host.pool_at(path).map(|pool| pool.volumes.is_some())),
-                free: host.folders.get(path).and_then(|folder| folder.free).filter(|_| reason.is_none()),
-                reason,
-            }
-        });
-        pools.collect()
-    };
-    Ok(State {
+    let live = LiveFields {
         nodes: doc
-            .known()
-            .map(|(name, _)| (name.to_owned(), node(&doc, &cluster, secrets.as_ref().err(), name)))
+            .spec
+            .nodes
+            .iter()
+            .map(|wanted| node(&wanted.name))
             .collect(),
-        network: NetworkState {
-            state: host.as_ref().ok().map(network),
-            reason: host.as_ref().err().map(|it| it.message.clone()),
-        },
-        rest: Rest {
-            pools: host.as_ref().ok().map(pools),
-            volumes: host.as_ref().ok().map(volumes),
-            etcd: etcd(&cluster),
-        },
-        doc,
-    })
+        retired: doc
+            .status
+            .retired
+            .iter()
+            .map(|retired| node(&retired.name))
+            .collect(),
+        network: network(&host, &doc.spec.network.name),
+        pools: host.as_ref().ok().map(pools),
+        volumes: host.as_ref().ok().map(volumes),
+        etcd: etcd(&cluster),
+    };
+    Ok(State { doc, live })
 }
 
-fn node(doc: &Document, cluster: &Cluster, bad_secrets: Option<&Error>, name: &str) -> NodeState {
-    let unknown = |reason: &str| TalosState { reason: Some(reason.to_owned()), ..TalosState::default() };
-    let talos = match cluster.nodes.get(name) {
-        Some(Talos::Ours(facts)) => TalosState {
-            stage: Some(facts.stage.clone()),
-            version: Some(facts.version.clone()),
-            boot_id: facts.boot_id.clone(),
-            reason: doc.node(name).and_then(|node| nodes::ailment(cluster, node)),
-        },
-        Some(Talos::Maintenance(version)) => {
-            TalosState { stage: Some("maintenance".into()), version: version.clone(), ..TalosState::default() }
+fn talos(doc: &Document, cluster: &Cluster, bad_secrets: Option<&Error>, name: &str) -> TalosState {
+    let reason = match cluster.nodes.get(name) {
+        Some(Talos::Ours(facts)) => {
+            let ailment = doc
+                .spec
+                .node(name)
+                .and_then(|node| readiness::ailment(cluster, node));
+            return TalosState {
+                stage: Some(facts.stage.to_string()),
+                version: Some(facts.version.clone()),
+                boot_id: facts.boot_id.clone(),
+                reason: ailment.as_ref().map(Obstacle::to_string),
+                layer: ailment.map(|ailment| ailment.layer),
+            };
         }
-        Some(Talos::Silent(reason)) => unknown(reason),
-        _ => unknown(&bad_secrets.unwrap_or(&nodes::untrusted(doc, cluster.has_secrets, &[name])).message),
-    };
-    let kubernetes = match (&cluster.kubernetes, cluster.kube_node(name)) {
-        (Err(reason), _) => KubernetesState { reason: Some(reason.clone()), ..KubernetesState::default() },
-        (_, None) => KubernetesState { ready: Some(false), version: None, reason: Some("it has no Node".into()) },
-        (_, Some(live)) => KubernetesState {
-            ready: Some(live.trouble.is_none()),
-            version: live.version.clone(),
-            reason: live.trouble.clone(),
+        Some(Talos::Maintenance(version)) => {
+            return TalosState {
+                stage: Some("maintenance".into()),
+                version: version.clone(),
+                ..TalosState::default()
+            };
+        }
+        Some(Talos::Silent(reason)) => reason.clone(),
+        Some(Talos::Foreign) | None => match bad_secrets {
+            Some(error) => error.message.clone(),
+            None => nodes::untrusted(doc.scope(), cluster.has_secrets, &[name]).message,
         },
     };
-    NodeState { talos, kubernetes }
+    TalosState {
+        reason: Some(reason),
+        ..TalosState::default()
+    }
 }
 
-fn volumes(host: &Host) -> Vec<VolumeState> {
-    let state = |file: milner_plan::record::File| VolumeState {
-        name: file.label().to_owned(),
-        path: file.path(),
-        size: host.volume(&file).map(|volume| volume.capacity),
-        used: host.volume(&file).map(|volume| volume.allocation),
-        attached: host.user_of(&file).is_some(),
-        node: host.user_of(&file).map(|domain| domain.name.clone()),
+fn kubernetes(cluster: &Cluster, name: &str) -> KubernetesState {
+    match (&cluster.kubernetes, cluster.kube_node(name)) {
+        (Err(reason), _) => KubernetesState {
+            ready: None,
+            version: None,
+            reason: Some(reason.clone()),
+        },
+        (_, None) => KubernetesState {
+            ready: Some(false),
+            version: None,
+            reason: Some("it has no Node".into()),
+        },
+        (_, Some(node)) => KubernetesState {
+            ready: Some(node.trouble.is_none()),
+            version: node.version.clone(),
+            reason: node.trouble.clone(),
+        },
+    }
+}
+
+fn network(host: &Result<HostStatus>, name: &str) -> NetworkState {
+    let host = match host {
+        Ok(host) => host,
+        Err(error) => {
+            return NetworkState {
+                state: None,
+                reason: Some(error.message.clone()),
+            };
+        }
     };
-    teardown::kept_volumes(host).into_iter().map(state).collect()
+    let state = match host.own_networks().find(|network| network.name == name) {
+        None => Activity::Absent,
+        Some(network) if network.live.is_none() => Activity::Stopped,
+        Some(_) => Activity::Running,
+    };
+    NetworkState {
+        state: Some(state),
+        reason: None,
+    }
+}
+
+fn pools(host: &HostStatus) -> Vec<PoolState> {
+    let mut pools = Vec::new();
+    for (path, recorded) in &host.record.pools {
+        let state = match host.pool_at(path) {
+            None => Activity::Absent,
+            Some(pool) if pool.volumes.is_none() => Activity::Stopped,
+            Some(_) => Activity::Running,
+        };
+        let reason = host.check_drive(path).err().map(|error| error.message);
+        let free = host
+            .folders
+            .get(path)
+            .and_then(|folder| folder.free)
+            .filter(|_| reason.is_none());
+        pools.push(PoolState {
+            name: recorded.name.clone(),
+            path: path.clone(),
+            class: recorded.class,
+            state,
+            free,
+            free_bytes: free.map(|size| size.0),
+            reason,
+        });
+    }
+    pools
+}
+
+fn volumes(host: &HostStatus) -> Vec<VolumeState> {
+    let mut volumes = Vec::new();
+    for file in teardown::kept_volumes(host) {
+        let (size, used) = host
+            .volume(&file)
+            .map(|volume| (volume.capacity, volume.allocation))
+            .unzip();
+        let node = host.user_of(&file).map(|domain| domain.name.clone());
+        volumes.push(VolumeState {
+            name: file.label().to_owned(),
+            path: file.path(),
+            size,
+            size_bytes: size.map(|size| size.0),
+            used,
+            used_bytes: used.map(|size| size.0),
+            attached: node.is_some(),
+            node,
+        });
+    }
+    volumes
 }
 
 fn etcd(cluster: &Cluster) -> EtcdState {
-    let member = |it: &milner_plan::cluster::Member| MemberState {
-        id: format!("{:016x}", it.id),
-        name: it.name.clone(),
-        learner: it.learner,
+    let Some(members) = cluster.members() else {
+        return EtcdState {
+            members: None,
+            reason: Some("no control plane has a healthy etcd".into()),
+        };
     };
-    let members: Option<Vec<_>> = cluster.members().map(|members| members.iter().map(member).collect());
-    EtcdState { reason: members.is_none().then(|| "no control plane has a healthy etcd".into()), members }
-}
-
-/// Adds a struct's fields to an object of the document.
-fn add(extra: &mut Extra, fields: &impl Serialize) -> Result<()> {
-    let fields: Extra = serde_json::to_value(fields)
-        .and_then(serde_json::from_value)
-        .map_err(|cause| Error::input("bad-output", format!("cannot write JSON: {cause}"), "use UTF-8 paths"))?;
-    extra.extend(fields);
-    Ok(())
-}
-
-impl State {
-    /// The live state is still a document, so it can start a pipe.
-    pub fn into_document(self) -> Result<Document> {
-        let mut doc = self.doc;
-        let wanted = doc.nodes.iter_mut().map(|node| (&node.name, &mut node.extra));
-        for (name, extra) in wanted.chain(doc.retired.iter_mut().map(|node| (&node.name, &mut node.extra))) {
-            self.nodes.get(name).map(|state| add(extra, state)).transpose()?;
-        }
-        add(&mut doc.network.extra, &self.network)?;
-        add(&mut doc.extra, &self.rest)?;
-        Ok(doc)
+    let members = members.iter().map(|member| MemberState {
+        id: format!("{:016x}", member.id),
+        name: member.name.clone(),
+        learner: member.learner,
+    });
+    EtcdState {
+        members: Some(members.collect()),
+        reason: None,
     }
 }

@@ -1,11 +1,13 @@
-//! Shows the config, the live state and the plan; changes nothing.
+//! Shows the config, the live state and the plan, and leads the recipes through their steps.
 
 mod adopt;
 mod approve;
 mod diagnose;
 mod doctor;
 mod health;
+mod init;
 mod live;
+mod next;
 mod plan;
 mod show;
 mod support;
@@ -15,12 +17,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use milner_core::pipe::{self, Input, Output};
-use milner_core::{Document, Error, Result, config, lock};
-use milner_host::Libvirt;
+use milner_cli::{Input, Output, lock};
+use milner_model::{Code, Document, Error, Result};
 use serde::Serialize;
 
-/// Shows the config, the live state and the plan; changes nothing.
+/// Shows the config, the live state and the plan; changes no cluster.
 ///
 /// Without a verb, prints the live state.
 #[derive(Parser)]
@@ -28,8 +29,9 @@ use serde::Serialize;
 struct Cli {
     #[command(subcommand)]
     verb: Option<Verb>,
-    #[command(flatten)]
-    source: Source,
+    /// Read a document from stdin instead of the config
+    #[arg(value_name = "-", value_parser = ["-"], hide_possible_values = true)]
+    stdin: Option<String>,
     /// Print for people instead of JSON
     #[arg(long, global = true)]
     table: bool,
@@ -40,38 +42,33 @@ struct Cli {
     input: Input,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Source {
-    /// Read a document from stdin instead of the config
-    #[arg(value_name = "-", value_parser = ["-"], hide_possible_values = true)]
-    stdin: Option<String>,
+    /// Only these nodes. A `-` reads a document from stdin instead of the config
+    #[arg(value_name = "NODE")]
+    words: Vec<String>,
 }
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Print the live state
+    Status(Source),
+    /// Write a milner.toml that suits this host, in the current folder or at --config FILE
+    Init,
     /// Print the config as a document; needs no daemon and no network
     Spec {
         #[command(flatten)]
         source: Source,
         /// Print the document of a teardown, which needs only the cluster's name
-        #[arg(long, value_name = "NAME", num_args = 0..=1, conflicts_with = "stdin")]
+        #[arg(long, value_name = "NAME", num_args = 0..=1, conflicts_with = "words")]
         teardown: Option<Option<String>>,
     },
     /// Compare the config with the host and the nodes
     Plan {
         #[command(flatten)]
         source: Source,
-        /// Exit 4 if there is any change, or anything that no step can bring about
-        #[arg(long)]
-        check: bool,
-        /// Fail if no step is left and the cluster is still not as the config asks
-        #[arg(long)]
-        strict: bool,
-        /// Check the host too: warn on stderr, and fail if the plan is certain to
-        #[arg(long)]
-        preflight: bool,
         #[command(flatten)]
-        aim: plan::Aim,
+        options: plan::Options,
     },
     /// Check the host and diagnose the nodes; exit 4 on an error or a warning
     Doctor(Source),
@@ -93,28 +90,21 @@ enum Verb {
     Adopt {
         #[command(flatten)]
         source: Source,
-        #[command(flatten)]
-        options: adopt::Options,
-    },
-    /// Show the plan on stdin, get consent for it, and print it with its changes approved
-    Approve {
-        /// Let MILNER_YES=1 approve what is destroyed, for a recipe that is named for that
+        /// List the leftovers of a cluster that does not run, for `just down` to clear
         #[arg(long)]
-        destroying: bool,
+        leftovers: bool,
     },
+    /// Lead a recipe: say which pipe is next until its request is done, or makes no progress
+    Next(next::Options),
+    /// Show the plan on stdin, get consent for it, and print it with its changes approved
+    Approve,
     /// Print the document for one step of the plan on stdin
     Step {
         /// The step's place in `steps`, from 0
         index: usize,
     },
     /// Print the path of the cluster's lock file, for a script to hold with flock
-    Lock {
-        #[command(flatten)]
-        source: Source,
-        /// Instead, lock the file that is open on stdin, waiting for its holder until --timeout
-        #[arg(long, conflicts_with = "stdin")]
-        take: bool,
-    },
+    Lock(Source),
     /// Print a JSON Schema
     Schema {
         #[arg(default_value = "config")]
@@ -128,75 +118,100 @@ enum Schema {
     Document,
 }
 
-fn main() -> ExitCode {
-    pipe::main("milner-state", include_str!("examples.txt"), run)
-}
-
-fn run(Cli { verb, source: first, table, watch, input }: Cli) -> Result<Output> {
-    let read = |source: &Source| match source.stdin.is_some() || first.stdin.is_some() {
-        true => input.read_stdin(),
-        false => input.read_config(),
-    };
-    let read_leniently = |source: &Source| match read(source) {
-        Err(error) if error.code == "bad-config" => doctor::read_despite(error, &input),
-        doc => doc,
-    };
-    let print = |doc: &Document, show: fn(&Document) -> String| {
-        if table { Ok(Output::text(show(doc))) } else { Output::json(doc) }
-    };
-    match verb {
-        None if watch => watch::run(read(&first)?),
-        Some(_) if watch => Err(Error::input("usage", "--watch takes no verb", "run `milner-state --watch`")),
-        None => {
-            let state = live::observe(read(&first)?)?;
-            if table { Ok(Output::text(show::state(&state))) } else { Output::json(&state.into_document()?) }
-        }
-        Some(Verb::Spec { teardown: Some(name), .. }) => {
-            if input.role.is_some() || !input.node.is_empty() {
-                let hint = "to remove one node, set `absent = true` for it and run `just up`";
-                return Err(Error::input(
-                    "usage",
-                    "a teardown removes the whole cluster, and takes no --node or --role",
-                    hint,
-                ));
-            }
-            print(&config::load_teardown(name.as_deref(), input.config.as_deref(), &input.set)?, show::spec)
-        }
-        Some(Verb::Spec { source, .. }) => print(&read(&source)?, show::spec),
-        Some(Verb::Plan { source, check, strict, preflight, aim }) => {
-            let doc = if preflight { doctor::plan(read(&source)?, &aim)? } else { plan::plan(read(&source)?, &aim)? };
-            if strict && doc.steps.is_empty() {
-                Error::gather(doc.unmet.iter().cloned().map(Error::from))?;
-            }
-            Ok(print(&doc, show::plan)?.check(check && !(doc.changes.is_empty() && doc.unmet.is_empty())))
-        }
-        Some(Verb::Doctor(source)) => doctor::run(read_leniently(&source)?, table),
-        Some(Verb::Health { source, options }) => health::run(read(&source)?, &input, &options, table),
-        Some(Verb::Support { source, options }) => support::run(read_leniently(&source), &input, &options, table),
-        Some(Verb::Adopt { source, options }) => adopt::run(read(&source)?, &input, &options, table),
-        Some(Verb::Approve { destroying }) => Output::json(&approve::approve(input.read_stdin()?, &input, destroying)?),
-        Some(Verb::Step { index }) => Output::json(&step(input.read_stdin()?, index)?),
-        Some(Verb::Lock { take: true, .. }) => lock::take_stdin(input.timeout).map(|()| Output::text("")),
-        Some(Verb::Lock { source, .. }) => Output::json(&LockFile { path: lock::path(&read(&source)?)? }),
-        Some(Verb::Schema { of: Schema::Config }) => Output::json(&schemars::schema_for!(config::Config)),
-        Some(Verb::Schema { of: Schema::Document }) => Output::json(&schemars::schema_for!(Document)),
-    }
-}
-
 #[derive(Serialize)]
 struct LockFile {
     path: PathBuf,
 }
 
-/// Selects a step's nodes, and refreshes what the document says of the VMs, which earlier steps have changed.
-fn step(mut doc: Document, index: usize) -> Result<Document> {
-    let step = std::mem::take(&mut doc.steps).into_iter().nth(index);
-    let step =
-        step.ok_or_else(|| Error::input("usage", format!("the plan has no step {index}"), "steps count from 0"))?;
-    doc.select = step.select;
-    doc.narrow(None, &[])?;
-    doc.changes.clear();
-    doc.notes.clear();
-    Libvirt::connect(&doc)?.observe(&mut doc)?;
-    Ok(doc)
+fn main() -> ExitCode {
+    milner_cli::main("milner-state", include_str!("examples.txt"), run)
+}
+
+fn run(mut cli: Cli) -> Result<Output> {
+    let verb = cli.verb.take();
+    let input = &cli.input;
+    let table = cli.table;
+    let verb = match verb {
+        None if cli.watch => return watch::run(cli.read(&Source::default())?),
+        Some(_) if cli.watch => {
+            return Err(Error::input(
+                Code::Usage,
+                "--watch takes no verb",
+                "run `milner-state --watch`",
+            ));
+        }
+        verb => verb.unwrap_or(Verb::Status(Source::default())),
+    };
+    match verb {
+        Verb::Status(source) => print(&live::observe(cli.read(&source)?)?, table, show::state),
+        Verb::Init => init::run(input),
+        Verb::Spec {
+            teardown: Some(name),
+            ..
+        } => print(&plan::teardown(name.as_deref(), input)?, table, show::spec),
+        Verb::Spec { source, .. } => print(&cli.read(&source)?, table, show::spec),
+        Verb::Plan { source, options } => plan::run(cli.read(&source)?, &options, table),
+        Verb::Doctor(source) => doctor::run(cli.read_leniently(&source)?, table),
+        Verb::Health { source, options } => {
+            health::run(&cli.read(&source)?, input, &options, table)
+        }
+        Verb::Support { source, options } => {
+            support::run(cli.read_leniently(&source), input, &options, table)
+        }
+        Verb::Adopt { source, leftovers } => print(
+            &adopt::plan(cli.read(&source)?, leftovers)?,
+            table,
+            show::plan,
+        ),
+        Verb::Next(options) => next::run(&options),
+        Verb::Approve => {
+            let plan = input.read_stdin()?;
+            Output::json(&approve::approve(plan, &input.with_yes_from_env()?)?)
+        }
+        Verb::Step { index } => Output::json(&plan::step_number(&input.read_stdin()?, index)?),
+        Verb::Lock(source) => Output::json(&LockFile {
+            path: lock::path(&cli.read(&source)?)?,
+        }),
+        Verb::Schema { of: Schema::Config } => {
+            Output::json(&schemars::schema_for!(milner_config::Config))
+        }
+        Verb::Schema {
+            of: Schema::Document,
+        } => Output::json(&schemars::schema_for!(Document)),
+    }
+}
+
+fn print<T: Serialize>(value: &T, table: bool, show: fn(&T) -> String) -> Result<Output> {
+    if table {
+        Ok(Output::for_people(show(value)))
+    } else {
+        Output::json(value)
+    }
+}
+
+impl Cli {
+    fn input_for(&self, source: &Source) -> Input {
+        let mut nodes = source.words.clone();
+        nodes.retain(|word| word != "-");
+        self.input.with_nodes(&nodes)
+    }
+
+    fn read(&self, source: &Source) -> Result<Document> {
+        let input = self.input_for(source);
+        let is_piped = self.stdin.is_some() || source.words.contains(&"-".into());
+        if is_piped {
+            input.read_stdin()
+        } else {
+            input.read_config()
+        }
+    }
+
+    fn read_leniently(&self, source: &Source) -> Result<Document> {
+        match self.read(source) {
+            Err(error) if error.code == Code::BadConfig => {
+                doctor::read_despite(error, &self.input_for(source))
+            }
+            outcome => outcome,
+        }
+    }
 }

@@ -1,144 +1,211 @@
-//! `milner-state plan`: observes, and hands what it saw to the pure diff.
+//! `milner-state plan` and `step`: takes the looks that a request needs, and hands the status to the planner.
 
-use milner_client::{Live, Observer, Renderer};
-use milner_core::{Document, KubernetesVersion, Node, Resource, Result, Settings, Severity, Step, StepKind};
-use milner_host::Libvirt;
-use milner_machine::Secrets;
-use milner_plan::cluster::Talos;
-use milner_plan::nodes::ConfigState;
-use milner_plan::plan::{self, Configs, Plan, Request};
-use milner_plan::upgrades::{self, Goal};
-use milner_plan::{Host, safekeeping, settings, teardown};
+use std::collections::BTreeMap;
 
-/// What to plan, other than converging on the config.
-#[derive(Default, clap::Args)]
-#[group(multiple = false)]
-pub struct Aim {
-    /// Also give the selected nodes new VMs on the same disks
+use milner_cli::{Input, Output};
+use milner_libvirt::Libvirt;
+use milner_model::cluster::Talos;
+use milner_model::configs::Configs;
+use milner_model::{
+    Code, Document, Error, HostStatus, Plan, Request, Resource, Result, Settings, Step, settings,
+};
+use milner_plan::upgrades;
+use milner_talos_api::{Live, Observer};
+use milner_talos_config::{Renderer, Secrets, kubeconfig_is_current, talosconfig_is_current};
+
+use crate::{doctor, show};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Exit 4 if there is any change, or anything that no step can bring about
     #[arg(long)]
+    check: bool,
+    /// Check the host too: warn on stderr, and fail if the plan is certain to
+    #[arg(long)]
+    preflight: bool,
+    /// Also give the selected nodes new VMs on the same disks
+    #[arg(long, group = "request")]
     replace: bool,
     /// Also restart the selected nodes, one at a time
-    #[arg(long)]
+    #[arg(long, group = "request")]
     reboot: bool,
     /// Also wipe the selected nodes' system disks
-    #[arg(long)]
+    #[arg(long, group = "request")]
     rebuild: bool,
     /// Plan only the deletion of this persistent volume
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, group = "request", value_name = "NAME")]
     delete_volume: Option<String>,
     /// Plan only giving up the pools whose drive is missing
-    #[arg(long)]
+    #[arg(long, group = "request")]
     forget_drive: bool,
 }
 
-pub fn plan(mut doc: Document, aim: &Aim) -> Result<Document> {
-    let host = Libvirt::connect(&doc)?.observe(&mut doc)?;
-    plan_on(doc, &host, aim)
-}
-
-/// The same, for a host that was just observed with this document.
-pub fn plan_on(mut doc: Document, host: &Host, aim: &Aim) -> Result<Document> {
-    let plan = match &aim.delete_volume {
-        Some(name) => Plan { planned: vec![teardown::volume(host, name)?], ..Plan::default() },
-        None if aim.forget_drive => Plan { planned: teardown::missing_drives(host), ..Plan::default() },
-        None if doc.teardown => down(&mut doc, host)?,
-        None => converge(&mut doc, host, aim)?,
-    };
-    let changes = plan.planned.into_iter().map(|planned| planned.change).collect();
-    Ok(Document { changes, steps: plan.steps, notes: plan.notes, unmet: plan.unmet, ..doc })
-}
-
-fn look(doc: &Document, observer: &Observer, workers: bool) -> Result<Live> {
-    milner_client::block_on(async { Ok(observer.look(doc, |_| workers).await?.with_volumes().await) })
-}
-
-fn down(doc: &mut Document, host: &Host) -> Result<Plan> {
-    if let Some(folder) = &host.record.secrets_dir {
-        doc.cluster.secrets_dir.clone_from(folder);
-    }
-    // The secrets serve only to list the data that is lost, so a teardown does without them.
-    let secrets = Secrets::load(&doc.cluster.secrets_dir).ok().flatten();
-    let observer = Observer::new(secrets).or_else(|_| Observer::new(None))?;
-    let live = look(doc, &observer, false).or_else(|_| look(doc, &Observer::new(None)?, false))?;
-    plan::down(doc, host, &live.cluster)
-}
-
-fn converge(doc: &mut Document, host: &Host, aim: &Aim) -> Result<Plan> {
-    let request = match aim {
-        Aim { replace: true, .. } => Request::Replace,
-        Aim { reboot: true, .. } => Request::Reboot,
-        Aim { rebuild: true, .. } => Request::Rebuild,
-        _ if doc.filtered || !doc.selects_all() => Request::Selected,
-        _ => Request::Whole,
-    };
-    let observer = Observer::new(Secrets::load(&doc.cluster.secrets_dir)?)?;
-    let mut live = look(doc, &observer, true)?;
-    // A run was killed before it had made the secrets, so it cannot have given any node a config.
-    if observer.secrets.is_none() && Secrets::are_promised(&doc.cluster.secrets_dir) {
-        let silent = live.cluster.nodes.values_mut().filter(|talos| matches!(talos, Talos::Silent(_)));
-        silent.for_each(|talos| *talos = Talos::Maintenance(None));
-    }
-    doc.cluster.live.clone_from(&live.cluster.settings);
-    // The name of the wanted ISO hangs on the version.
-    let follows = upgrades::follow_cluster(doc, &live.cluster, Some(host));
-    let again = follows.then(|| Libvirt::connect(doc)?.observe(doc)).transpose()?;
-    let host = again.as_ref().unwrap_or(host);
-
-    // A bad patch is found before anything is made, with secrets that are then thrown away.
-    let trial = observer.secrets.is_none().then(Secrets::throwaway).transpose()?;
-    let secrets = observer.secrets.as_ref();
-    let renderer = secrets.or(trial.as_ref()).map(|secrets| Renderer::new(doc, secrets)).transpose()?;
-    let mut plan =
-        plan::converge(doc, host, &live.cluster, request, &Rendered { doc, live: &live, secrets, renderer })?;
-
-    // Other steps may cure what a node lacks, and they see to the copies on their way.
-    if plan.steps.is_empty() {
-        let caveats = doc.selected().flat_map(|node| milner_ladder::talos::caveats(&live.cluster, node));
-        plan.unmet.extend(caveats.filter(|finding| finding.severity == Severity::Error));
-        if secrets.is_some_and(|secrets| safekeeping::is_due(doc, host, &secrets.to_yaml())) {
-            plan.steps.push(Step { kind: StepKind::Safekeep, select: Vec::new() });
+impl Options {
+    fn request(&self, doc: &Document) -> Request {
+        match self {
+            Self {
+                delete_volume: Some(name),
+                ..
+            } => Request::DeleteVolume(name.clone()),
+            Self {
+                forget_drive: true, ..
+            } => Request::ForgetDrive,
+            _ if doc.spec.teardown => Request::Down,
+            Self { replace: true, .. } => Request::Replace,
+            Self { reboot: true, .. } => Request::Reboot,
+            Self { rebuild: true, .. } => Request::Rebuild,
+            _ => Request::Up,
         }
     }
-    Ok(plan)
 }
 
-struct Rendered<'a> {
-    doc: &'a Document,
-    live: &'a Live,
-    secrets: Option<&'a Secrets>,
-    renderer: Option<Renderer<'a>>,
+pub fn run(doc: Document, options: &Options, table: bool) -> Result<Output> {
+    let request = options.request(&doc);
+    let doc = if options.preflight {
+        doctor::checked_plan(doc, &request)?
+    } else {
+        plan(doc, &request)?
+    };
+    let is_as_asked = doc.plan.changes.is_empty() && doc.plan.unmet.is_empty();
+    Ok(crate::print(&doc, table, show::plan)?.check(options.check && !is_as_asked))
 }
 
-impl Configs for Rendered<'_> {
-    fn default_kubernetes(&self) -> KubernetesVersion {
-        milner_machine::default_kubernetes(&self.doc.cluster.talos_version)
+/// The document of a teardown, which needs only the cluster's name.
+pub fn teardown(name: Option<&str>, input: &Input) -> Result<Document> {
+    if input.role.is_some() || !input.node.is_empty() {
+        let message = "a teardown removes the whole cluster, and takes no --node or --role";
+        let hint = "to remove one node, set `absent = true` for it and run `just up`";
+        return Err(Error::input(Code::Usage, message, hint));
+    }
+    Ok(milner_config::load_teardown(name, input.config.as_deref(), &input.set)?.into())
+}
+
+pub fn look_at_host(doc: &mut Document) -> Result<HostStatus> {
+    let host = Libvirt::connect(doc.spec.hosts.only())?.observe(doc.scope())?;
+    Ok(doc.see(host))
+}
+
+pub fn plan(mut doc: Document, request: &Request) -> Result<Document> {
+    let host = look_at_host(&mut doc)?;
+    plan_on(doc, &host, request)
+}
+
+/// The same, for a document that has just seen this host.
+pub fn plan_on(mut doc: Document, host: &HostStatus, request: &Request) -> Result<Document> {
+    match request {
+        Request::Up | Request::Reboot | Request::Replace | Request::Rebuild => {
+            look_at_nodes(&mut doc, host, request)?
+        }
+        Request::Down => look_at_control_planes(&mut doc, host)?,
+        Request::Stop { .. } | Request::DeleteVolume(_) | Request::ForgetDrive => {}
+    }
+    doc.plan = milner_plan::plan(doc.scope(), request)?;
+    Ok(doc)
+}
+
+fn look(doc: &Document, secrets: Option<Secrets>, with_workers: bool) -> Result<Live> {
+    let observer = Observer::new(secrets)?;
+    milner_talos_api::block_on(async {
+        let live = observer.look(doc.scope(), |_| with_workers).await?;
+        Ok(live.with_volumes().await)
+    })
+}
+
+/// The secrets serve only to list the data that is lost, so a teardown does without them.
+fn look_at_control_planes(doc: &mut Document, host: &HostStatus) -> Result<()> {
+    if let Some(folder) = &host.record.secrets_dir {
+        doc.spec.cluster.secrets_dir.clone_from(folder);
+    }
+    let secrets = Secrets::load(&doc.spec.cluster.secrets_dir).ok().flatten();
+    let live = look(doc, secrets, false).or_else(|_| look(doc, None, false))?;
+    doc.status = doc.status.with_cluster(live.cluster);
+    Ok(())
+}
+
+fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Result<()> {
+    let secrets = Secrets::load(&doc.spec.cluster.secrets_dir)?;
+    let mut live = look(doc, secrets.clone(), true)?;
+    if secrets.is_none() && Secrets::are_promised(&doc.spec.cluster.secrets_dir) {
+        for talos in live
+            .cluster
+            .nodes
+            .values_mut()
+            .filter(|talos| matches!(talos, Talos::Silent(_)))
+        {
+            *talos = Talos::Maintenance(None);
+        }
+    }
+    doc.status = doc.status.with_cluster(live.cluster.clone());
+    if let Some(version) = upgrades::version_to_follow(doc.scope(), &live.cluster, Some(host)) {
+        doc.use_talos(version);
+        // The name of the wanted ISO hangs on the version.
+        look_at_host(doc)?;
+    }
+    // Where there are no settings to render with, the planner says why.
+    if let Ok(settings) = milner_plan::settings_for(doc.scope(), request) {
+        doc.status =
+            doc.status
+                .with_configs(compare_configs(doc, &live, secrets.as_ref(), &settings)?);
+    }
+    Ok(())
+}
+
+fn compare_configs(
+    doc: &Document,
+    live: &Live,
+    secrets: Option<&Secrets>,
+    settings: &Settings,
+) -> Result<Configs> {
+    // A bad patch is found before anything is made, with secrets that are then thrown away.
+    let trial_secrets = secrets.cloned().map_or_else(Secrets::throwaway, Ok)?;
+    let renderer = Renderer::new(doc.scope(), &trial_secrets)?;
+    let mut states = BTreeMap::new();
+    for node in doc.selected() {
+        let wanted = renderer.render(node, settings);
+        let state = wanted.map(|wanted| {
+            live.compare(
+                node,
+                &live.at_its_versions(doc.scope(), node, settings, &wanted),
+            )
+        });
+        states.extend(state.transpose().map(|state| (node.name.clone(), state)));
     }
 
-    fn compare(&self, node: &Node, settings: &Settings) -> Result<Option<ConfigState>> {
-        let wanted = self.renderer.as_ref().map(|renderer| renderer.render(node, settings)).transpose()?;
-        let wanted = wanted.map(|wanted| self.live.at_its_versions(self.doc, node, settings, &wanted));
-        Ok(wanted.and_then(|wanted| self.live.compare(node, &wanted)))
+    let server = settings::server(doc.scope(), settings);
+    let mut stale_credentials = Vec::new();
+    if !secrets.is_some_and(|secrets| talosconfig_is_current(&doc.spec, secrets)) {
+        stale_credentials.push(Resource::Talosconfig);
     }
+    if !secrets.is_some_and(|secrets| kubeconfig_is_current(&doc.spec, &server, secrets)) {
+        stale_credentials.push(Resource::Kubeconfig);
+    }
+    Ok(Configs {
+        states,
+        images: live.wanted_images(doc.scope(), &renderer, settings),
+        stale_credentials,
+        secrets_digest: secrets.map(Secrets::digest),
+    })
+}
 
-    fn goal(&self, doc: &Document, settings: &Settings) -> Result<Goal> {
-        self.live.goal(doc, self.renderer.as_ref(), settings)
-    }
+pub fn step_number(doc: &Document, index: usize) -> Result<Document> {
+    let missing = || {
+        Error::input(
+            Code::Usage,
+            format!("the plan has no step {index}"),
+            "steps count from 0",
+        )
+    };
+    for_step(doc, doc.plan.steps.get(index).ok_or_else(missing)?)
+}
 
-    fn check_installable(&self, settings: &Settings) -> Result<()> {
-        Renderer::check_installable(self.doc, settings)
-    }
-
-    fn stale_credentials(&self, wanted: &Settings) -> Vec<Resource> {
-        let (doc, server) = (self.doc, settings::server(self.doc, wanted));
-        [
-            (Resource::Talosconfig, self.secrets.is_some_and(|it| milner_machine::talosconfig_is_current(doc, it))),
-            (
-                Resource::Kubeconfig,
-                self.secrets.is_some_and(|it| milner_machine::kubeconfig_is_current(doc, &server, it)),
-            ),
-        ]
-        .into_iter()
-        .filter_map(|(resource, current)| (!current).then_some(resource))
-        .collect()
-    }
+/// Selects a step's nodes, and looks at the host again, which earlier steps have changed.
+pub fn for_step(doc: &Document, step: &Step) -> Result<Document> {
+    let mut doc = Document {
+        plan: Plan::default(),
+        ..doc.clone()
+    };
+    doc.run.select.clone_from(&step.select);
+    doc.narrow(None, &[])?;
+    look_at_host(&mut doc)?;
+    Ok(doc)
 }

@@ -3,15 +3,13 @@
 mod archive;
 mod gather;
 mod secrets;
+mod xml;
 
 use std::path::PathBuf;
 
-use milner_core::document::API_VERSION;
-use milner_core::pipe::{Input, Output};
-use milner_core::{Document, Result};
-use serde::Serialize;
-
-use archive::{Archive, Missing};
+use archive::Archive;
+use milner_cli::{Input, Output};
+use milner_model::{Document, Result};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,26 +18,24 @@ pub struct Options {
     output: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct Receipt {
-    #[serde(rename = "apiVersion")]
-    api_version: &'static str,
-    kind: &'static str,
-    path: PathBuf,
-    files: Vec<String>,
-    missing: Vec<Missing>,
-}
-
 pub fn run(doc: Result<Document>, input: &Input, options: &Options, table: bool) -> Result<Output> {
     let mut archive = Archive::default();
     match doc {
         Ok(doc) => gather::everything(&mut archive, doc)?,
         Err(error) => gather::without_config(&mut archive, input, &error),
     }
-    let (path, files, missing) = archive.write(options.output.as_deref())?;
+    let receipt = archive.write(options.output.as_deref())?;
     if !table {
-        return Output::json(&Receipt { api_version: API_VERSION, kind: "Support", path, files, missing });
+        return Output::json(&receipt);
     }
-    let left_out: String = missing.iter().map(|it| format!("left out {}: {}\n", it.file, it.reason)).collect();
-    Ok(Output::text(format!("{left_out}wrote {}, with {} files\n", path.display(), files.len())))
+    let mut text = String::new();
+    for missing in &receipt.missing {
+        text += &format!("left out {}: {}\n", missing.file, missing.reason);
+    }
+    text += &format!(
+        "wrote {}, with {} files\n",
+        receipt.path.display(),
+        receipt.files.len()
+    );
+    Ok(Output::text(text))
 }

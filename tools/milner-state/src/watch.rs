@@ -1,58 +1,56 @@
-//! `milner-state --watch`.
+//! `milner-state --watch`: prints the live state at first, and again at each change.
 
-use std::io::{self, ErrorKind, Write};
+use std::io;
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
-use milner_core::pipe::Output;
-use milner_core::{Document, Error, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use milner_cli::Output;
+use milner_model::{Document, Error, Layer, Result};
 
-use crate::live::{self, State};
+use crate::live;
+use crate::live::State;
 
-const BETWEEN_LOOKS: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 pub fn run(doc: Document) -> Result<Output> {
     let mut last = None;
     loop {
         let state = live::observe(doc.clone())?;
-        let now = Some(essence(state.clone()).into_document()?);
+        let now = serde_json::to_string(&essence(state.clone())).ok();
         if now != last {
             last = now;
-            match print_line(&state.into_document()?) {
+            match print_line(&state) {
                 Err(cause) if cause.kind() == ErrorKind::BrokenPipe => break,
-                printed => printed.map_err(|cause| Error::io("write to", "stdout".as_ref(), cause))?,
+                printed => {
+                    printed.map_err(|cause| Error::io("write to", "stdout".as_ref(), cause))?
+                }
             }
         }
-        if reader_leaves_during_the_pause() {
+        // A write would show that too, but a quiet cluster may not cause one for weeks.
+        if milner_cli::reader_leaves_within(BETWEEN_LOOKS) {
             break;
         }
     }
-    Ok(Output::text(""))
+    Ok(Output::default())
 }
 
 /// The state without what changes by itself: amounts of space, and the wording of a reason.
 fn essence(mut state: State) -> State {
-    for pool in state.rest.pools.iter_mut().flatten() {
-        pool.free = None;
+    for pool in state.live.pools.iter_mut().flatten() {
+        (pool.free, pool.free_bytes) = (None, None);
     }
-    for volume in state.rest.volumes.iter_mut().flatten() {
-        volume.used = None;
+    for volume in state.live.volumes.iter_mut().flatten() {
+        (volume.used, volume.used_bytes) = (None, None);
     }
-    for node in state.nodes.values_mut() {
-        let layer = |reason: String| reason.split([':', '(']).next().unwrap_or_default().trim().to_owned();
-        node.talos.reason = node.talos.reason.take().filter(|_| node.talos.stage.is_some()).map(layer);
+    for node in state.live.nodes.iter_mut().chain(&mut state.live.retired) {
+        node.talos.reason = node.talos.layer.as_ref().map(Layer::to_string);
         node.kubernetes.reason = None;
     }
     state
 }
 
-fn print_line(doc: &Document) -> io::Result<()> {
+fn print_line(state: &State) -> io::Result<()> {
     let mut stdout = io::stdout();
-    stdout.write_all((serde_json::to_string(doc)? + "\n").as_bytes())?;
+    stdout.write_all((serde_json::to_string(state)? + "\n").as_bytes())?;
     stdout.flush()
-}
-
-/// A write would show that too, but a quiet cluster may not cause one for weeks.
-fn reader_leaves_during_the_pause() -> bool {
-    let stdout = io::stdout();
-    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&BETWEEN_LOOKS)).is_ok_and(|ready| ready > 0)
 }

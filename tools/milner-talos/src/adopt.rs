@@ -6,17 +6,18 @@ mod survey;
 
 use std::path::{Path, PathBuf};
 
-use milner_client::Observer;
-use milner_client::talos::Apply;
-use milner_core::pipe::{Input, Output};
-use milner_core::{Action, Change, Document, Error, Resource, Result, lock};
-use milner_machine::{MachineConfig, SECRETS_FILE, Secrets, adopt};
-use milner_plan::adopt::{Devices, claim, require};
-
-use crate::private;
 use local::Local;
+use milner_cli::{Input, Output, RecordChange, lock};
+use milner_files::private;
+use milner_model::{Action, Change, Document, Error, Resource, Result, Spec};
+use milner_plan::adopt::{claim, require};
+use milner_talos_api::Observer;
+use milner_talos_api::talos::Apply;
+use milner_talos_config::{MachineConfig, Secrets, adopt};
 use patches::Derived;
 use survey::Survey;
+
+use crate::stored_secrets;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -30,74 +31,97 @@ pub struct Options {
     plan: bool,
 }
 
-pub fn run(input: &Input, options: &Options) -> Result<Output> {
+pub fn run(input: &Input, options: Options) -> Result<Output> {
     let mut doc = input.read()?;
     let secrets = Secrets::import_resource(&options.file, options.resource.as_deref())?;
     // `milner-state adopt` describes no VM of a cluster that milner made.
-    if doc.nodes.iter().all(|node| Devices::of(node).is_none()) {
-        return Output::json(&doc);
+    if doc
+        .known()
+        .any(|(name, _)| doc.status.devices(name).is_some())
+    {
+        let _lock = lock::take(&doc, input.timeout)?;
+        milner_talos_api::block_on(adopt(input, &options, &mut doc, &secrets))?;
     }
-    let _lock = lock::take(&doc, input.timeout)?;
-    let observer = Observer::new(Some(secrets.clone()))?;
-    milner_client::block_on(async {
-        let survey = Survey::take(&mut doc, &observer, &options.file).await?;
-        let is_imported = Secrets::load(&doc.cluster.secrets_dir)?.is_some_and(|stored| stored.same_as(&secrets));
-        let claims_a_vm = doc.changes.iter().chain(&doc.approved).any(|change| change.resource == Resource::Domain);
-        if is_imported && !claims_a_vm && survey.configs.values().all(MachineConfig::is_marked) {
-            return Ok(());
-        }
-        let mut local = Local::matching(&doc, &survey)?;
-        let mut configured = local.load()?;
-        configured.nodes.iter_mut().for_each(|node| node.vm = doc.node(&node.name).and_then(|found| found.vm.clone()));
-        let derived = Derived::find(&configured, &survey, &secrets, &folder(&doc))?;
-        local.add_patches(&derived.files, &folder(&doc))?;
-        let changes = changes(&doc, &secrets, &local, &derived)?;
-        if options.plan {
-            doc.changes.extend(changes);
-            return Ok(());
-        }
-        require(&doc, input.yes, changes.clone())?;
-        write(&mut doc, &secrets, &local, &derived)?;
-        for (node, config) in &derived.marked {
-            survey.client(node)?.apply(config, Apply::Live).await?;
-        }
-        changes.into_iter().for_each(|change| doc.did(change));
-        Ok(())
-    })?;
     Output::json(&doc)
 }
 
-/// A config can hold passwords, so the patches live beside the secrets.
-fn folder(doc: &Document) -> PathBuf {
-    doc.cluster.secrets_dir.join("adopted")
-}
-
-fn changes(doc: &Document, secrets: &Secrets, local: &Local, derived: &Derived) -> Result<Vec<Change>> {
-    let import = claim(Resource::Secrets, doc.cluster.secrets_dir.join(SECRETS_FILE).display());
-    let import = match Secrets::load(&doc.cluster.secrets_dir)? {
-        None => Some(import),
-        Some(old) => {
-            (!old.same_as(secrets)).then(|| import.note("those that are there fit no node, and are set aside"))
-        }
-    };
-    let written = derived.files.iter().map(|patch| patch.path.as_path()).chain([local.path.as_path()]);
-    let mark = |(node, _): &(String, _)| {
-        claim(Resource::MachineConfig, node).note("live: pin its hostname, and note its config format and installer")
-    };
-    let write = |path: &Path| Change::new(Action::Write, Resource::Config, path.display());
-    Ok(import.into_iter().chain(written.map(write)).chain(derived.marked.iter().map(mark)).collect())
-}
-
-fn write(doc: &mut Document, secrets: &Secrets, local: &Local, derived: &Derived) -> Result<()> {
-    if let Some(aside) = secrets.install(&doc.cluster.secrets_dir)? {
-        doc.did(Change::new(Action::Move, Resource::Secrets, aside.display()).note("the earlier ones"));
+async fn adopt(
+    input: &Input,
+    options: &Options,
+    doc: &mut Document,
+    secrets: &Secrets,
+) -> Result<()> {
+    let observer = Observer::new(Some(secrets.clone()))?;
+    let survey = Survey::take(doc, &observer, &options.file).await?;
+    let import = import_change(&doc.spec, secrets)?;
+    let mut planned = doc.plan.changes.iter().chain(&doc.run.approved);
+    let claims_a_vm = planned.any(|change| change.resource == Resource::Domain);
+    if import.is_none() && !claims_a_vm && survey.configs.values().all(MachineConfig::is_marked) {
+        return Ok(());
     }
-    let former = folder(doc).join("former");
-    let rewrite = |file: &Path, text: &str| {
-        adopt::keep_copy(file, text, &former).map_err(|cause| Error::io("keep a copy of", file, cause))?;
-        // A link stays one.
-        private::replace(&file.canonicalize().unwrap_or_else(|_| file.to_owned()), text)
-    };
-    derived.files.iter().try_for_each(|patch| rewrite(&patch.path, &patch.text))?;
-    rewrite(&local.path, &local.text()?)
+
+    let folder = patch_folder(&doc.spec);
+    let mut local = Local::matching(&doc.spec, &survey)?;
+    let derived = Derived::find(local.load()?, &survey, secrets, &folder)?;
+    local.add_patches(&derived.files, &folder)?;
+    let changes = changes(import, &local, &derived);
+    if options.plan {
+        doc.plan.changes.extend(changes);
+        return Ok(());
+    }
+    require(&doc.run, input.yes, changes.clone())?;
+
+    if let Some(aside) = secrets.install(&doc.spec.cluster.secrets_dir)? {
+        doc.did(
+            Change::new(Action::Move, Resource::Secrets, aside.display()).note("the earlier ones"),
+        );
+    }
+    for patch in &derived.files {
+        rewrite(&patch.path, &patch.text, &folder)?;
+    }
+    rewrite(&local.path, &local.text()?, &folder)?;
+    for (node, config) in &derived.marked {
+        survey.client(node)?.apply(config, Apply::Live).await?;
+    }
+    for change in changes {
+        doc.did(change);
+    }
+    Ok(())
+}
+
+/// A config can hold passwords, so the patches live beside the secrets.
+fn patch_folder(spec: &Spec) -> PathBuf {
+    spec.cluster.secrets_dir.join("adopted")
+}
+
+/// `None` where these are the stored secrets already.
+fn import_change(spec: &Spec, secrets: &Secrets) -> Result<Option<Change>> {
+    let import = claim(Resource::Secrets, stored_secrets::file(spec).display());
+    Ok(match stored_secrets::load(spec)? {
+        None => Some(import),
+        Some(stored) if stored.same_as(secrets) => None,
+        Some(_) => Some(import.note("those that are there fit no node, and are set aside")),
+    })
+}
+
+fn changes(import: Option<Change>, local: &Local, derived: &Derived) -> Vec<Change> {
+    let mut changes = Vec::from_iter(import);
+    let patches = derived.files.iter().map(|patch| &patch.path);
+    for path in patches.chain([&local.path]) {
+        changes.push(Change::new(Action::Write, Resource::Config, path.display()));
+    }
+    for (node, _) in &derived.marked {
+        let note = "live: pin its hostname, and note its config format and installer";
+        changes.push(claim(Resource::MachineConfig, node).note(note));
+    }
+    changes
+}
+
+/// Keeps a copy of what the file held, below the folder of the patches.
+fn rewrite(file: &Path, text: &str, folder: &Path) -> Result<()> {
+    adopt::keep_copy(file, text, &folder.join("former"))
+        .map_err(|cause| Error::io("keep a copy of", file, cause))?;
+    // A link stays one.
+    let target = file.canonicalize().unwrap_or(file.to_owned());
+    private::replace(&target, text).map_err(|cause| Error::io("write", file, cause))
 }

@@ -1,16 +1,29 @@
-//! `milner-talos apply`.
+//! `milner-talos apply`: gives the selected nodes their machine configs, side by side.
+
+mod restarts;
+mod roll;
+
+use std::time::Duration;
 
 use futures::future::try_join_all;
-use milner_client::talos::Apply;
-use milner_client::{CallResult, Live, Observer, Renderer};
-use milner_core::{Change, Error, Node, Resource, Result, Role, Settings, progress};
-use milner_machine::MachineConfig;
-use milner_plan::cluster::RUNNING;
-use milner_plan::{nodes, plan, quorum, settings};
+use milner_cli::progress;
+use milner_diagnose::talos;
+use milner_model::cluster::Cluster;
+use milner_model::{
+    Change, Error, Node, Obstacle, Resource, Result, Role, Scope, Settings, readiness, settings,
+};
+use milner_plan::{nodes, plan};
+use milner_talos_api::talos::Apply;
+use milner_talos_api::{CallResult, Live, Observer};
+use milner_talos_config::{MachineConfig, write_kubeconfig, write_talosconfig};
+use restarts::Effect;
 
-use crate::offline::create_secrets;
-use crate::roll::Effect;
-use crate::run::{Run, silence, unconfigured};
+use crate::attempt::{Attempt, or_wait};
+use crate::session::Session;
+use crate::stored_secrets;
+
+/// How long a node that has accepted its first config gets to leave maintenance mode.
+const MAINTENANCE_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Options {
@@ -25,191 +38,251 @@ pub struct Options {
     until_bootstrap: bool,
 }
 
-impl Run<'_> {
-    pub async fn apply(&mut self, options: Options) -> Result<()> {
-        let Some(live) = self.survey(options).await? else {
-            return Ok(());
-        };
-        milner_plan::upgrades::follow_cluster(&mut self.doc, &live.cluster, None);
-        let kept = crate::restore::settings(&self.doc)?.or(live.cluster.settings.clone());
-        let settings = Renderer::settings(&self.doc, kept.as_ref())?;
-        if self.observer.secrets.is_none() {
-            self.observer = Observer::new(Some(create_secrets(&mut self.doc)?))?;
-        }
-        let renderer = Renderer::new(&self.doc, self.secrets()?)?;
-        let render = |node| renderer.render(node, &settings).map(|config| (node, config));
-        let configs: Vec<(&Node, MachineConfig)> = self.doc.selected().map(render).collect::<Result<_>>()?;
-        if !options.skip_unapproved {
-            let known = configs.iter().filter_map(|(node, config)| {
-                let config = live.at_its_versions(&self.doc, node, &settings, config);
-                Some(live.compare(node, &config)?.changes(&node.name))
-            });
-            self.input.require(&self.doc, &known.flatten().collect::<Vec<_>>())?;
-        }
-        self.write_credentials(&settings)?;
-        try_join_all(configs.iter().map(|(node, config)| self.configure(node, config, &settings, options)))
-            .await
-            .map(drop)
+pub async fn run(session: &mut Session, options: Options) -> Result<()> {
+    let Some(live) = find_the_cluster(session, options).await? else {
+        return Ok(());
+    };
+    session.follow_the_cluster(&live);
+    let kept = match &session.doc.run.restore {
+        Some(restore) => Some(&restore.settings),
+        None => live.cluster.settings.as_ref(),
+    };
+    let settings = &settings::resolve(session.scope(), kept)?;
+    if session.observer.secrets.is_none() {
+        session.observer = Observer::new(Some(stored_secrets::create(&mut session.doc)?))?;
     }
 
-    /// Looks until it is certain whether there is a cluster already: its settings and secrets must be kept.
-    async fn survey(&self, options: Options) -> Result<Option<Live>> {
-        let doc = &self.doc;
-        let only_workers = doc.selected().all(|node| node.role == Role::Worker);
-        let mut patience = self.patience();
-        loop {
-            let live = self.look().await?;
-            let has_disk =
-                |name: &&str| milner_plan::rebuild::vm_of(doc, name).is_some_and(|vm| vm.has_disk == Some(true));
-            let unsure: Vec<&str> = match (&live.cluster.settings, live.cluster.has_secrets) {
-                (Some(_), _) => Vec::new(),
-                (None, true) => quorum::control_planes(doc).collect(),
-                (None, false) => live.cluster.nodes.keys().map(String::as_str).collect(),
-            };
-            let unsure: Vec<&str> =
-                unsure.into_iter().filter(|name| !quorum::is_blank(doc, &live.cluster, name)).collect();
-            if live.cluster.settings.is_some() || (unsure.is_empty() && !only_workers) {
-                return Ok(Some(live));
+    let renderer = session.renderer()?;
+    let mut jobs = Vec::new();
+    for node in session.doc.selected() {
+        let config = renderer.render(node, settings)?;
+        jobs.push(Job {
+            session,
+            node,
+            config,
+            settings,
+            options,
+        });
+    }
+    if !options.skip_unapproved {
+        let changes: Vec<Change> = jobs.iter().flat_map(|job| job.changes(&live)).collect();
+        session.require(&changes)?;
+    }
+    write_credentials(session, settings)?;
+    try_join_all(jobs.iter().map(Job::configure)).await?;
+    Ok(())
+}
+
+/// Looks until it is certain whether there is a cluster already: its settings and secrets must be kept.
+///
+/// `None` where there is no telling yet, and no reason to wait.
+async fn find_the_cluster(session: &Session, options: Options) -> Result<Option<Live>> {
+    let scope = session.scope();
+    let only_workers = scope.selected().all(|node| node.role == Role::Worker);
+    let mut waiter = session.waiter();
+    loop {
+        let live = session.look().await?;
+        let unsure = possible_members(scope, &live.cluster);
+        if live.cluster.settings.is_some() || (unsure.is_empty() && !only_workers) {
+            return Ok(Some(live));
+        }
+        if options.no_wait || scope.select.is_empty() {
+            return Ok(None);
+        }
+        let may_come_up = |name| {
+            unsure.contains(&name) && scope.status.disk(name).is_present() && !session.is_off(name)
+        };
+        if only_workers && !scope.control_planes().any(may_come_up) {
+            return Err(plan::no_control_plane(scope));
+        }
+        session.check_any_running(
+            &unsure,
+            "it may belong to a cluster whose settings must be kept",
+        )?;
+        waiter.pause_for_answers(&unsure, &live.cluster).await?;
+    }
+}
+
+/// The nodes that may yet show a cluster. Without secrets a worker counts too, since it may have the lost ones.
+fn possible_members<'a>(scope: Scope<'a>, cluster: &'a Cluster) -> Vec<&'a str> {
+    let mut names: Vec<&str> = if cluster.has_secrets {
+        scope.control_planes().collect()
+    } else {
+        cluster.nodes.keys().map(String::as_str).collect()
+    };
+    names.retain(|name| !scope.is_blank(cluster, name));
+    names
+}
+
+fn write_credentials(session: &Session, settings: &Settings) -> Result<()> {
+    let scope = session.scope();
+    let secrets = session.secrets()?;
+    if write_talosconfig(scope.spec, secrets)? {
+        session.did(nodes::credentials(scope, Resource::Talosconfig));
+    }
+    if write_kubeconfig(scope.spec, &settings::server(scope, settings), secrets)? {
+        session.did(nodes::credentials(scope, Resource::Kubeconfig));
+    }
+    Ok(())
+}
+
+/// One node, and the config that it is to get.
+struct Job<'a> {
+    session: &'a Session,
+    node: &'a Node,
+    config: MachineConfig,
+    settings: &'a Settings,
+    options: Options,
+}
+
+impl Job<'_> {
+    /// The config for a node that has one already. It leaves Kubernetes' versions to `upgrade-kubernetes`.
+    fn updated_config(&self, live: &Live) -> MachineConfig {
+        live.at_its_versions(self.session.scope(), self.node, self.settings, &self.config)
+    }
+
+    /// Empty for a node that has not shown its config.
+    fn changes(&self, live: &Live) -> Vec<Change> {
+        match live.compare(self.node, &self.updated_config(live)) {
+            Some(state) => state.changes(&self.node.name),
+            None => Vec::new(),
+        }
+    }
+
+    async fn configure(&self) -> Result<()> {
+        let Self {
+            session,
+            node,
+            options,
+            ..
+        } = *self;
+        let mut waiter = session.waiter();
+        while let Attempt::Again(obstacle) = self.attempt().await? {
+            if options.no_wait {
+                break;
             }
-            if options.no_wait || doc.select.is_empty() {
-                return Ok(None);
-            }
-            if only_workers
-                && !quorum::control_planes(doc)
-                    .any(|name| unsure.contains(&name) && has_disk(&name) && self.not_running(name).is_none())
+            session.check_running([&node.name], "so it cannot be configured")?;
+            if node.role == Role::Worker
+                && options.until_bootstrap
+                && awaits_bootstrap(session).await
             {
-                return Err(plan::no_control_plane(doc));
+                break;
             }
-            if unsure.iter().all(|name| self.not_running(name).is_some()) {
-                self.check_running(unsure.iter().copied(), "it may belong to a cluster whose settings must be kept")?;
-            }
-            patience.pause(unsure.into_iter().map(|name| (name, silence(&live, name)))).await?;
-        }
-    }
-
-    fn write_credentials(&self, settings: &Settings) -> Result<()> {
-        let (doc, secrets) = (&self.doc, self.secrets()?);
-        let written = [
-            (Resource::Talosconfig, milner_machine::write_talosconfig(doc, secrets)?),
-            (Resource::Kubeconfig, milner_machine::write_kubeconfig(doc, &settings::server(doc, settings), secrets)?),
-        ];
-        for (resource, _) in written.into_iter().filter(|(_, written)| *written) {
-            self.did(nodes::credentials(doc, resource));
+            waiter.pause_for(&node.name, obstacle).await?;
         }
         Ok(())
     }
 
-    async fn configure(
-        &self,
-        node: &Node,
-        config: &MachineConfig,
-        settings: &Settings,
-        options: Options,
-    ) -> Result<()> {
-        let name = node.name.as_str();
-        let mut patience = self.patience();
-        loop {
-            let live = self.checked(self.observer.ask_talos(&self.doc, &[(name, node.role)]).await)?;
-            let outcome = match (live.maintenance.get(name), live.cluster.facts(name)) {
-                (Some(client), _) if !options.no_wait => {
-                    Renderer::check_installable(&self.doc, settings)?;
-                    match retryable(name, client.apply(config).await)? {
-                        Ok(()) => return self.see_it_taken(node).await,
-                        again => again,
-                    }
-                }
-                (_, Some(facts)) if [RUNNING, "booting"].contains(&facts.stage.as_str()) => {
-                    self.update(node, config, settings, &live, options).await?
-                }
-                _ => Err(silence(&live, name)),
-            };
-            match outcome {
-                Err(obstacle) if !options.no_wait => {
-                    self.check_running([name], "so it cannot be configured")?;
-                    if node.role == Role::Worker && options.until_bootstrap && self.awaits_bootstrap().await {
-                        return Ok(());
-                    }
-                    patience.pause([(name, obstacle)]).await?;
-                }
-                _ => return Ok(()),
+    async fn attempt(&self) -> Result<Attempt> {
+        let Self { session, node, .. } = *self;
+        let name = &node.name;
+        let live = session.checked(session.ask_talos(node).await)?;
+        if let Some(client) = live.maintenance.get(name)
+            && !self.options.no_wait
+        {
+            settings::check_installable(session.scope(), self.settings)?;
+            let attempt = report(name, client.apply(&self.config).await)?;
+            if let Attempt::Done = attempt {
+                session.did(nodes::install(node));
+                await_install(session, node).await?;
             }
+            Ok(attempt)
+        } else if live
+            .cluster
+            .facts(name)
+            .is_some_and(|facts| facts.stage.is_up())
+        {
+            self.update(&live).await
+        } else {
+            Ok(Attempt::Again(readiness::silence(&live.cluster, name)))
         }
     }
 
-    /// A worker that already has its config may stay silent until etcd serves the VIP.
-    async fn awaits_bootstrap(&self) -> bool {
-        let names: Vec<_> = self.doc.control_planes().map(|node| (node.name.as_str(), node.role)).collect();
-        let cluster = self.observer.ask_talos(&self.doc, &names).await.cluster;
-        names.iter().all(|(name, _)| cluster.etcd(name).is_some_and(|etcd| etcd.has_data == Some(false)))
-    }
-
-    /// Waits until the node has left maintenance mode, so that its return there can only mean a failed install.
-    async fn see_it_taken(&self, node: &Node) -> Result<()> {
-        self.did(nodes::install(node));
-        let mut patience = crate::patience::Patience::new(self.input.timeout.min(std::time::Duration::from_secs(30)));
-        while !self.observer.ask_talos(&self.doc, &[(&node.name, node.role)]).await.maintenance.is_empty() {
-            patience
-                .pause([(node.name.as_str(), "Talos is taking its config".into())])
-                .await
-                .map_err(|_| unconfigured(&node.name))?;
-        }
-        Ok(())
-    }
-
-    /// The inner error is a reason to try again.
-    async fn update(
-        &self,
-        node: &Node,
-        config: &MachineConfig,
-        settings: &Settings,
-        live: &Live,
-        options: Options,
-    ) -> Result<Result<(), String>> {
-        let config = &live.at_its_versions(&self.doc, node, settings, config);
-        let (Some(state), Some(client)) = (live.compare(node, config), live.client(&node.name)) else {
-            return Ok(Err(silence(live, &node.name)));
+    /// Changes the config of a node that is up.
+    async fn update(&self, live: &Live) -> Result<Attempt> {
+        let Self {
+            session,
+            node,
+            options,
+            ..
+        } = *self;
+        let name = &node.name;
+        let config = &self.updated_config(live);
+        let Some((state, client)) = live.compare(node, config).zip(live.client(name)) else {
+            return Ok(Attempt::Again(readiness::silence(&live.cluster, name)));
         };
-        let changes = state.changes(&node.name);
-        match self.input.require(&self.doc, &changes) {
-            Err(_) if options.skip_unapproved => return Ok(Ok(())),
-            consent => consent?,
+        let mut changes = state.changes(name);
+        let consent = session.require(&changes);
+        if changes.is_empty() || (consent.is_err() && options.skip_unapproved) {
+            return Ok(Attempt::Done);
         }
-        if changes.is_empty() {
-            return Ok(Ok(()));
-        }
+        consent?;
+
+        let mut mode = Apply::Live;
         // Staged, the difference stays visible until the node has rebooted, so an interrupted run resumes.
-        let mode = if state.needs_reboot() { Apply::Staged } else { Apply::Live };
-        let staged = |change: Change| match (mode, change.note.clone()) {
-            (Apply::Staged, Some(note)) => change.note(format_args!("saved for its next boot; {note}")),
-            (Apply::Staged, None) => change.note("saved for its next boot"),
-            _ => change,
+        if state.needs_reboot() {
+            mode = Apply::Staged;
+            changes = changes.into_iter().map(staged).collect();
+        }
+        let apply = async {
+            let attempt = report(name, client.apply(config, mode).await)?;
+            if let Attempt::Done = attempt {
+                for change in changes {
+                    session.did(change);
+                }
+            }
+            Ok(attempt)
         };
-        let apply = async || {
-            let outcome = retryable(&node.name, client.apply(config, mode).await)?;
-            Ok(outcome.map(|()| changes.into_iter().map(staged).for_each(|change| self.did(change))))
-        };
-        match Effect::of(node, &state).filter(|_| !options.no_wait) {
-            Some(effect) => self.roll(node, effect, settings, apply).await,
-            None => apply().await,
+        match Effect::of(node, &state) {
+            Some(effect) if !options.no_wait => {
+                roll::in_turn(session, node, effect, self.settings, apply).await
+            }
+            _ => apply.await,
         }
     }
 }
 
-/// Prints Talos's warnings, and tells an error worth another try from a final one.
-fn retryable(node: &str, outcome: CallResult<Vec<String>>) -> Result<Result<(), String>> {
-    match outcome {
-        Ok(warnings) => {
-            warnings.iter().for_each(|warning| progress::warn(format!("{node}: {warning}")));
-            Ok(Ok(()))
-        }
-        Err(error) if error.is_transient() => Ok(Err(error.to_string())),
-        Err(error) => {
-            let error = Error::from(error);
-            Err(Error {
-                message: format!("{node}: {}", error.message),
-                hint: error.hint.replace("NAME", node),
-                ..error
-            })
-        }
+fn staged(change: Change) -> Change {
+    match change.note.clone() {
+        Some(note) => change.note(format!("saved for its next boot; {note}")),
+        None => change.note("saved for its next boot"),
     }
+}
+
+/// A worker that already has its config may stay silent until etcd serves the VIP.
+async fn awaits_bootstrap(session: &Session) -> bool {
+    let scope = session.scope();
+    let asked: Vec<_> = scope
+        .spec
+        .control_planes()
+        .map(|node| (node.name.as_str(), node.role))
+        .collect();
+    let cluster = session.observer.ask_talos(scope, &asked).await.cluster;
+    asked.iter().all(|(name, _)| {
+        cluster
+            .etcd(name)
+            .is_some_and(|etcd| etcd.has_data == Some(false))
+    })
+}
+
+/// Waits until the node has left maintenance mode, so that its return there can only mean a failed install.
+async fn await_install(session: &Session, node: &Node) -> Result<()> {
+    let mut waiter = session.short_waiter(MAINTENANCE_LIMIT);
+    while !session.ask_talos(node).await.maintenance.is_empty() {
+        let pause = waiter.pause_for(&node.name, Obstacle::other("Talos is taking its config"));
+        pause.await.map_err(|_| talos::unconfigured(&node.name))?;
+    }
+    Ok(())
+}
+
+/// Prints Talos's warnings about a config, and names the node in an error.
+fn report(node: &str, outcome: CallResult<Vec<String>>) -> Result<Attempt> {
+    for warning in outcome.iter().flatten() {
+        progress::warn(format!("{node}: {warning}"));
+    }
+    or_wait(outcome.and(Ok(Attempt::Done))).map_err(|error| Error {
+        message: format!("{node}: {}", error.message),
+        hint: error.hint.replace("NAME", node),
+        ..error
+    })
 }

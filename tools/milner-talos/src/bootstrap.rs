@@ -1,81 +1,109 @@
-//! `milner-talos bootstrap`. Talos checks only the called node's own data, so the guard against a second cluster is here.
+//! `milner-talos bootstrap`: starts etcd on the first control plane.
+//!
+//! Talos checks only the called node's own data, so the guard against a second cluster is here.
 
-use milner_client::{Failure, Live};
-use milner_core::{Error, Result};
-use milner_ladder::Rung;
-use milner_plan::{nodes, quorum};
+mod recover;
 
-use crate::run::{Run, silence, unconfigured};
+use milner_diagnose::talos;
+use milner_model::{Error, Layer, Result, readiness};
+use milner_plan::quorum;
+use milner_talos_api::{Failure, Live};
 
-impl Run<'_> {
-    pub async fn bootstrap(&self) -> Result<()> {
-        if self.restore_instead().await? {
+use crate::attempt::Attempt;
+use crate::session::Session;
+use crate::{etcd_data, journal};
+
+pub async fn run(session: &mut Session) -> Result<()> {
+    let doc = &session.doc;
+    let Some(first) = doc.spec.control_planes().next() else {
+        return Ok(());
+    };
+    if let Some(restore) = &doc.run.restore {
+        return recover::run(session, restore, &first.name).await;
+    }
+    if doc
+        .spec
+        .control_planes()
+        .any(|node| doc.is_selected(&node.name))
+    {
+        start_empty(session, &first.name).await?;
+    }
+    Ok(())
+}
+
+/// Ends once a control plane shows etcd data. `first` is called only while it is certain that none has any.
+async fn start_empty(session: &Session, first: &str) -> Result<()> {
+    let mut waiter = session.waiter();
+    let mut is_accepted = false;
+    loop {
+        let live = session.look().await?;
+        let cluster = &live.cluster;
+        if etcd_data::exists(session.scope(), cluster) {
             return Ok(());
         }
-        let doc = &self.doc;
-        let Some(first) =
-            doc.control_planes().next().filter(|_| doc.control_planes().any(|node| doc.is_selected(&node.name)))
-        else {
-            return Ok(());
-        };
-        let first = first.name.as_str();
-        let (mut patience, mut accepted) = (self.patience(), false);
-        loop {
-            let live = self.look().await?;
-            let data: Vec<_> =
-                quorum::control_planes(doc).map(|name| (name, quorum::has_data(doc, &live.cluster, name))).collect();
-            if data.iter().any(|(_, has_data)| *has_data == Some(true)) {
-                return Ok(());
-            }
-            self.show(&live, Rung::Configured);
-            let must_be_configured = |name: &&String| doc.is_selected(name) || *name == first;
-            Error::gather(live.maintenance.keys().filter(must_be_configured).map(|name| unconfigured(name)))?;
-            let unsure: Vec<&str> =
-                data.iter().filter(|(_, has_data)| has_data.is_none()).map(|(name, _)| *name).collect();
+        session.show(&live);
+        check_configured(session, &live, first)?;
+
+        let unsure = etcd_data::unknown_on(session.scope(), cluster);
+        if !unsure.is_empty() {
             // One that is running may yet show data, which settles it.
-            if unsure.iter().all(|name| self.not_running(name).is_some()) {
-                self.check_running(unsure.iter().copied(), "it may hold etcd data, so no new cluster is started")?;
-                self.check_running([first], "only it may start the cluster")?;
-            }
-            let obstacles = match (unsure.is_empty(), accepted) {
-                (false, _) => unsure
-                    .into_iter()
-                    .map(|name| (name, format!("{}; bootstrap waits for every control plane", silence(&live, name))))
-                    .collect(),
-                (true, true) => vec![(first, nodes::with_causes("etcd is starting", &live.cluster, first))],
-                (true, false) => {
-                    let outcome = self.call(first, &live).await?;
-                    accepted = outcome.is_ok();
-                    outcome.err().map(|obstacle| (first, obstacle)).into_iter().collect()
-                }
-            };
-            patience.pause(obstacles).await?;
+            session.check_any_running(
+                &unsure,
+                "it may hold etcd data, so no new cluster is started",
+            )?;
+            waiter.pause_for_answers(&unsure, cluster).await?;
+            continue;
+        }
+        session.check_running([first], "only it may start the cluster")?;
+        if is_accepted {
+            let starting = Layer::Other("etcd is starting".into()).on(cluster, first);
+            waiter.pause_for(first, starting).await?;
+        } else {
+            let attempt = bootstrap(session, &live, first).await?;
+            is_accepted = matches!(attempt, Attempt::Done);
+            waiter.pause_after(first, attempt).await?;
         }
     }
+}
 
-    /// The inner error is a reason to try again. A call whose fate is unknown is repeated on the same node.
-    async fn call(&self, first: &str, live: &Live) -> Result<Result<(), String>> {
-        crate::restore::check_none_is_pending(&self.doc)?;
-        let everyone = self.look_at_all().await?;
-        let joined_before =
-            |name: &String| everyone.cluster.facts(name).is_some_and(|facts| facts.has_joined == Some(true));
-        let change = quorum::bootstrap(&self.doc, everyone.cluster.nodes.keys().any(joined_before));
-        self.input.require(&self.doc, [&change])?;
-        let Some(client) = live.client(first) else {
-            return Ok(Err(silence(live, first)));
-        };
-        match client.bootstrap().await {
-            Ok(()) => {
-                self.did(change);
-                Ok(Ok(()))
-            }
-            Err(error)
-                if error.failure == Failure::AlreadyExists || error.detail.contains("data directory is not empty") =>
-            {
-                Ok(Ok(()))
-            }
-            Err(error) if error.is_transient() => Ok(Err(format!("etcd cannot be bootstrapped yet: {}", error.detail))),
-            Err(error) => Err(error.into()),
+/// A node that was given its config and is in maintenance mode has failed to install.
+fn check_configured(session: &Session, live: &Live, first: &str) -> Result<()> {
+    let mut errors = Vec::new();
+    for name in live.maintenance.keys() {
+        if name == first || session.doc.is_selected(name) {
+            errors.push(talos::unconfigured(name).into());
         }
+    }
+    Error::gather(errors)
+}
+
+/// A call whose fate is unknown is repeated on the same node.
+async fn bootstrap(session: &Session, live: &Live, first: &str) -> Result<Attempt> {
+    journal::check_absent(&session.doc.spec)?;
+    let everyone = session.look_at_all().await?.cluster;
+    let mut facts = everyone
+        .nodes
+        .keys()
+        .filter_map(|name| everyone.facts(name));
+    let replaces_a_cluster = facts.any(|facts| facts.has_joined == Some(true));
+    let change = quorum::bootstrap(session.scope(), replaces_a_cluster);
+    session.require([&change])?;
+
+    let Some(client) = live.client(first) else {
+        return Ok(Attempt::Again(readiness::silence(&live.cluster, first)));
+    };
+    let Err(error) = client.bootstrap().await else {
+        session.did(change);
+        return Ok(Attempt::Done);
+    };
+    if error.failure == Failure::AlreadyExists
+        || error.detail.contains("data directory is not empty")
+    {
+        Ok(Attempt::Done)
+    } else if error.is_transient() {
+        let layer = Layer::Other("etcd cannot be bootstrapped yet".into());
+        Ok(Attempt::Again(layer.because(error.detail)))
+    } else {
+        Err(error.into())
     }
 }

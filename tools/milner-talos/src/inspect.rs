@@ -1,17 +1,16 @@
 //! `milner-talos inspect`: checks from inside each node what milner assumes of Talos.
 
-use milner_client::Live;
-use milner_client::talos::Client;
-use milner_core::names::{SYSTEM_SERIAL, volume_serial};
-use milner_core::pipe::{Input, Output};
-use milner_core::{Document, Node, Result, Role, Size, progress};
-use milner_machine::Secrets;
-use milner_plan::cluster::Facts;
-use milner_schematic::{Memory, Schematic};
+use milner_cli::{Input, Output};
+use milner_factory::{Memory, Schematic};
+use milner_model::cluster::Facts;
+use milner_model::document::json::Header;
+use milner_model::names::{SYSTEM_SERIAL, volume_serial};
+use milner_model::{Document, Node, Result, Role, Size, readiness};
+use milner_talos_api::talos::Client;
+use milner_talos_api::{Live, Observer};
 use serde::Serialize;
 
-use crate::offline::no_secrets;
-use crate::run::silence;
+use crate::stored_secrets;
 
 const BY_ID: &str = "/dev/disk/by-id";
 
@@ -32,88 +31,150 @@ struct Check {
 
 #[derive(Serialize)]
 struct Inspection {
-    #[serde(rename = "apiVersion")]
-    api_version: &'static str,
-    kind: &'static str,
+    #[serde(flatten)]
+    header: Header,
     checks: Vec<Check>,
 }
 
-pub fn run(input: &Input, options: &Options) -> Result<Output> {
-    let doc = input.read()?;
-    let secrets = Secrets::load(&doc.cluster.secrets_dir)?.ok_or_else(|| no_secrets(&doc))?;
-    let checks = milner_client::block_on(async {
-        let live = milner_client::Observer::new(Some(secrets))?.look(&doc, |name| doc.is_selected(name)).await?;
-        let mut checks = Vec::new();
-        for node in doc.selected() {
-            let found = match live.cluster.facts(&node.name).zip(live.client(&node.name)) {
-                Some((facts, client)) => [reported(&doc, &live, node, facts)?, inside(node, client).await].concat(),
-                None => vec![("it answers".to_owned(), false, silence(&live, &node.name))],
-            };
-            checks.extend(found.into_iter().map(|(check, holds, seen)| Check {
-                node: node.name.clone(),
-                check,
-                holds,
-                seen,
-            }));
-        }
-        Ok(checks)
-    })?;
-    let failed = checks.iter().any(|check| !check.holds);
-    let row =
-        |it: &Check| format!("{}\t{}\t{}\t{}", if it.holds { "ok" } else { "FAILED" }, it.node, it.check, it.seen);
-    let output = match options.table {
-        true => Output::text(progress::table(checks.iter().map(row))),
-        false => {
-            Output::json(&Inspection { api_version: milner_core::document::API_VERSION, kind: "Inspection", checks })?
-        }
+pub fn run(input: &Input, options: Options) -> Result<Output> {
+    let checks = milner_talos_api::block_on(inspect(&input.read()?))?;
+    let has_failed = checks.iter().any(|check| !check.holds);
+    let output = if options.table {
+        Output::for_people(milner_cli::text::table(checks.iter().map(row)))
+    } else {
+        let header = Header::of("Inspection");
+        Output::json(&Inspection { header, checks })?
     };
-    Ok(output.check(failed))
+    Ok(output.check(has_failed))
 }
 
-/// What is checked, whether it holds, and what was seen.
-type Found = (String, bool, String);
-
-fn equals(check: &str, seen: Option<&str>, wanted: &str) -> Found {
-    (check.to_owned(), seen == Some(wanted), seen.unwrap_or("nothing").to_owned())
+fn row(check: &Check) -> String {
+    let verdict = if check.holds { "ok" } else { "FAILED" };
+    format!("{verdict}\t{}\t{}\t{}", check.node, check.check, check.seen)
 }
 
-fn told(known: Option<bool>) -> Option<&'static str> {
-    known.map(|it| if it { "yes" } else { "no" })
-}
-
-fn reported(doc: &Document, live: &Live, node: &Node, facts: &Facts) -> Result<Vec<Found>> {
-    let schematic = Schematic::of(&doc.image)?.id(&Memory::of(&doc.image)?);
-    let in_kubernetes = live.cluster.kube_node(&node.name).and_then(|it| it.boot_id.as_deref());
-    Ok(vec![
-        equals("its hostname", facts.hostname.as_deref(), node.hostname()),
-        equals("its schematic", facts.schematic.as_deref(), &schematic),
-        equals("its Node has its boot id", in_kubernetes, facts.boot_id.as_deref().unwrap_or_default()),
-        equals("its kubelet's certificate can be listed", told(facts.has_joined), "yes"),
-    ])
-}
-
-async fn inside(node: &Node, client: &Client) -> Vec<Found> {
-    let read = async |path| client.read_file(path).await.unwrap_or_else(|error| error.detail);
-    let (memory, mounts, links) = tokio::join!(read("/proc/meminfo"), read("/proc/mounts"), client.names_in(BY_ID));
-    let links = links.unwrap_or_default();
-    let total =
-        memory.lines().find_map(|line| line.strip_prefix("MemTotal:")?.trim_end_matches("kB").trim().parse().ok());
-    let total = Size(total.unwrap_or(0u64).saturating_mul(1024));
-    // The kernel and the firmware keep some.
-    let mut found =
-        vec![(format!("it has most of its {}", node.memory), total.0 >= node.memory.0 / 10 * 8, total.rounded())];
-    for serial in [SYSTEM_SERIAL.to_owned()].into_iter().chain(node.volumes.keys().map(|name| volume_serial(name))) {
-        let link = format!("virtio-{serial}");
-        let virtio: Vec<&str> = links.iter().map(String::as_str).filter(|it| !it.contains("-part")).collect();
-        found.push((format!("{BY_ID}/{link} exists"), links.contains(&link), virtio.join(" ")));
+async fn inspect(doc: &Document) -> Result<Vec<Check>> {
+    let observer = Observer::new(Some(stored_secrets::require(&doc.spec)?))?;
+    let live = observer
+        .look(doc.scope(), |name| doc.is_selected(name))
+        .await?;
+    let mut checks = Vec::new();
+    for node in doc.selected() {
+        let mut list = Checklist {
+            node,
+            checks: &mut checks,
+        };
+        let Some((facts, client)) = live.cluster.facts(&node.name).zip(live.client(&node.name))
+        else {
+            list.add(
+                "it answers",
+                false,
+                readiness::silence(&live.cluster, &node.name),
+            );
+            continue;
+        };
+        let schematic = Schematic::of(&doc.spec.image)?.id(&Memory::of(&doc.spec.image)?);
+        list.check_facts(&live, facts, &schematic);
+        list.check_memory(client).await;
+        list.check_disks(client).await;
+        if node.role == Role::ControlPlane {
+            let has_data = client.has_etcd_data().await.unwrap_or_default();
+            list.expect_yes("etcd's data can be listed", has_data);
+        }
     }
-    for point in node.volumes.keys().map(|name| format!("/var/mnt/{name}")) {
-        let line = mounts.lines().find(|line| line.split(' ').nth(1) == Some(&point));
-        found.push((format!("{point} is mounted"), line.is_some(), line.unwrap_or("nothing").to_owned()));
+    Ok(checks)
+}
+
+/// Adds the checks of one node.
+struct Checklist<'a> {
+    node: &'a Node,
+    checks: &'a mut Vec<Check>,
+}
+
+impl Checklist<'_> {
+    fn add(&mut self, check: impl ToString, holds: bool, seen: impl ToString) {
+        self.checks.push(Check {
+            node: self.node.name.clone(),
+            check: check.to_string(),
+            holds,
+            seen: seen.to_string(),
+        });
     }
-    if node.role == Role::ControlPlane {
-        let has_data = client.has_etcd_data().await.ok().flatten();
-        found.push(equals("etcd's data can be listed", told(has_data), "yes"));
+
+    fn expect(&mut self, check: &str, seen: Option<&str>, wanted: &str) {
+        self.add(check, seen == Some(wanted), seen.unwrap_or("nothing"));
     }
-    found
+
+    fn expect_yes(&mut self, check: &str, seen: Option<bool>) {
+        self.expect(check, seen.map(|yes| if yes { "yes" } else { "no" }), "yes");
+    }
+
+    fn check_facts(&mut self, live: &Live, facts: &Facts, schematic: &str) {
+        self.expect(
+            "its hostname",
+            facts.hostname.as_deref(),
+            self.node.hostname(),
+        );
+        self.expect("its schematic", facts.schematic.as_deref(), schematic);
+        let kube_node = live.cluster.kube_node(&self.node.name);
+        self.expect(
+            "its Node has its boot id",
+            kube_node.and_then(|node| node.boot_id.as_deref()),
+            facts.boot_id.as_deref().unwrap_or_default(),
+        );
+        self.expect_yes("its kubelet's certificate can be listed", facts.has_joined);
+    }
+
+    async fn check_memory(&mut self, client: &Client) {
+        let wanted = self.node.memory;
+        let meminfo = client.read_file("/proc/meminfo").await.unwrap_or_default();
+        let kib = meminfo.lines().find_map(|line| {
+            line.strip_prefix("MemTotal:")?
+                .trim_end_matches("kB")
+                .trim()
+                .parse()
+                .ok()
+        });
+        let total = Size(kib.unwrap_or(0u64).saturating_mul(1024));
+        // The kernel and the firmware keep some.
+        let has_most = total.0 >= wanted.0 / 10 * 8;
+        self.add(
+            format!("it has most of its {wanted}"),
+            has_most,
+            total.rounded(),
+        );
+    }
+
+    async fn check_disks(&mut self, client: &Client) {
+        let volumes = self.node.volumes.keys();
+        let links = client.names_in(BY_ID).await.unwrap_or_default();
+        let mut serials = vec![SYSTEM_SERIAL.to_owned()];
+        serials.extend(volumes.clone().map(|name| volume_serial(name)));
+        let whole_disks: Vec<_> = links
+            .iter()
+            .filter(|link| !link.contains("-part"))
+            .cloned()
+            .collect();
+        for serial in serials {
+            let link = format!("virtio-{serial}");
+            self.add(
+                format!("{BY_ID}/{link} exists"),
+                links.contains(&link),
+                whole_disks.join(" "),
+            );
+        }
+
+        let mounts = client.read_file("/proc/mounts").await.unwrap_or_default();
+        for name in volumes {
+            let point = format!("/var/mnt/{name}");
+            let line = mounts
+                .lines()
+                .find(|line| line.split(' ').nth(1) == Some(&point));
+            self.add(
+                format!("{point} is mounted"),
+                line.is_some(),
+                line.unwrap_or("nothing"),
+            );
+        }
+    }
 }

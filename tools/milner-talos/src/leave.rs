@@ -1,97 +1,142 @@
-//! `milner-talos leave`. Each part looks before it acts, so an interrupted run resumes.
+//! `milner-talos leave`: drains the selected nodes, and takes them out of etcd and Kubernetes.
+//!
+//! Each part looks before it acts, so an interrupted run resumes.
 
-use milner_client::{Failure, Live};
-use milner_core::{Action, Change, Resource, Result};
-use milner_plan::{quorum, rebuild};
+use milner_model::cluster::Member;
+use milner_model::{Action, Change, Layer, Obstacle, Resource, Result, Scope};
+use milner_plan::quorum::Voters;
+use milner_plan::rebuild;
+use milner_talos_api::talos::Client;
+use milner_talos_api::{CallResult, Failure, Live};
 
-use crate::run::Run;
+use crate::attempt::{Attempt, or_wait};
+use crate::disruption;
+use crate::session::Session;
 
-impl Run<'_> {
-    pub async fn leave(&self) -> Result<()> {
-        let doc = &self.doc;
-        let removals: Vec<Change> = doc.select.iter().map(|name| rebuild::removal(doc, name)).collect();
-        self.input.require(doc, &removals)?;
-        self.secrets()?;
-        self.settled(|mut voters| doc.select.iter().try_for_each(|name| voters.remove(name))).await?;
-        for removal in removals {
-            let name = removal.name.as_str();
-            let live = self.settled(|mut voters| voters.remove(name)).await?;
-            // A node that comes back need not wait for a disruption budget that nothing could satisfy.
-            if doc.node(name).is_none() || live.cluster.has_room_besides(name) {
-                self.evict(&live, name).await?;
-            }
-            self.hand_over(&live, name).await;
-            self.take_out(&removal, live).await?;
+pub async fn run(session: &mut Session) -> Result<()> {
+    let scope = session.scope();
+    let removals: Vec<Change> = scope
+        .select
+        .iter()
+        .map(|name| rebuild::removal(scope, name))
+        .collect();
+    session.require(&removals)?;
+    session.secrets()?;
+    disruption::settled(session, Voters::remove, scope.select).await?;
+    for removal in &removals {
+        let name = &removal.name;
+        let live = disruption::settled(session, Voters::remove, &[name]).await?;
+        // A node that comes back need not wait for a disruption budget that nothing could satisfy.
+        if scope.spec.node(name).is_none() || live.cluster.has_room_besides(name) {
+            disruption::evict(session, &live, name).await?;
         }
-        Ok(())
+        disruption::forfeit_leadership(&live, name).await;
+        take_out(session, removal, live).await?;
     }
+    Ok(())
+}
 
-    /// Removes the etcd member and then the Node.
-    async fn take_out(&self, removal: &Change, mut live: Live) -> Result<()> {
-        let mut patience = self.patience();
-        loop {
-            match self.next_part(removal, &live).await? {
-                Progress::Out => return Ok(()),
-                Progress::Made => patience.pause([]).await?,
-                Progress::Held(obstacle) => patience.pause([(removal.name.as_str(), obstacle)]).await?,
-            }
-            live = self.look().await?;
-        }
-    }
-
-    /// Goes by what a control plane that stays can see.
-    async fn next_part(&self, removal: &Change, live: &Live) -> Result<Progress> {
-        let (doc, name) = (&self.doc, removal.name.as_str());
-        let did =
-            |part: &str| self.did(Change::new(Action::Delete, Resource::Node, name).impact(removal.impact).note(part));
-        // A cluster that was never started has nothing to leave.
-        if quorum::control_planes(doc).all(|it| quorum::has_data(doc, &live.cluster, it) == Some(false)) {
-            return Ok(Progress::Out);
-        }
-        let others = || quorum::control_planes(doc).filter(|other| *other != name);
-        let survivor = others().find_map(|other| live.client(other).zip(live.cluster.etcd(other)?.members.as_ref()));
-        let Some((survivor, members)) = survivor else {
-            if others().all(|other| self.not_running(other).is_some()) {
-                self.check_running(others(), &format!("it is needed to take {name} out of the cluster"))?;
-            }
-            return Ok(Progress::Held("no other control plane has a healthy etcd".into()));
-        };
-
-        let ip = doc.node(name).map(|node| node.ip).or_else(|| doc.retired.iter().find(|node| node.name == name)?.ip);
-        let is_control_plane = quorum::control_planes(doc).any(|it| it == name);
-        if let Some(member) = members.iter().find(|member| is_control_plane && member.is(name, ip)) {
-            let removed = match live.client(name).filter(|_| live.cluster.is_healthy_member(name)) {
-                Some(itself) => itself.etcd_leave().await,
-                None => survivor.etcd_remove_member(member.id).await,
-            };
-            // etcd refuses membership changes for some seconds after any peer connects.
-            return match removed.map(|()| did("its etcd member")) {
-                Ok(()) => Ok(Progress::Made),
-                Err(error) if error.failure == Failure::Denied => Err(error.into()),
-                Err(error) => Ok(Progress::Held(format!("it cannot leave etcd yet: {}", error.detail))),
-            };
-        }
-
-        let Some(api) = live.api.as_ref().filter(|_| live.cluster.kubernetes.is_ok()) else {
-            let reason = live.cluster.kubernetes.as_ref().err().cloned().unwrap_or_default();
-            return Ok(Progress::Held(format!("Kubernetes does not answer: {reason}")));
-        };
-        match api.delete_node(live.cluster.kube_name(name)).await {
-            Ok(was_there) => {
-                if was_there {
-                    did("its Kubernetes Node");
+/// Removes the etcd member and then the Node. Goes by what a control plane that stays can see.
+async fn take_out(session: &Session, removal: &Change, mut live: Live) -> Result<()> {
+    let scope = session.scope();
+    let name = removal.name.as_str();
+    let others: Vec<&str> = scope
+        .control_planes()
+        .filter(|other| *other != name)
+        .collect();
+    let mut waiter = session.waiter();
+    while !was_never_started(scope, &live) {
+        if let Some((survivor, members)) = survivor(&live, &others) {
+            if let Some(member) = member_of(scope, name, members) {
+                let attempt = remove_member(session, removal, &live, survivor, member).await?;
+                waiter.pause_after(name, attempt).await?;
+            } else {
+                match or_wait(delete_node(session, removal, &live).await)? {
+                    Attempt::Done => break,
+                    Attempt::Again(obstacle) => waiter.pause_for(name, obstacle).await?,
                 }
-                Ok(Progress::Out)
             }
-            Err(error) if error.is_transient() => Ok(Progress::Held(error.to_string())),
-            Err(error) => Err(error.into()),
+        } else {
+            session.check_any_running(
+                &others,
+                &format!("it is needed to take {name} out of the cluster"),
+            )?;
+            let obstacle = Obstacle::other("no other control plane has a healthy etcd");
+            waiter.pause_for(name, obstacle).await?;
         }
+        live = session.look().await?;
+    }
+    Ok(())
+}
+
+/// Such a cluster has nothing to leave.
+fn was_never_started(scope: Scope, live: &Live) -> bool {
+    scope
+        .control_planes()
+        .all(|name| scope.has_data(&live.cluster, name) == Some(false))
+}
+
+/// The first of these control planes that can list etcd's members, with its list.
+fn survivor<'a>(live: &'a Live, names: &[&str]) -> Option<(&'a Client, &'a [Member])> {
+    names.iter().find_map(|name| {
+        live.client(name)
+            .zip(live.cluster.etcd(name)?.members.as_deref())
+    })
+}
+
+fn member_of<'a>(scope: Scope, name: &str, members: &'a [Member]) -> Option<&'a Member> {
+    if !scope.control_planes().any(|other| other == name) {
+        return None;
+    }
+    let ip = match scope.spec.node(name) {
+        Some(node) => Some(node.ip),
+        None => scope.status.retired(name)?.ip,
+    };
+    members.iter().find(|member| member.is(name, ip))
+}
+
+async fn remove_member(
+    session: &Session,
+    removal: &Change,
+    live: &Live,
+    survivor: &Client,
+    member: &Member,
+) -> Result<Attempt> {
+    let removed = match live.client(&removal.name) {
+        Some(itself) if live.cluster.is_healthy_member(&removal.name) => itself.etcd_leave().await,
+        _ => survivor.etcd_remove_member(member.id).await,
+    };
+    match removed {
+        Ok(()) => {
+            session.did(deletion(removal, "its etcd member"));
+            Ok(Attempt::Done)
+        }
+        Err(error) if error.failure == Failure::Denied => Err(error.into()),
+        // etcd refuses membership changes for some seconds after any peer connects.
+        Err(error) => Ok(Attempt::Again(
+            Layer::Other("it cannot leave etcd yet".into()).because(error.detail),
+        )),
     }
 }
 
-enum Progress {
-    Out,
-    Made,
-    /// Why the next part must be tried again.
-    Held(String),
+async fn delete_node(session: &Session, removal: &Change, live: &Live) -> CallResult<Attempt> {
+    if let Err(reason) = &live.cluster.kubernetes {
+        return Ok(Attempt::Again(Layer::Kubernetes.because(reason)));
+    }
+    let Some(api) = &live.api else {
+        return Ok(Attempt::Again(Layer::Kubernetes.into()));
+    };
+    if api
+        .delete_node(live.cluster.kube_name(&removal.name))
+        .await?
+    {
+        session.did(deletion(removal, "its Kubernetes Node"));
+    }
+    Ok(Attempt::Done)
+}
+
+fn deletion(removal: &Change, part: &str) -> Change {
+    Change::new(Action::Delete, Resource::Node, &removal.name)
+        .impact(removal.impact)
+        .note(part)
 }

@@ -1,31 +1,45 @@
 //! Configures, bootstraps, drains and retires Talos nodes.
+//!
+//! Each verb has a module of its name. No verb uses another: what they share is in the second group of modules.
 
 mod adopt;
 mod apply;
 mod backup;
 mod bootstrap;
 mod drain;
+mod env;
 mod inspect;
+mod kubeconfig;
 mod leave;
 mod logs;
 mod merge_config;
-mod offline;
-mod patience;
-mod private;
+mod render;
 mod renew;
 mod restore;
-mod roll;
-mod run;
 mod secrets;
+mod talosconfig;
 mod upgrade;
 mod upgrade_kubernetes;
 mod wait;
 
+mod archive;
+mod attempt;
+mod credentials;
+mod disruption;
+mod etcd_data;
+mod journal;
+mod restoring;
+mod session;
+mod stored_secrets;
+mod upgrading;
+mod waiter;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use milner_core::pipe::{self, Input};
-use run::Run;
+use milner_cli::{Input, Output};
+use milner_model::Result;
+use session::Session;
 
 /// Configures, bootstraps, drains and retires Talos nodes.
 #[derive(Parser)]
@@ -50,13 +64,16 @@ enum Verb {
     /// Drain the selected nodes, take them out of etcd and delete their Nodes
     Leave,
     /// Upgrade Talos on the selected nodes
-    Upgrade(upgrade::Options),
+    Upgrade,
     /// Upgrade Kubernetes on every node
-    UpgradeKubernetes(upgrade_kubernetes::Options),
+    UpgradeKubernetes,
     /// Store a snapshot of etcd, the secrets and the config in one archive
     Backup(backup::Options),
     /// Bring a cluster back from an archive
-    Restore(restore::Options),
+    Restore {
+        #[command(subcommand)]
+        stage: restore::Stage,
+    },
     /// Write the config and patches that match running nodes, and mark the nodes as milner's
     Adopt(adopt::Options),
     /// Print a node's kernel log, or a service's
@@ -65,10 +82,15 @@ enum Verb {
     Inspect(inspect::Options),
     /// Reissue talosconfig and kubeconfig if they are missing or near their end
     Renew,
+    /// Print the exports for kubectl, talosctl, virsh and the tools, for a shell to eval
+    Env(env::Options),
     /// Add the cluster to ~/.kube/config and ~/.talos/config
     MergeConfig(merge_config::Options),
     /// Make the cluster's secrets, unless it has them; or import them
-    Secrets(secrets::Options),
+    Secrets {
+        #[command(subcommand)]
+        verb: Option<secrets::Verb>,
+    },
     /// Print the selected nodes' machine configs, which hold secrets
     Render,
     /// Print a kubeconfig
@@ -78,24 +100,32 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-talos", include_str!("examples.txt"), |Cli { verb, input }| match verb {
-        Verb::Apply(options) => Run::locked(&input, async |run| run.apply(options).await),
-        Verb::Bootstrap => Run::locked(&input, async |run| run.bootstrap().await),
-        Verb::Wait => Run::locked(&input, async |run| run.wait().await),
-        Verb::Drain => Run::locked(&input, async |run| run.drain().await),
-        Verb::Leave => Run::locked(&input.destroying(), async |run| run.leave().await),
-        Verb::Upgrade(options) => upgrade::run(&input, &options),
-        Verb::UpgradeKubernetes(options) => upgrade_kubernetes::run(&input, &options),
-        Verb::Backup(options) => backup::run(&input, &options),
-        Verb::Restore(options) => restore::run(&input.destroying(), &options),
-        Verb::Adopt(options) => adopt::run(&input, &options),
-        Verb::Logs(options) => logs::run(&input, &options),
-        Verb::MergeConfig(options) => merge_config::run(&input, &options),
-        Verb::Secrets(options) => secrets::run(&input, &options),
-        Verb::Inspect(options) => inspect::run(&input, &options),
-        Verb::Renew => renew::run(input.read()?),
-        Verb::Render => offline::render(&input),
-        Verb::Kubeconfig => offline::kubeconfig(&input.read()?),
-        Verb::Talosconfig => offline::talosconfig(&input.read()?),
-    })
+    milner_cli::main("milner-talos", include_str!("examples.txt"), dispatch)
+}
+
+fn dispatch(cli: Cli) -> Result<Output> {
+    let input = &cli.input;
+    match cli.verb {
+        Verb::Apply(options) => {
+            Session::run_and_relay(input, async |session| apply::run(session, options).await)
+        }
+        Verb::Bootstrap => Session::run_and_relay(input, bootstrap::run),
+        Verb::Wait => Session::run(input, wait::run),
+        Verb::Drain => Session::run(input, drain::run),
+        Verb::Leave => Session::run(&input.destroying(), leave::run),
+        Verb::Upgrade => Session::run(input, upgrade::run),
+        Verb::UpgradeKubernetes => Session::run(input, upgrade_kubernetes::run),
+        Verb::Backup(options) => backup::run(input, options),
+        Verb::Restore { stage } => restore::run(&input.destroying(), stage),
+        Verb::Adopt(options) => adopt::run(input, options),
+        Verb::Logs(options) => logs::run(input, options),
+        Verb::Inspect(options) => inspect::run(input, options),
+        Verb::Renew => renew::run(input),
+        Verb::Env(options) => env::run(input, options),
+        Verb::MergeConfig(options) => merge_config::run(input, options),
+        Verb::Secrets { verb } => secrets::run(input, verb),
+        Verb::Render => render::run(input),
+        Verb::Kubeconfig => kubeconfig::run(input),
+        Verb::Talosconfig => talosconfig::run(input),
+    }
 }

@@ -1,15 +1,15 @@
-//! `milner-talos merge-config`.
+//! `milner-talos merge-config`: adds the cluster to the user's own kubeconfig and talosconfig.
 
 use std::env;
 use std::path::{Path, PathBuf};
 
-use milner_core::pipe::{Input, Output};
-use milner_core::{Action, Change, Error, Resource, Result, files, progress};
-use milner_machine::credentials::Client;
-use milner_machine::{SECRETS_FILE, Secrets};
+use milner_cli::{Input, Output, RecordChange, progress};
+use milner_files::private;
+use milner_model::{Action, Change, Error, Resource, Result};
+use milner_talos_config::SECRETS_FILE;
+use milner_talos_config::credentials::Client;
 
-use crate::offline::no_secrets;
-use crate::{private, renew};
+use crate::{credentials, stored_secrets};
 
 /// Linux follows no more.
 const MOST_LINKS: usize = 40;
@@ -24,15 +24,15 @@ pub struct Options {
     talosconfig: Option<PathBuf>,
 }
 
-pub fn run(input: &Input, options: &Options) -> Result<Output> {
+pub fn run(input: &Input, options: Options) -> Result<Output> {
     let mut doc = input.read()?;
-    let secrets = Secrets::load(&doc.cluster.secrets_dir)?.ok_or_else(|| no_secrets(&doc))?;
-    renew::renew(&mut doc, &secrets)?;
+    let secrets = stored_secrets::require(&doc.spec)?;
+    credentials::renew(&mut doc)?;
 
     // Both are read before either is written.
-    let merge = |client: Client, given| client.merge(&doc, &secrets, &targets(client, given)?);
-    let kubectl = merge(Client::Kubectl, options.kubeconfig.as_deref())?;
-    let talosctl = merge(Client::Talosctl, options.talosconfig.as_deref())?;
+    let merge = |client: Client, given| client.merge(&doc.spec, &secrets, &targets(client, given)?);
+    let kubectl = merge(Client::Kubectl, options.kubeconfig)?;
+    let talosctl = merge(Client::Talosctl, options.talosconfig)?;
     for (resource, merged, switch) in [
         (Resource::Kubeconfig, kubectl, "kubectl config use-context"),
         (Resource::Talosconfig, talosctl, "talosctl config context"),
@@ -40,39 +40,68 @@ pub fn run(input: &Input, options: &Options) -> Result<Output> {
         let usage = format!("`{switch} {}` selects it", merged.context);
         match &merged.text {
             Some(text) => {
-                private::replace(&behind_links(&merged.file), text)?;
+                private::replace(&behind_links(&merged.file), text)
+                    .map_err(|cause| Error::io("write", &merged.file, cause))?;
                 doc.did(Change::new(Action::Write, resource, merged.file.display()).note(usage));
             }
-            None => progress::say(format!("{} has the cluster already; {usage}", merged.file.display())),
+            None => progress::say(format!(
+                "{} has the cluster already; {usage}",
+                merged.file.display()
+            )),
         }
     }
     Output::json(&doc)
 }
 
-/// The files that the client reads when `just env` is not in effect.
-fn targets(client: Client, given: Option<&Path>) -> Result<Vec<PathBuf>> {
-    let variable = |name| env::var_os(name).unwrap_or_default();
-    let mut paths: Vec<PathBuf> = match (given, client) {
-        (Some(path), _) => vec![path.to_owned()],
-        (None, Client::Kubectl) => env::split_paths(&variable("KUBECONFIG")).collect(),
-        (None, Client::Talosctl) => vec![variable("TALOSCONFIG").into()],
+/// The given file, or else those that the client reads when `just env` is not in effect.
+fn targets(client: Client, given: Option<PathBuf>) -> Result<Vec<PathBuf>> {
+    let mut paths = match given {
+        Some(path) => vec![path],
+        None => from_environment(client),
     };
-    // Any cluster's: the shell may hold the exports of another.
-    let is_milners = |path: &Path| path.ends_with(client.file_name()) && path.with_file_name(SECRETS_FILE).exists();
-    paths.retain(|path| given.is_some() || !(path.as_os_str().is_empty() || is_milners(path)));
     if paths.is_empty() {
-        let talos_home = PathBuf::from(variable("TALOS_HOME"));
-        paths.push(match client {
-            Client::Kubectl => files::home()?.join(".kube/config"),
-            Client::Talosctl if talos_home.is_absolute() => talos_home.join("config"),
-            Client::Talosctl => files::home()?.join(".talos/config"),
-        });
+        paths.push(default_file(client)?);
     }
-    paths.iter().map(|path| std::path::absolute(path).map_err(|cause| Error::io("find", path, cause))).collect()
+    for path in &mut paths {
+        *path = std::path::absolute(&path).map_err(|cause| Error::io("find", path, cause))?;
+    }
+    Ok(paths)
+}
+
+/// Leaves out milner's own files, of any cluster: the shell may hold the exports of another.
+fn from_environment(client: Client) -> Vec<PathBuf> {
+    let mut paths = match client {
+        Client::Kubectl => env::split_paths(&variable("KUBECONFIG")).collect(),
+        Client::Talosctl => vec![variable("TALOSCONFIG")],
+    };
+    paths.retain(|path| {
+        let is_milners =
+            path.ends_with(client.file_name()) && path.with_file_name(SECRETS_FILE).exists();
+        !path.as_os_str().is_empty() && !is_milners
+    });
+    paths
+}
+
+fn default_file(client: Client) -> Result<PathBuf> {
+    let talos_home = variable("TALOS_HOME");
+    Ok(match client {
+        Client::Kubectl => milner_files::home()?.join(".kube/config"),
+        Client::Talosctl if talos_home.is_absolute() => talos_home.join("config"),
+        Client::Talosctl => milner_files::home()?.join(".talos/config"),
+    })
+}
+
+fn variable(name: &str) -> PathBuf {
+    env::var_os(name).unwrap_or_default().into()
 }
 
 /// The file that a chain of links ends at, which need not exist yet.
 fn behind_links(path: &Path) -> PathBuf {
-    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last().unwrap_or_else(|| path.to_owned())
+    let mut path = path.to_owned();
+    for _ in 1..MOST_LINKS {
+        let Ok(target) = path.read_link() else { break };
+        path.pop();
+        path.push(target);
+    }
+    path
 }

@@ -1,25 +1,18 @@
-//! `milner-talos secrets` and `secrets import`.
+//! `milner-talos secrets` makes the cluster's secrets, and `secrets import` takes them from a file.
 
 use std::path::{Path, PathBuf};
 
-use milner_client::Observer;
-use milner_core::names::shell_word;
-use milner_core::pipe::{Input, Output};
-use milner_core::{Action, Change, Document, Error, Resource, Result, lock, progress};
-use milner_machine::{SECRETS_FILE, Secrets, TALOSCONFIG_FILE};
-use milner_plan::cluster::Talos;
-use milner_plan::rebuild::vm_of;
+use milner_cli::{Input, Output, RecordChange, lock, progress};
+use milner_model::cluster::Talos;
+use milner_model::names::shell_word;
+use milner_model::{Action, Code, Document, Error, Result, Spec};
+use milner_talos_api::{Observer, block_on};
+use milner_talos_config::{Secrets, TALOSCONFIG_FILE};
 
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(subcommand)]
-    verb: Option<Verb>,
-}
+use crate::stored_secrets;
 
 #[derive(clap::Subcommand)]
-enum Verb {
-    /// Where there are none, note that no node has any, so that VMs can be made before the secrets are
-    Promise,
+pub enum Verb {
     /// Take the secrets from a secrets.yaml, a controlplane.yaml, or a Terraform or OpenTofu state
     Import {
         file: PathBuf,
@@ -29,68 +22,85 @@ enum Verb {
     },
 }
 
-pub fn run(input: &Input, options: &Options) -> Result<Output> {
-    match &options.verb {
-        None => crate::offline::secrets(input),
-        Some(Verb::Promise) => crate::offline::promise(input),
-        Some(Verb::Import { file, resource }) => {
-            import(input, input.read()?, &Secrets::import_resource(file, resource.as_deref())?, file)
-        }
+pub fn run(input: &Input, verb: Option<Verb>) -> Result<Output> {
+    let mut doc = input.read()?;
+    if let Some(Verb::Import { file, resource }) = verb {
+        let secrets = Secrets::import_resource(&file, resource.as_deref())?;
+        let _lock = lock::take(&doc, input.timeout)?;
+        import(&mut doc, &secrets, &file)?;
+    } else {
+        stored_secrets::load_or_create(input, &mut doc)?;
     }
-}
-
-fn import(input: &Input, mut doc: Document, secrets: &Secrets, source: &Path) -> Result<Output> {
-    let _lock = lock::take(&doc, input.timeout)?;
-    let folder = doc.cluster.secrets_dir.clone();
-    let file = folder.join(SECRETS_FILE);
-    // Damaged ones are set aside like any others.
-    let old = Secrets::load(&folder).ok().flatten();
-    if old.as_ref().is_some_and(|old| old.same_as(secrets)) {
-        progress::say(format_args!("{} already holds these secrets", file.display()));
-        return Output::json(&doc);
-    }
-    if file.exists() {
-        check_unused(&doc, old.as_ref(), secrets, source)?;
-    }
-    let from = format!("imported from {}", source.display());
-    let change = |action| Change::new(action, Resource::Secrets, file.display());
-    doc.did(match secrets.install(&folder)? {
-        Some(aside) => change(Action::Replace).note(format_args!("{from}; the old ones are in {}", aside.display())),
-        None => change(Action::Create).note(from),
-    });
     Output::json(&doc)
 }
 
+fn import(doc: &mut Document, secrets: &Secrets, source: &Path) -> Result<()> {
+    let spec = &doc.spec;
+    let file = stored_secrets::file(spec);
+    // Damaged ones are set aside like any others.
+    let old = stored_secrets::load(spec).unwrap_or_default();
+    if old.as_ref().is_some_and(|old| old.same_as(secrets)) {
+        progress::say(format!("{} already holds these secrets", file.display()));
+        return Ok(());
+    }
+    if file.exists() {
+        check_unused(doc, old, secrets, source)?;
+    }
+    let from = format!("imported from {}", source.display());
+    doc.did(match secrets.install(&spec.cluster.secrets_dir)? {
+        Some(aside) => stored_secrets::change(Action::Replace, spec)
+            .note(format!("{from}; the old ones are in {}", aside.display())),
+        None => stored_secrets::change(Action::Create, spec).note(from),
+    });
+    Ok(())
+}
+
 /// Refuses unless it is certain that no node depends on the old secrets.
-fn check_unused(doc: &Document, old: Option<&Secrets>, new: &Secrets, source: &Path) -> Result<()> {
-    let refuse = |why: &str, hint: &str| {
-        let file = doc.cluster.secrets_dir.join(SECRETS_FILE);
-        Err(Error::failed("secrets-in-use", format!("{} holds other secrets, and {why}", file.display()), hint))
-    };
-    let has_disk = |name: &str| vm_of(doc, name)?.has_disk;
-    if doc.known().any(|(name, _)| has_disk(name).is_none()) {
+fn check_unused(doc: &Document, old: Option<Secrets>, new: &Secrets, source: &Path) -> Result<()> {
+    let spec = &doc.spec;
+    if doc
+        .known()
+        .any(|(name, _)| doc.status.disk(name).is_unknown())
+    {
         // `apply` writes the talosconfig before it configures any node.
-        if !doc.cluster.secrets_dir.join(TALOSCONFIG_FILE).exists() {
+        if !spec.cluster.secrets_dir.join(TALOSCONFIG_FILE).exists() {
             return Ok(());
         }
-        let pipe = format!("milner-state | milner-talos secrets import {}", shell_word(source.display()));
-        return refuse("nodes have been set up with them", &format!("if those nodes are gone, `{pipe}` sees that"));
+        let source = shell_word(source.display());
+        let hint = format!(
+            "if those nodes are gone, `milner-state | milner-talos secrets import {source}` sees that"
+        );
+        return Err(in_use(spec, "nodes have been set up with them", &hint));
     }
-    let installed: Vec<_> = doc.known().filter(|(name, _)| has_disk(name) == Some(true)).collect();
+
+    let installed: Vec<_> = doc
+        .known()
+        .filter(|(name, _)| doc.status.disk(name).is_present())
+        .collect();
     let observer = Observer::new(Some(new.clone()))?;
-    let nodes = milner_client::block_on(async { Ok(observer.ask_talos(doc, &installed).await.cluster.nodes) })?;
-    let may_use_old = |talos: &Talos| match talos {
-        Talos::Maintenance(_) => false,
-        Talos::Ours(_) => old.is_some_and(|old| old.has_talos_ca_of(new)),
-        Talos::Foreign | Talos::Silent(_) => true,
-    };
-    let users: Vec<&str> =
-        nodes.iter().filter(|(_, talos)| may_use_old(talos)).map(|(name, _)| name.as_str()).collect();
+    let live = block_on(async { Ok(observer.ask_talos(doc.scope(), &installed).await) })?;
+    let has_same_ca = old.is_some_and(|old| old.has_talos_ca_of(new));
+    let mut users = Vec::new();
+    for (name, talos) in live.cluster.nodes {
+        let may_use_old = match talos {
+            Talos::Maintenance(_) => false,
+            Talos::Ours(_) => has_same_ca,
+            Talos::Foreign | Talos::Silent(_) => true,
+        };
+        if may_use_old {
+            users.push(name);
+        }
+    }
     if users.is_empty() {
         return Ok(());
     }
-    refuse(
-        &format!("{} may depend on them", users.join(", ")),
-        "`just down` removes those nodes; to keep them, give the other cluster its own `name` under [cluster]",
-    )
+    let why = format!("{} may depend on them", users.join(", "));
+    let hint = "`just down` removes those nodes; to keep them, give the other cluster its own `name` under [cluster]";
+    Err(in_use(spec, &why, hint))
+}
+
+fn in_use(spec: &Spec, why: &str, hint: &str) -> Error {
+    let file = stored_secrets::file(spec);
+    let message = format!("{} holds other secrets, and {why}", file.display());
+    Error::failed(Code::SecretsInUse, message, hint)
 }

@@ -1,164 +1,207 @@
-//! `milner-talos upgrade`. Each part looks before it acts, so an interrupted run resumes.
+//! `milner-talos upgrade`: upgrades Talos, one node at a time.
+//!
+//! Each part looks before it acts, so an interrupted run resumes.
 
-pub mod health;
+use std::fmt::Display;
 
-use milner_client::talos::Client;
-use milner_client::talos::upgrade::Pulled;
-use milner_client::{CallResult, Failure, Live};
-use milner_core::pipe::{Input, Output};
-use milner_core::{Error, Node, Result, progress};
-use milner_plan::cluster::{Facts, RUNNING};
-use milner_plan::nodes;
+use milner_cli::{board, progress};
+use milner_model::cluster::{Facts, Stage};
+use milner_model::{Code, Error, Node, Obstacle, Readiness, Result, readiness};
 use milner_plan::quorum::Voters;
-use milner_plan::upgrades::{self, TalosUpgrade};
+use milner_plan::upgrades::TalosUpgrade;
+use milner_plan::{nodes, upgrades};
+use milner_talos_api::talos::Client;
+use milner_talos_api::talos::upgrade::Pulled;
+use milner_talos_api::{CallResult, Failure, Live};
 
-use crate::run::{Run, silence};
-use health::or_wait;
+use crate::attempt::{Attempt, or_wait};
+use crate::session::Session;
+use crate::{disruption, upgrading};
 
-#[derive(clap::Args)]
-pub struct Options {}
-
-pub fn run(input: &Input, _options: &Options) -> Result<Output> {
-    Run::locked(input, async |run| {
-        loop {
-            let (live, left) = run.upgrades_left().await?;
-            let Some(next) = left.talos.first() else {
-                return Ok(());
-            };
-            left.talos_must_wait.map_or(Ok(()), Err)?;
-            run.input.require(&run.doc, &left.talos.iter().map(TalosUpgrade::change).collect::<Vec<_>>())?;
-            run.upgrade(&live, next).await?;
-            if left.talos.len() == 1 {
-                return Ok(());
-            }
+pub async fn run(session: &mut Session) -> Result<()> {
+    loop {
+        let (live, left) = upgrading::find_left(session).await?;
+        let Some(next) = left.talos.first() else {
+            return Ok(());
+        };
+        if let Some(refusal) = left.talos_must_wait {
+            return Err(refusal);
         }
-    })
+        let changes: Vec<_> = left.talos.iter().map(TalosUpgrade::change).collect();
+        session.require(&changes)?;
+        upgrade_node(session, &live, next).await?;
+        if left.talos.len() == 1 {
+            return Ok(());
+        }
+    }
 }
 
-impl Run<'_> {
-    async fn upgrade(&self, live: &Live, upgrade: &TalosUpgrade) -> Result<()> {
-        let (name, cluster) = (upgrade.node.as_str(), &live.cluster);
-        let ((node, client), before) = (self.doc.node(name).zip(live.client(name)).zip(cluster.facts(name)))
-            .ok_or_else(|| not_begun(upgrade, &silence(live, name), Cause::Node))?;
-        Voters::new(&self.doc, cluster, &[], |name| cluster.is_healthy_member(name)).stop(name)?;
+async fn upgrade_node(session: &Session, live: &Live, upgrade: &TalosUpgrade) -> Result<()> {
+    let name = &upgrade.node;
+    let cluster = &live.cluster;
+    let (Some(node), Some(client), Some(before)) = (
+        session.doc.spec.node(name),
+        live.client(name),
+        cluster.facts(name),
+    ) else {
+        return Err(not_begun(
+            upgrade,
+            readiness::silence(cluster, name),
+            Cause::Node,
+        ));
+    };
+    disruption::voters(session.scope(), cluster).stop(name)?;
 
-        // A second install would replace the running system, which is the one to fall back on.
-        let is_installed = cluster.kube_node(name).is_some_and(|it| it.installed.as_ref() == Some(&upgrade.image));
-        let pulled = if upgrade.is_legacy() || is_installed {
-            None
-        } else {
-            progress::say(format!("{name}: pulling {}", upgrade.image));
-            let pull = self.pull(name, async || client.pull_installer(&upgrade.image, self.input.timeout).await);
-            Some(pull.await.map_err(|it| not_begun(upgrade, &it, Cause::Pull))?)
-        };
-        if cluster.has_room_besides(name) {
-            self.evict(live, name).await?;
-        }
-        if let Err(error) = self.set_off(live, client, upgrade, pulled.as_ref()).await {
-            if let Some(api) = &live.api {
-                let _ = api.uncordon(cluster.kube_name(name)).await;
-            }
-            return Err(error);
-        }
-
-        let after = self.await_return(node, before).await.map_err(|cause| not_back(upgrade, &cause))?;
-        if !upgrade.has_reached(&after) {
-            return Err(fell_back(upgrade, &after));
-        }
-        self.did(upgrade.change());
-        Ok(())
+    // A second install would replace the running system, which is the one to fall back on.
+    let is_installed = cluster
+        .kube_node(name)
+        .is_some_and(|node| node.installed.as_ref() == Some(&upgrade.image));
+    let mut pulled = None;
+    if !upgrade.is_legacy() && !is_installed {
+        pulled = Some(pull_installer(session, client, upgrade).await?);
     }
-
-    /// Ends once the node is on its way to a reboot into the new system.
-    async fn set_off(
-        &self,
-        live: &Live,
-        client: &Client,
-        upgrade: &TalosUpgrade,
-        pulled: Option<&Pulled>,
-    ) -> Result<()> {
-        let (name, limit) = (upgrade.node.as_str(), self.input.timeout);
-        if upgrade.is_legacy() {
-            self.hand_over(live, name).await;
-            progress::say(format!("{name}: installing {}", upgrade.image));
-            // Talos checks every member of etcd once, and one slow answer is enough for it to refuse.
-            return self.once_it_may(upgrade, Cause::Pull, async || client.upgrade(&upgrade.image, limit).await).await;
-        }
-        if let Some(pulled) = pulled {
-            progress::say(format!("{name}: installing {}", upgrade.image));
-            // The installer of a run that was killed goes on to its end.
-            self.once_it_may(upgrade, Cause::Installer, async || client.install_upgrade(pulled, limit).await).await?;
-            if let Some(api) = &live.api {
-                // Without the mark, an interrupted run only installs once more.
-                let _ = api.mark_installed(live.cluster.kube_name(name), Some(&upgrade.image)).await;
-            }
-        }
-        // Minutes have passed since the last look, and only the legacy call checks etcd on the node.
-        let now = self.settled(|mut voters| voters.stop(name)).await?;
-        progress::say(format!("{name}: rebooting into Talos {}", upgrade.to));
-        self.hand_over(&now, name).await;
-        Ok(client.reboot().await?)
+    if cluster.has_room_besides(name) {
+        disruption::evict(session, live, name).await?;
     }
-
-    /// Repeats a call for as long as Talos refuses it for now. `cause` is that of any other refusal.
-    async fn once_it_may(
-        &self,
-        upgrade: &TalosUpgrade,
-        cause: Cause,
-        call: impl AsyncFn() -> CallResult<()>,
-    ) -> Result<()> {
-        let mut patience = self.patience();
-        loop {
-            let Err(error) = call().await else { return Ok(()) };
-            let cause = match error.failure {
-                Failure::Unreachable | Failure::Timeout => Cause::Node,
-                _ if error.detail.contains("etcd") || error.detail.contains("upgrade mutex") => Cause::Etcd,
-                _ => cause,
-            };
-            if error.failure != Failure::NotNow {
-                return Err(not_begun(upgrade, &error, cause));
-            }
-            let pause = patience.pause([(upgrade.node.as_str(), error.detail)]);
-            pause.await.map_err(|timeout| not_begun(upgrade, &timeout, cause))?;
-        }
-    }
-
-    /// Waits until the node has booted again and is ready, whichever system it runs, and lifts our cordon.
-    async fn await_return(&self, node: &Node, before: &Facts) -> Result<Facts> {
-        let name = node.name.as_str();
-        let mut patience = self.patience();
-        loop {
-            let live = self.look().await?;
-            let obstacle = match live.cluster.facts(name) {
-                Some(facts) if facts.boot_id.is_some() && facts.boot_id != before.boot_id => {
-                    let obstacle = match upgrades::obstacle(&live.cluster, node) {
-                        None => or_wait(self.release(&live, node).await.map(|()| None))?,
-                        obstacle => obstacle,
-                    };
-                    let Some(obstacle) = obstacle else { return Ok(facts.clone()) };
-                    obstacle
-                }
-                Some(facts) if facts.stage == RUNNING => "it has not rebooted yet".into(),
-                _ => silence(&live, name),
-            };
-            patience.pause([(name, obstacle)]).await?;
-        }
-    }
-
-    async fn release(&self, live: &Live, node: &Node) -> CallResult<()> {
+    if let Err(error) = install_and_reboot(session, live, client, upgrade, pulled).await {
         if let Some(api) = &live.api {
-            let name = live.cluster.kube_name(&node.name);
-            api.mark_installed(name, None).await?;
-            if api.uncordon(name).await? {
-                self.did(nodes::uncordon(node));
-            }
+            let _ = api.uncordon(cluster.kube_name(name)).await;
         }
-        Ok(())
+        return Err(error);
     }
+
+    let after = await_return(session, node, before)
+        .await
+        .map_err(|cause| not_back(upgrade, &cause))?;
+    if !upgrade.has_reached(&after) {
+        return Err(fell_back(upgrade, &after));
+    }
+    session.did(upgrade.change());
+    Ok(())
+}
+
+async fn pull_installer(
+    session: &Session,
+    client: &Client,
+    upgrade: &TalosUpgrade,
+) -> Result<Pulled> {
+    let TalosUpgrade { node, image, .. } = upgrade;
+    progress::say(format!("{node}: pulling {image}"));
+    let call = || client.pull_installer(image, session.input.timeout);
+    upgrading::pull(session, node, call)
+        .await
+        .map_err(|cause| not_begun(upgrade, cause, Cause::Pull))
+}
+
+/// Ends once the node is on its way to a reboot into the new system.
+async fn install_and_reboot(
+    session: &Session,
+    live: &Live,
+    client: &Client,
+    upgrade: &TalosUpgrade,
+    pulled: Option<Pulled>,
+) -> Result<()> {
+    let TalosUpgrade {
+        node, image, to, ..
+    } = upgrade;
+    let limit = session.input.timeout;
+    board::talos_reports(node, Some(Readiness::Installing));
+    if upgrade.is_legacy() {
+        disruption::forfeit_leadership(live, node).await;
+        progress::say(format!("{node}: installing {image}"));
+        // Talos checks every member of etcd once, and one slow answer is enough for it to refuse.
+        let call = || client.upgrade(image, limit);
+        return call_until_accepted(session, upgrade, Cause::Pull, call).await;
+    }
+    if let Some(pulled) = &pulled {
+        progress::say(format!("{node}: installing {image}"));
+        // The installer of a run that was killed goes on to its end.
+        let call = || client.install_upgrade(pulled, limit);
+        call_until_accepted(session, upgrade, Cause::Installer, call).await?;
+        if let Some(api) = &live.api {
+            // Without the mark, an interrupted run only installs once more.
+            let _ = api
+                .mark_installed(live.cluster.kube_name(node), Some(image))
+                .await;
+        }
+    }
+    // Minutes have passed since the last look, and only the legacy call checks etcd on the node.
+    let now = disruption::settled(session, Voters::stop, &[node]).await?;
+    progress::say(format!("{node}: rebooting into Talos {to}"));
+    disruption::forfeit_leadership(&now, node).await;
+    Ok(client.reboot().await?)
+}
+
+/// Repeats a call for as long as Talos refuses it for now. `cause` is that of any other refusal.
+async fn call_until_accepted(
+    session: &Session,
+    upgrade: &TalosUpgrade,
+    cause: Cause,
+    call: impl AsyncFn() -> CallResult<()>,
+) -> Result<()> {
+    let mut waiter = session.waiter();
+    while let Err(error) = call().await {
+        let cause = match error.failure {
+            Failure::Unreachable | Failure::Timeout => Cause::Node,
+            _ if error.detail.contains("etcd") || error.detail.contains("upgrade mutex") => {
+                Cause::Etcd
+            }
+            _ => cause,
+        };
+        if error.failure != Failure::NotNow {
+            return Err(not_begun(upgrade, error, cause));
+        }
+        let pause = waiter.pause_for(&upgrade.node, Obstacle::other(error.detail));
+        pause
+            .await
+            .map_err(|timeout| not_begun(upgrade, timeout, cause))?;
+    }
+    Ok(())
+}
+
+/// Waits until the node has booted again and is ready, whichever system it runs, and lifts our cordon.
+async fn await_return(session: &Session, node: &Node, before: &Facts) -> Result<Facts> {
+    let name = &node.name;
+    let mut waiter = session.waiter();
+    loop {
+        let live = session.look().await?;
+        session.show(&live);
+        let obstacle = match live.cluster.facts(name) {
+            Some(facts) if facts.boot_id.is_some() && facts.boot_id != before.boot_id => {
+                match or_wait(uncordon_if_ready(session, &live, node).await)? {
+                    Attempt::Done => return Ok(facts.clone()),
+                    Attempt::Again(obstacle) => obstacle,
+                }
+            }
+            Some(facts) if facts.stage == Stage::Running => {
+                Obstacle::other("it has not rebooted yet")
+            }
+            _ => readiness::silence(&live.cluster, name),
+        };
+        waiter.pause_for(name, obstacle).await?;
+    }
+}
+
+async fn uncordon_if_ready(session: &Session, live: &Live, node: &Node) -> CallResult<Attempt> {
+    if let Some(obstacle) = upgrades::obstacle(&live.cluster, node) {
+        return Ok(Attempt::Again(obstacle));
+    }
+    if let Some(api) = &live.api {
+        let name = live.cluster.kube_name(&node.name);
+        api.mark_installed(name, None).await?;
+        if api.uncordon(name).await? {
+            session.did(nodes::uncordon(node));
+        }
+    }
+    Ok(Attempt::Done)
 }
 
 fn halted(message: String, hint: String) -> Error {
-    Error::failed("upgrade-failed", format!("{message}\nthe upgrade stops here, and no further node is touched"), hint)
+    Error::failed(
+        Code::UpgradeFailed,
+        format!("{message}\nthe upgrade stops here, and no further node is touched"),
+        hint,
+    )
 }
 
 /// What keeps an upgrade from beginning.
@@ -170,12 +213,19 @@ enum Cause {
     Installer,
 }
 
-fn not_begun(TalosUpgrade { node, from, to, .. }: &TalosUpgrade, error: &dyn std::fmt::Display, cause: Cause) -> Error {
+fn not_begun(upgrade: &TalosUpgrade, error: impl Display, cause: Cause) -> Error {
+    let TalosUpgrade { node, from, to, .. } = upgrade;
     let fix = match cause {
         Cause::Node => format!("`just doctor` says why {node} does not answer"),
-        Cause::Pull => "check that the image exists, and that the node can reach the Image Factory".into(),
-        Cause::Etcd => "every member of etcd must be healthy; `just health` names the one that is not".into(),
-        Cause::Installer => format!("`just logs {node}` shows what the installer said; its old system is untouched"),
+        Cause::Pull => {
+            "check that the image exists, and that the node can reach the Image Factory".into()
+        }
+        Cause::Etcd => {
+            "every member of etcd must be healthy; `just health` names the one that is not".into()
+        }
+        Cause::Installer => {
+            format!("`just logs {node}` shows what the installer said; its old system is untouched")
+        }
     };
     halted(
         format!("{node} was not upgraded to Talos {to}: {error}"),
@@ -183,7 +233,8 @@ fn not_begun(TalosUpgrade { node, from, to, .. }: &TalosUpgrade, error: &dyn std
     )
 }
 
-fn not_back(TalosUpgrade { node, to, .. }: &TalosUpgrade, cause: &Error) -> Error {
+fn not_back(upgrade: &TalosUpgrade, cause: &Error) -> Error {
+    let TalosUpgrade { node, to, .. } = upgrade;
     halted(
         format!("{node} did not come back from its upgrade to Talos {to}: {cause}"),
         format!(
@@ -194,9 +245,14 @@ fn not_back(TalosUpgrade { node, to, .. }: &TalosUpgrade, cause: &Error) -> Erro
 }
 
 fn fell_back(upgrade: &TalosUpgrade, after: &Facts) -> Error {
-    let TalosUpgrade { node, from, image, .. } = upgrade;
+    let TalosUpgrade {
+        node, from, image, ..
+    } = upgrade;
     halted(
-        format!("{node} came back with its old system, Talos {}: {image} failed to install or to boot", after.version),
+        format!(
+            "{node} came back with its old system, Talos {}: {image} failed to install or to boot",
+            after.version
+        ),
         format!(
             "`just console {node} --log` shows why, and `just up` tries again; to give up, set the config back to Talos {from}"
         ),

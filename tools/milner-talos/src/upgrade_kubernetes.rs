@@ -1,174 +1,248 @@
-//! `milner-talos upgrade-kubernetes`. It walks through every part each time, so an interrupted run resumes.
+//! `milner-talos upgrade-kubernetes`: replaces one component on one node at a time, and then the manifests.
+//!
+//! It walks through every part each time, so an interrupted run resumes.
 
 use futures::future::try_join_all;
-use milner_client::talos::Apply;
-use milner_client::{CallResult, Failure, Live};
-use milner_core::images::Component;
-use milner_core::pipe::{Input, Output};
-use milner_core::{Action, Change, Error, Impact, Resource, Result, progress};
+use milner_cli::progress;
+use milner_model::images::Component;
+use milner_model::{Action, Change, Code, Error, Impact, Resource, Result};
 use milner_plan::upgrades::{KubernetesUpgrade, Replacement};
+use milner_talos_api::kubernetes::Rollout;
+use milner_talos_api::talos::Apply;
+use milner_talos_api::{CallResult, Failure, Live};
 
-use crate::run::Run;
-use crate::upgrade::health::or_wait;
+use crate::attempt::{Attempt, or_wait};
+use crate::session::Session;
+use crate::upgrading;
 
-#[derive(clap::Args)]
-pub struct Options {}
-
+/// What is waited for, where that is no single node.
 const KUBERNETES: &str = "Kubernetes";
+const NO_ANSWER: &str = "it does not answer";
 
-pub fn run(input: &Input, _options: &Options) -> Result<Output> {
-    Run::locked(input, async |run| {
-        if !run.doc.selects_all() {
-            return Err(Error::input(
-                "usage",
-                "Kubernetes is upgraded on every node or none",
-                "leave out --node and --role",
-            ));
+pub async fn run(session: &mut Session) -> Result<()> {
+    if !session.scope().selects_all() {
+        let message = "Kubernetes is upgraded on every node or none";
+        return Err(Error::input(
+            Code::Usage,
+            message,
+            "leave out --node and --role",
+        ));
+    }
+    let (live, left) = upgrading::find_left(session).await?;
+    let Some(upgrade) = &left.kubernetes else {
+        return Ok(());
+    };
+    if let Some(refusal) = left.kubernetes_must_wait {
+        return Err(refusal);
+    }
+    let change = upgrade.change(session.scope());
+    session.require([&change])?;
+
+    // Before anything changes, so that a version that does not exist costs nothing.
+    progress::say(format!("pulling the images of Kubernetes {}", upgrade.to));
+    let pulls = live
+        .cluster
+        .nodes
+        .keys()
+        .map(|node| pull_images(session, &live, node, upgrade));
+    try_join_all(pulls)
+        .await
+        .map_err(|cause| not_begun(upgrade, &cause))?;
+
+    roll_out(session, upgrade)
+        .await
+        .map_err(|cause| halted(upgrade, &cause))?;
+    session.did(change);
+    Ok(())
+}
+
+async fn pull_images(
+    session: &Session,
+    live: &Live,
+    name: &str,
+    upgrade: &KubernetesUpgrade,
+) -> Result<()> {
+    let Some(client) = live.client(name) else {
+        return Ok(());
+    };
+    for Replacement {
+        node,
+        component,
+        from,
+        to,
+    } in &upgrade.replacements
+    {
+        if node == name && from != to {
+            let call = || client.pull_component(*component, to, session.input.timeout);
+            upgrading::pull(session, name, call).await?;
         }
-        let (live, left) = run.upgrades_left().await?;
-        let Some(upgrade) = &left.kubernetes else {
-            return Ok(());
-        };
-        left.kubernetes_must_wait.map_or(Ok(()), Err)?;
-        let change = upgrade.change(&run.doc);
-        run.input.require(&run.doc, [&change])?;
-        run.pull_images(&live, upgrade).await?;
-        run.roll_out(upgrade).await.map_err(|cause| halted(upgrade, &cause))?;
-        run.did(change);
-        Ok(())
+    }
+    Ok(())
+}
+
+async fn roll_out(session: &Session, upgrade: &KubernetesUpgrade) -> Result<()> {
+    until_done(session, KUBERNETES, async |live| mark(live, true).await).await?;
+    for replacement in &upgrade.replacements {
+        let part = async |live: &Live| replace(session, live, replacement).await;
+        until_done(session, &replacement.node, part).await?;
+    }
+
+    let mut rollouts = Vec::new();
+    let part = async |live: &Live| apply_manifests(session, live, upgrade, &mut rollouts).await;
+    until_done(session, KUBERNETES, part).await?;
+    let change = Change::new(
+        Action::Update,
+        Resource::Cluster,
+        &session.doc.spec.cluster.name,
+    );
+    session.did(change.note("its bootstrap manifests"));
+    until_done(session, KUBERNETES, async |live| {
+        check_rollouts(live, &rollouts).await
     })
+    .await?;
+
+    until_done(session, KUBERNETES, async |live| mark(live, false).await).await
 }
 
-impl Run<'_> {
-    /// Before anything changes, so that a version that does not exist costs nothing.
-    async fn pull_images(&self, live: &Live, upgrade: &KubernetesUpgrade) -> Result<()> {
-        progress::say(format!("pulling the images of Kubernetes {}", upgrade.to));
-        let pulls = live.cluster.nodes.keys().filter_map(|name| Some((name, live.client(name)?))).map(
-            async |(name, client)| {
-                for it in upgrade.replacements.iter().filter(|it| it.node == *name && it.from != it.to) {
-                    self.pull(name, async || client.pull_component(it.component, &it.to, self.input.timeout).await)
-                        .await?;
-                }
-                Result::<()>::Ok(())
-            },
-        );
-        try_join_all(pulls).await.map(drop).map_err(|cause| {
-            let hint = "check that kubernetes_version names a release, and that the nodes can reach their registries";
-            Error::failed("upgrade-failed", format!("Kubernetes was not upgraded to {}: {cause}", upgrade.to), hint)
-        })
-    }
-
-    async fn roll_out(&self, upgrade: &KubernetesUpgrade) -> Result<()> {
-        self.mark(true).await?;
-        for replacement in &upgrade.replacements {
-            self.until_done(&replacement.node, async |live| self.replace(live, replacement).await).await?;
+/// Tries `part` whenever every node is ready, until it is done.
+async fn until_done(
+    session: &Session,
+    subject: &str,
+    mut part: impl AsyncFnMut(&Live) -> CallResult<Attempt>,
+) -> Result<()> {
+    let mut waiter = session.waiter();
+    loop {
+        let live = session.look_at_all().await?;
+        let mut obstacles = upgrading::unready(&session.doc.spec, &live.cluster);
+        if obstacles.is_empty() {
+            match or_wait(part(&live).await)? {
+                Attempt::Done => return Ok(()),
+                Attempt::Again(obstacle) => obstacles.push((subject, obstacle)),
+            }
         }
-        self.update_manifests(upgrade).await?;
-        self.mark(false).await
-    }
-
-    /// Tries `part` whenever every node is ready, until it has nothing left to wait for.
-    async fn until_done(
-        &self,
-        subject: &str,
-        mut part: impl AsyncFnMut(&Live) -> CallResult<Option<String>>,
-    ) -> Result<()> {
-        let mut patience = self.patience();
-        loop {
-            let live = self.look_at_all().await?;
-            let mut obstacles = self.unready(&live);
-            if obstacles.is_empty() {
-                let Some(obstacle) = or_wait(part(&live).await)? else { return Ok(()) };
-                obstacles.push((subject, obstacle));
-            }
-            patience.pause(obstacles).await?;
-        }
-    }
-
-    /// The nodes' configs do not show whether the last component has started, or the manifests were applied.
-    async fn mark(&self, upgrading: bool) -> Result<()> {
-        self.until_done(KUBERNETES, async |live| {
-            let (Some(api), Ok(kubernetes)) = (&live.api, &live.cluster.kubernetes) else { return Ok(no_answer()) };
-            for node in kubernetes.nodes.values().filter(|node| node.upgrading != upgrading) {
-                api.mark_upgrading(&node.name, upgrading).await?;
-            }
-            Ok(None)
-        })
-        .await
-    }
-
-    async fn replace(
-        &self,
-        live: &Live,
-        Replacement { node, component, from, to }: &Replacement,
-    ) -> CallResult<Option<String>> {
-        let (Some(api), Some(client), Some(facts)) = (&live.api, live.client(node), live.cluster.facts(node)) else {
-            return Ok(no_answer());
-        };
-        if facts.images.components.get(component) != Some(to)
-            && let Some(config) = live.with_image(node, *component, to)
-        {
-            client.apply(&config, Apply::Live).await?;
-            self.did(
-                Change::new(Action::Update, Resource::MachineConfig, node)
-                    .field(component, from, to)
-                    .impact(Impact::Restart),
-            );
-        }
-        match component {
-            // It is a DaemonSet, which the manifests replace.
-            Component::Proxy => Ok(None),
-            Component::Kubelet => {
-                let reported = live.cluster.kube_node(node).and_then(|it| it.version.as_ref()?.parse().ok());
-                Ok((reported != to.kubernetes_version()).then(|| format!("its kubelet does not run {to} yet")))
-            }
-            // The nodes were last seen ready before the change.
-            _ if facts.images.components.get(component) != Some(to) => {
-                Ok(Some(format!("{component} does not run {to} yet")))
-            }
-            _ => api.static_pod_trouble(live.cluster.kube_name(node), *component, to).await,
-        }
-    }
-
-    async fn update_manifests(&self, upgrade: &KubernetesUpgrade) -> Result<()> {
-        let proxy = upgrade.replacements.iter().find(|it| it.component == Component::Proxy);
-        let source = proxy.map(|it| &it.node).or(self.doc.control_planes().next().map(|node| &node.name));
-        let mut rollouts = Vec::new();
-        self.until_done(KUBERNETES, async |live| {
-            let (Some(api), Some(client)) = (&live.api, source.and_then(|name| live.client(name))) else {
-                return Ok(no_answer());
-            };
-            let manifests = client.manifests().await?;
-            if manifests.is_empty() || manifests.proxy_image().zip(proxy).is_some_and(|(image, it)| image != it.to.0) {
-                return Ok(Some("Talos has not rendered the new manifests yet".into()));
-            }
-            match api.apply_manifests(&manifests).await {
-                // A kind is unknown for a moment after its definition is applied.
-                Err(error) if error.failure == Failure::NotFound => return Ok(Some(error.to_string())),
-                outcome => rollouts = outcome?,
-            }
-            Ok(None)
-        })
-        .await?;
-        self.did(
-            Change::new(Action::Update, Resource::Cluster, &self.doc.cluster.name).note("its bootstrap manifests"),
-        );
-        self.until_done(KUBERNETES, async |live| {
-            let Some(api) = &live.api else { return Ok(no_answer()) };
-            Ok(try_join_all(rollouts.iter().map(|it| api.rollout_trouble(it))).await?.into_iter().flatten().next())
-        })
-        .await
+        waiter.pause(obstacles).await?;
     }
 }
 
-fn no_answer() -> Option<String> {
-    Some("it does not answer".into())
+/// The nodes' configs do not show whether the last component has started, or the manifests were applied.
+async fn mark(live: &Live, upgrading: bool) -> CallResult<Attempt> {
+    let (Some(api), Ok(kubernetes)) = (&live.api, &live.cluster.kubernetes) else {
+        return Ok(Attempt::again(NO_ANSWER));
+    };
+    for node in kubernetes.nodes.values() {
+        if node.upgrading != upgrading {
+            api.mark_upgrading(&node.name, upgrading).await?;
+        }
+    }
+    Ok(Attempt::Done)
+}
+
+/// Puts the new image in the node's config. It is done once the component runs it.
+async fn replace(session: &Session, live: &Live, replacement: &Replacement) -> CallResult<Attempt> {
+    let Replacement {
+        node,
+        component,
+        from,
+        to,
+    } = replacement;
+    let (Some(api), Some(client), Some(facts)) =
+        (&live.api, live.client(node), live.cluster.facts(node))
+    else {
+        return Ok(Attempt::again(NO_ANSWER));
+    };
+    let had_old_image = facts.images.components.get(component) != Some(to);
+    if had_old_image && let Some(config) = live.with_image(node, *component, to) {
+        client.apply(&config, Apply::Live).await?;
+        let change = Change::new(Action::Update, Resource::MachineConfig, node);
+        session.did(change.field(component, from, to).impact(Impact::Restart));
+    }
+    let trouble = match component {
+        // It is a DaemonSet, which the manifests replace.
+        Component::Proxy => None,
+        Component::Kubelet => {
+            let reported = live
+                .cluster
+                .kube_node(node)
+                .and_then(|node| node.version.as_ref()?.parse().ok());
+            (reported != to.kubernetes_version())
+                .then_some(format!("its kubelet does not run {to} yet"))
+        }
+        // The nodes were last seen ready before the change.
+        _ if had_old_image => Some(format!("{component} does not run {to} yet")),
+        _ => {
+            api.static_pod_trouble(live.cluster.kube_name(node), *component, to)
+                .await?
+        }
+    };
+    Ok(trouble.map_or(Attempt::Done, Attempt::again))
+}
+
+/// Applies the manifests that Talos renders, and leaves in `rollouts` those that this starts.
+async fn apply_manifests(
+    session: &Session,
+    live: &Live,
+    upgrade: &KubernetesUpgrade,
+    rollouts: &mut Vec<Rollout>,
+) -> CallResult<Attempt> {
+    let proxy = upgrade
+        .replacements
+        .iter()
+        .find(|replacement| replacement.component == Component::Proxy);
+    let source = match proxy {
+        Some(proxy) => live.client(&proxy.node),
+        None => session
+            .doc
+            .spec
+            .control_planes()
+            .next()
+            .and_then(|first| live.client(&first.name)),
+    };
+    let (Some(api), Some(client)) = (&live.api, source) else {
+        return Ok(Attempt::again(NO_ANSWER));
+    };
+    let manifests = client.manifests().await?;
+    let has_old_proxy = manifests
+        .proxy_image()
+        .zip(proxy)
+        .is_some_and(|(image, proxy)| image != proxy.to.0);
+    if manifests.is_empty() || has_old_proxy {
+        return Ok(Attempt::again(
+            "Talos has not rendered the new manifests yet",
+        ));
+    }
+    match api.apply_manifests(&manifests).await {
+        // A kind is unknown for a moment after its definition is applied.
+        Err(error) if error.failure == Failure::NotFound => {
+            return Ok(Attempt::Again(error.into()));
+        }
+        outcome => *rollouts = outcome?,
+    }
+    Ok(Attempt::Done)
+}
+
+async fn check_rollouts(live: &Live, rollouts: &[Rollout]) -> CallResult<Attempt> {
+    let Some(api) = &live.api else {
+        return Ok(Attempt::again(NO_ANSWER));
+    };
+    let troubles =
+        try_join_all(rollouts.iter().map(|rollout| api.rollout_trouble(rollout))).await?;
+    let first = troubles.into_iter().flatten().next();
+    Ok(first.map_or(Attempt::Done, Attempt::again))
+}
+
+fn not_begun(upgrade: &KubernetesUpgrade, cause: &Error) -> Error {
+    let message = format!("Kubernetes was not upgraded to {}: {cause}", upgrade.to);
+    let hint = "check that kubernetes_version names a release, and that the nodes can reach their registries";
+    Error::failed(Code::UpgradeFailed, message, hint)
 }
 
 fn halted(upgrade: &KubernetesUpgrade, cause: &Error) -> Error {
     Error::failed(
-        "upgrade-failed",
-        format!("the upgrade of Kubernetes to {} stops here, and what comes later is not touched: {cause}", upgrade.to),
+        Code::UpgradeFailed,
+        format!(
+            "the upgrade of Kubernetes to {} stops here, and what comes later is not touched: {cause}",
+            upgrade.to
+        ),
         "`kubectl -n kube-system get pods` and `just logs NODE kubelet` show why; a patch may set a flag that this \
          release has dropped\n`just up` applies a corrected patch and carries on from here",
     )

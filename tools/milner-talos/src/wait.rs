@@ -1,133 +1,177 @@
-//! `milner-talos wait`.
+//! `milner-talos wait`: waits until the selected nodes are ready, and then labels and uncordons them.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use milner_client::kubernetes::Api;
-use milner_client::{CallResult, Live, Renderer};
-use milner_core::{Error, Node, Result, Role, labels, progress};
-use milner_ladder::{Rung, talos};
-use milner_plan::{nodes, settings};
+use milner_cli::progress;
+use milner_diagnose::talos;
+use milner_model::{Error, Layer, Node, Obstacle, Result, Role, labels, readiness, settings};
+use milner_plan::nodes;
+use milner_talos_api::kubernetes::Api;
+use milner_talos_api::{CallResult, Live};
 
-use crate::run::Run;
+use crate::attempt::{Attempt, or_wait};
+use crate::restoring;
+use crate::session::Session;
 
 /// How long a node that is otherwise ready gets to format and mount a volume.
 const MOUNT_LIMIT: Duration = Duration::from_secs(120);
 /// The same where Talos has an error for it, which it may get past at its next try.
 const FAILED_MOUNT_LIMIT: Duration = Duration::from_secs(10);
 
-impl Run<'_> {
-    pub async fn wait(&self) -> Result<()> {
-        if self.doc.selected().next().is_none() {
-            return Ok(());
-        }
-        self.secrets()?;
-        self.check_running(self.doc.selected().map(|node| node.name.as_str()), "so it cannot become ready")?;
-        let mut patience = self.patience();
-        // A kubelet seen without a certificate registers by itself; so does one that was just restarted.
-        let mut will_register = BTreeSet::new();
-        let mut ready_since = BTreeMap::new();
-        loop {
-            let live = self.look().await?;
-            self.show(&live, Rung::NodeReady);
-            Error::gather(self.doc.selected().filter_map(|node| talos::fault(&live.cluster, node)).map(Error::from))?;
-            let mut obstacles = Vec::new();
-            for node in self.doc.selected() {
-                if live
-                    .cluster
-                    .facts(&node.name)
-                    .is_some_and(|facts| !facts.kubelet_running || facts.has_joined == Some(false))
-                {
-                    will_register.insert(&node.name);
-                }
-                let obstacle = match nodes::obstacle(&live.cluster, node) {
-                    Some(obstacle) => {
-                        if !will_register.contains(&node.name) && self.register(&live, node).await {
-                            will_register.insert(&node.name);
-                        }
-                        Some(obstacle)
-                    }
-                    None => {
-                        let ready_for = ready_since.entry(&node.name).or_insert_with(Instant::now).elapsed();
-                        transient(self.finish(&live, node).await)?.or_else(|| late_volume(&live, node, ready_for))
-                    }
-                };
-                obstacles.extend(obstacle.map(|obstacle| (node.name.as_str(), obstacle)));
-            }
-            if !obstacles.is_empty() {
-                patience.pause_on(&live, self.secrets()?, obstacles).await?;
-            } else if let Some(trouble) = self.server_trouble(&live).await? {
-                patience.pause([("the endpoint", trouble)]).await?;
-            } else {
-                self.doc.selected().for_each(|node| announce(&live, node));
-                return crate::restore::settle(&self.doc, &live.cluster);
+pub async fn run(session: &mut Session) -> Result<()> {
+    let doc = &session.doc;
+    let mut watches: Vec<Watch> = doc.selected().map(Watch::new).collect();
+    if watches.is_empty() {
+        return Ok(());
+    }
+    session.secrets()?;
+    session.check_running(
+        doc.selected().map(|node| &node.name),
+        "so it cannot become ready",
+    )?;
+    let mut waiter = session.waiter();
+    loop {
+        let live = session.look().await?;
+        session.show(&live);
+        let faults = doc
+            .selected()
+            .filter_map(|node| talos::fault(&live.cluster, node));
+        Error::gather(faults.map(Error::from))?;
+
+        let mut obstacles = Vec::new();
+        for watch in &mut watches {
+            if let Some(obstacle) = watch.advance(session, &live).await? {
+                obstacles.push((watch.node.name.as_str(), obstacle));
             }
         }
-    }
-
-    /// Restarts a kubelet whose Node is gone, and says whether it did.
-    async fn register(&self, live: &Live, node: &Node) -> bool {
-        let client = live.client(&node.name).filter(|_| nodes::is_unregistered(&live.cluster, node));
-        let Some(client) = client else {
-            return false;
-        };
-        client.restart_service("kubelet").await.map(|()| self.did(nodes::register(node))).is_ok()
-    }
-
-    /// Sets the labels that a kubelet may not, and lifts our own cordon.
-    async fn finish(&self, live: &Live, node: &Node) -> CallResult<()> {
-        let Some(api) = &live.api else {
-            return Ok(());
-        };
-        let name = live.cluster.kube_name(&node.name);
-        let relabelled = nodes::label_changes(&live.cluster, node);
-        if !relabelled.is_empty() && api.set_labels(name, &labels::restricted(&node.labels)).await? {
-            relabelled.into_iter().for_each(|change| self.did(change));
+        if !obstacles.is_empty() {
+            waiter.pause(obstacles).await?;
+        } else if let Some(trouble) = endpoint_trouble(session, &live).await? {
+            waiter.pause_for("the endpoint", trouble).await?;
+        } else {
+            for node in doc.selected() {
+                announce(&live, node);
+            }
+            return restoring::end_if_serving(doc, &live.cluster);
         }
-        if live.cluster.kube_node(&node.name).is_some_and(|it| it.cordoned_by_us) && api.uncordon(name).await? {
-            self.did(nodes::uncordon(node));
-        }
-        Ok(())
-    }
-
-    /// Checks the address in kubeconfig. One outside the subnet is the user's to provide.
-    async fn server_trouble(&self, live: &Live) -> Result<Option<String>> {
-        let doc = &self.doc;
-        let Some(current) =
-            live.cluster.settings.as_ref().filter(|_| doc.selected().any(|node| node.role == Role::ControlPlane))
-        else {
-            return Ok(None);
-        };
-        let server = settings::server(doc, &Renderer::settings(doc, Some(current))?);
-        // Until a control plane has been given the VIP, nobody can answer there.
-        if server.ip().is_none() || server.ip() != current.vip {
-            return Ok(None);
-        }
-        let outcome = Api::new(&server.to_string(), self.secrets()?)?.ready().await;
-        Ok(outcome.err().map(|error| format!("the VIP does not answer: {error}")))
     }
 }
 
+/// What is remembered of a node from one look to the next.
+struct Watch<'a> {
+    node: &'a Node,
+    /// A kubelet seen without a certificate registers by itself; so does one that was just restarted.
+    will_register: bool,
+    ready_since: Option<Instant>,
+}
+
+impl<'a> Watch<'a> {
+    fn new(node: &'a Node) -> Self {
+        Self {
+            node,
+            will_register: false,
+            ready_since: None,
+        }
+    }
+
+    /// Does what the node needs of milner, and returns what it still waits for.
+    async fn advance(&mut self, session: &Session, live: &Live) -> Result<Option<Obstacle>> {
+        let node = self.node;
+        if let Some(facts) = live.cluster.facts(&node.name) {
+            self.will_register |= !facts.kubelet_running || facts.has_joined == Some(false);
+        }
+        if let Some(obstacle) = readiness::obstacle(&live.cluster, node) {
+            if !self.will_register {
+                self.will_register = register(session, live, node).await;
+            }
+            return Ok(Some(obstacle));
+        }
+        let ready_for = self.ready_since.get_or_insert_with(Instant::now).elapsed();
+        Ok(
+            match or_wait(label_and_uncordon(session, live, node).await)? {
+                Attempt::Done => late_volume(live, node, ready_for),
+                Attempt::Again(obstacle) => Some(obstacle),
+            },
+        )
+    }
+}
+
+/// Restarts a kubelet whose Node is gone, and says whether it did.
+async fn register(session: &Session, live: &Live, node: &Node) -> bool {
+    if let Some(client) = live.client(&node.name)
+        && nodes::is_unregistered(&live.cluster, node)
+        && client.restart_service("kubelet").await.is_ok()
+    {
+        session.did(nodes::register(node));
+        return true;
+    }
+    false
+}
+
+/// Sets the labels that a kubelet may not, and lifts our own cordon.
+async fn label_and_uncordon(session: &Session, live: &Live, node: &Node) -> CallResult<Attempt> {
+    let Some(api) = &live.api else {
+        return Ok(Attempt::Done);
+    };
+    let name = live.cluster.kube_name(&node.name);
+    let changes = nodes::label_changes(&live.cluster, node);
+    if !changes.is_empty()
+        && api
+            .set_labels(name, &labels::restricted(&node.labels))
+            .await?
+    {
+        for change in changes {
+            session.did(change);
+        }
+    }
+    if let Some(kube_node) = live.cluster.kube_node(&node.name)
+        && kube_node.cordoned_by_us
+        && api.uncordon(name).await?
+    {
+        session.did(nodes::uncordon(node));
+    }
+    Ok(Attempt::Done)
+}
+
 /// A volume that may yet be mounted. One that stays unmounted must not hold up the steps that may cure it.
-fn late_volume(live: &Live, node: &Node, ready_for: Duration) -> Option<String> {
-    let mut unmounted = live.cluster.facts(&node.name)?.unmounted.iter();
-    let (volume, _) =
-        unmounted.find(|(_, error)| ready_for < if error.is_some() { FAILED_MOUNT_LIMIT } else { MOUNT_LIMIT })?;
-    Some(format!("its volume {volume} is not mounted yet"))
+fn late_volume(live: &Live, node: &Node, ready_for: Duration) -> Option<Obstacle> {
+    for (volume, error) in &live.cluster.facts(&node.name)?.unmounted {
+        let limit = if error.is_some() {
+            FAILED_MOUNT_LIMIT
+        } else {
+            MOUNT_LIMIT
+        };
+        if ready_for < limit {
+            return Some(Obstacle::other(format!(
+                "its volume {volume} is not mounted yet"
+            )));
+        }
+    }
+    None
+}
+
+/// Checks the address in kubeconfig. One outside the subnet is the user's to provide.
+async fn endpoint_trouble(session: &Session, live: &Live) -> Result<Option<Obstacle>> {
+    let scope = session.scope();
+    let Some(current) = &live.cluster.settings else {
+        return Ok(None);
+    };
+    if scope.selected().all(|node| node.role == Role::Worker) {
+        return Ok(None);
+    }
+    let server = settings::server(scope, &settings::resolve(scope, Some(current))?);
+    // Until a control plane has been given the VIP, nobody can answer there.
+    if server.ip().is_none() || server.ip() != current.vip {
+        return Ok(None);
+    }
+    let api = Api::new(&server.to_string(), session.secrets()?)?;
+    let error = api.ready().await.err();
+    Ok(error.map(|error| Layer::Other("the VIP does not answer".into()).because(error)))
 }
 
 fn announce(live: &Live, node: &Node) {
     match talos::caveats(&live.cluster, node).as_slice() {
         [] => progress::say(format!("{} is ready", node.name)),
         caveats => caveats.iter().for_each(progress::finding),
-    }
-}
-
-/// An error that may pass is an obstacle; any other ends the wait.
-fn transient(outcome: CallResult<()>) -> Result<Option<String>> {
-    match outcome {
-        Ok(()) => Ok(None),
-        Err(error) if error.is_transient() => Ok(Some(error.to_string())),
-        Err(error) => Err(error.into()),
     }
 }

@@ -1,61 +1,110 @@
 //! `milner-vm adopt`. The VMs are marked last, so a killed run still finds them, and with them the rest.
 
-use milner_core::{Resource, Result};
-use milner_host::{Explain, xml};
-use milner_plan::adopt::{self, claim};
-use milner_plan::host::{Domain, Pool};
-use milner_plan::record::{Adopted, Class, File, FileState, RecordedFile};
-use milner_plan::{Host, domains, pools};
+use milner_cli::RecordChange;
+use milner_libvirt::{Explain, xml};
+use milner_model::host::{Domain, Pool};
+use milner_model::record::{Adopted, Class, File, FileState, Record, RecordedFile};
+use milner_model::{Resource, Result};
+use milner_plan::adopt;
+use milner_plan::adopt::claim;
 use virt::sys;
 
 use crate::session::Session;
 
-impl Session<'_> {
+impl Session {
     pub fn adopt(&mut self) -> Result<()> {
-        self.host = self.libvirt.observe_all(&mut self.doc)?;
-        let claims = adopt::changes(&self.doc, &self.host)?.into_iter();
-        adopt::require(&self.doc, self.input.yes, claims.filter(|it| it.resource != Resource::Network))?;
+        self.observe_all()?;
+        let claims = adopt::changes(self.doc.scope(), &self.host)?;
+        let ours = claims
+            .into_iter()
+            .filter(|claim| claim.resource != Resource::Network);
+        adopt::require(&self.doc.run, self.input.yes, ours)?;
 
-        for Pool { name, folder, .. } in adopt::pools(&self.doc, &self.host).cloned().collect::<Vec<_>>() {
-            pools::check_drive(&self.host, &folder)?;
+        let pools: Vec<Pool> = adopt::pools(self.doc.scope(), &self.host)
+            .cloned()
+            .collect();
+        for Pool { name, folder, .. } in pools {
+            self.host.check_drive(&folder)?;
             self.open_pool(Class::Disposable, &folder, &name)?;
             self.doc.did(claim(Resource::Pool, &name));
         }
-        self.host = self.libvirt.observe_all(&mut self.doc)?;
-        let files = adopt::files(&self.doc, &self.host);
-        files.iter().for_each(|(file, kind)| record(&mut self.host, file, kind));
-        self.save_record()?;
-        files.iter().for_each(|(file, kind)| self.doc.did(adopt::file_claim(file, kind)));
+        self.observe_all()?;
+        self.adopt_files()?;
         for (folder, pool) in self.host.record.pools.clone() {
-            if self.host.listing(&folder).is_some() && pools::check_drive(&self.host, &folder).is_ok() {
+            if self.host.listing(&folder).is_some() && self.host.check_drive(&folder).is_ok() {
                 self.mark_pool(pool.class, &folder)?;
             }
         }
-        let domains: Vec<Domain> = adopt::domains(&self.doc, &self.host).cloned().collect();
-        domains.iter().try_for_each(|domain| self.mark_domain(domain))
+        let domains: Vec<Domain> = adopt::domains(self.doc.scope(), &self.host)
+            .cloned()
+            .collect();
+        for domain in &domains {
+            self.mark_domain(domain)?;
+        }
+        Ok(())
+    }
+
+    /// Looks at what is not milner's, too.
+    fn observe_all(&mut self) -> Result<()> {
+        self.host = self.doc.see(self.libvirt.observe_all(self.doc.scope())?);
+        Ok(())
+    }
+
+    fn adopt_files(&mut self) -> Result<()> {
+        let files = adopt::files(self.doc.scope(), &self.host);
+        for (file, kind) in &files {
+            add_file(&mut self.host.record, file, kind);
+        }
+        self.save_record()?;
+        for (file, kind) in &files {
+            self.doc.did(adopt::file_claim(file, kind));
+        }
+        Ok(())
     }
 
     fn mark_domain(&mut self, domain: &Domain) -> Result<()> {
         let name = &domain.name;
-        let configured = self.doc.node(name).and_then(|node| domains::hardware(&self.doc, &self.host, node).address);
-        let mark = xml::adopted::mark(&self.host.cluster, name, adopt::address(&self.host, domain).or(configured));
-        let live = domain.live.as_ref().map_or(0, |_| sys::VIR_DOMAIN_AFFECT_LIVE);
-        let defined = domain.defined.as_ref().map_or(0, |_| sys::VIR_DOMAIN_AFFECT_CONFIG);
+        let mut address = adopt::address(&self.host, domain);
+        if let Some(node) = self.doc.spec.node(name) {
+            address = address.or(self.wanted_hardware(node).address);
+        }
+        let mark = xml::adopted::mark(&self.host.cluster, name, address);
+        let mut flags = 0;
+        if domain.live.is_some() {
+            flags |= sys::VIR_DOMAIN_AFFECT_LIVE;
+        }
+        if domain.defined.is_some() {
+            flags |= sys::VIR_DOMAIN_AFFECT_CONFIG;
+        }
+        let action = format!("mark the VM {name}");
         let element = sys::VIR_DOMAIN_METADATA_ELEMENT.cast_signed();
-        (self.libvirt.connection.lookup_domain_by_name(name))
-            .and_then(|it| it.set_metadata(element, Some(&mark), Some("milner"), Some(xml::NAMESPACE), live | defined))
-            .to(format!("mark the VM {name}"))?;
+        self.existing_domain(name)
+            .to(&action)?
+            .set_metadata(
+                element,
+                Some(&mark),
+                Some("milner"),
+                Some(xml::NAMESPACE),
+                flags,
+            )
+            .to(&action)?;
         self.doc.did(claim(Resource::Domain, name));
         Ok(())
     }
 }
 
-/// A system disk with the name and the place that milner would have given it is no different from milner's own.
-fn record(host: &mut Host, file: &File, kind: &Adopted) {
-    let is_in_place = matches!(kind, Adopted::Disk { node, .. } if file.node() == Some(node));
-    if is_in_place && host.record.pools.get(&file.folder).is_some_and(|pool| pool.class == Class::Disposable) {
-        host.record.insert(file, RecordedFile { state: FileState::Ready, installed: None });
+/// A system disk with the name and the place that milner would have given it is no different from
+/// milner's own.
+fn add_file(record: &mut Record, file: &File, kind: &Adopted) {
+    let has_our_name = matches!(kind, Adopted::Disk { node, .. } if file.node() == Some(node));
+    let pool = record.pools.get(&file.folder);
+    if has_our_name && pool.is_some_and(|pool| pool.class == Class::Disposable) {
+        let entry = RecordedFile {
+            state: FileState::Ready,
+            installed: None,
+        };
+        record.insert(file, entry);
     } else {
-        host.record.adopted.insert(file.path(), kind.clone());
+        record.adopted.insert(file.path(), kind.clone());
     }
 }

@@ -1,54 +1,79 @@
-//! A node's serial console.
+//! `milner-vm console`: prints a node's serial console, live or from its log.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 
-use milner_core::pipe::{Input, Output};
-use milner_core::{Error, Result, progress};
-use milner_host::{Explain, Libvirt};
-use milner_ladder::code;
-use milner_ladder::vm::Power;
+use milner_cli::{Input, Output, progress};
+use milner_libvirt::{Explain, Libvirt};
+use milner_model::guest::Power;
+use milner_model::{Code, Error, Result};
 use virt::stream::Stream;
 use virt::sys;
 
-use crate::transfer::Download;
+use crate::download::StreamReader;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// The node, with or without the cluster prefix
+    #[arg(value_name = "NODE")]
+    name: Option<String>,
     /// Print what it has written since power-on, instead of following it
     #[arg(long)]
     log: bool,
 }
 
 /// libvirt allows one reader, and keeps no history for it. `force` takes over from another.
-pub fn open(libvirt: &Libvirt, node: &str, force: bool) -> Result<Download> {
-    let open = || {
-        let stream = Stream::new(&libvirt.connection, 0)?;
-        let flags = if force { sys::VIR_DOMAIN_CONSOLE_FORCE } else { 0 };
-        libvirt.connection.lookup_domain_by_name(node)?.open_console(None, &stream, flags).map(|()| Download(stream))
+pub fn open(libvirt: &Libvirt, node: &str, force: bool) -> Result<StreamReader> {
+    let action = format!("open the console of {node}");
+    let flags = if force {
+        sys::VIR_DOMAIN_CONSOLE_FORCE
+    } else {
+        0
     };
-    open().to(format!("open the console of {node}"))
+    let stream = Stream::new(&libvirt.connection, 0).to(&action)?;
+    let domain = libvirt.connection.lookup_domain_by_name(node).to(&action)?;
+    domain.open_console(None, &stream, flags).to(&action)?;
+    Ok(StreamReader(stream))
 }
 
-/// Hands over each chunk as it comes. The stream ends, or breaks, when the guest stops or another reader takes over.
-pub fn follow(mut console: Download, mut take: impl FnMut(&[u8]) -> bool) {
+/// Hands over each chunk as it comes, until `take` returns false. The stream ends, or breaks, when
+/// the guest stops or another reader takes over.
+pub fn follow(mut console: StreamReader, mut take: impl FnMut(&[u8]) -> bool) {
     let mut chunk = [0; 4096];
-    while console.read(&mut chunk).is_ok_and(|count| count > 0 && take(&chunk[..count])) {}
+    while let Ok(count @ 1..) = console.read(&mut chunk) {
+        if !take(&chunk[..count]) {
+            return;
+        }
+    }
 }
 
 /// Talos has no shell, so nothing is sent.
 pub fn run(input: &Input, options: &Options) -> Result<Output> {
-    let doc = input.read()?;
-    let (node, libvirt) = (doc.only_selected()?, Libvirt::connect(&doc)?);
+    let doc = input.with_nodes(options.name.as_slice()).read()?;
+    let node = doc.only_selected()?;
+    let libvirt = Libvirt::connect(doc.spec.hosts.only())?;
     if options.log {
-        return libvirt.console_log(&doc, node).map(Output::text);
+        let log = libvirt.console_log(doc.scope(), node)?;
+        return Ok(Output::text(milner_diagnose::console::readable(&log)));
     }
-    let (name, vm) = (&node.name, libvirt.look_at_vm(&doc, node)?);
+    let name = &node.name;
+    let vm = libvirt.look_at_vm(doc.scope(), node)?;
     if vm.power == Power::Absent || vm.id.is_none() {
-        let hint = format!("start it with `just up`; `just console {name} --log` shows what it last wrote");
-        return Err(Error::failed(code::VM_STOPPED, format!("{name} is not running"), hint));
+        return Err(Error::failed(
+            Code::VmStopped,
+            format!("{name} is not running"),
+            format!(
+                "start it with `just up`; `just console {name} --log` shows what it last wrote"
+            ),
+        ));
     }
-    let (console, mut stdout) = (open(&libvirt, name, true)?, io::stdout());
-    progress::say(format!("following the console of {name} until Ctrl-C; --log shows what came before"));
-    follow(console, |chunk| stdout.write_all(chunk).and_then(|()| stdout.flush()).is_ok());
-    Ok(Output::text(""))
+    let console = open(&libvirt, name, true)?;
+    progress::say(format!(
+        "following the console of {name} until Ctrl-C; --log shows what came before"
+    ));
+    let mut stdout = io::stdout();
+    follow(console, |chunk| {
+        stdout.write_all(chunk).is_ok() && stdout.flush().is_ok()
+    });
+    Ok(Output::default())
 }

@@ -5,25 +5,31 @@ mod apply;
 mod console;
 mod destroy;
 mod domains;
+mod download;
 mod files;
+mod moves;
 mod pools;
+mod port;
 mod power;
-mod presence;
+mod prepare;
+mod remove;
+mod render;
 mod safekeeping;
 mod session;
+mod shutdown;
 mod start;
 mod stop;
 mod talos;
+mod tidy;
 mod transfer;
 mod watch;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use milner_core::pipe::{self, Input, Output};
-use milner_core::{Arch, Document, Result};
-use milner_host::{iso_name, xml};
-use milner_plan::Host;
+use milner_cli::{Input, Output};
+use milner_model::Result;
+use milner_plan::domains::{replace, restart};
 use session::Session;
 
 /// Manages the cluster's pools, disks and virtual machines.
@@ -47,9 +53,13 @@ enum Verb {
     /// Like restart, with a new VM on the same disks
     Replace,
     /// Shut the selected nodes down, workers first
-    Stop(stop::Options),
+    Stop {
+        /// Cut the power of a node that does not shut down in time
+        #[arg(long)]
+        force: bool,
+    },
     /// Start the selected nodes as they are defined
-    Start(start::Options),
+    Start,
     /// Move unattached volumes, and delete ISOs and pools that are no longer used
     Tidy,
     /// Keep a copy of the secrets and the VMs' UUIDs beside the disks; take lost secrets from that copy
@@ -76,35 +86,36 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    pipe::main("milner-vm", include_str!("examples.txt"), |Cli { verb, input }| match verb {
-        Verb::Apply => Session::run(input.read()?, &input, Session::apply),
-        Verb::Prepare => Session::run(input.read()?, &input, Session::prepare),
-        Verb::Restart => Session::run(input.read()?, &input, |session| session.restart(milner_plan::domains::restart)),
-        Verb::Replace => Session::run(input.read()?, &input, |session| session.restart(milner_plan::domains::replace)),
-        Verb::Adopt => Session::run(input.read()?, &input, Session::adopt),
-        Verb::Tidy => Session::run(input.read()?, &input, Session::tidy),
-        Verb::Safekeep => Session::run(input.read_for_removal()?, &input, Session::safekeep),
-        Verb::Wipe => Session::run(input.read_for_removal()?, &input.destroying(), Session::wipe),
-        Verb::Destroy => Session::run(input.read_for_removal()?, &input.destroying(), Session::destroy),
-        Verb::DeleteVolume { name } => {
-            Session::run(input.read_for_removal()?, &input.destroying(), |session| session.delete_volume(&name))
-        }
-        Verb::ForgetDrive => Session::run(input.read_for_removal()?, &input.destroying(), Session::forget_drive),
-        Verb::Watch(options) => watch::run(&input, &options),
-        Verb::Console(options) => console::run(&input, &options),
-        Verb::Stop(options) => stop::run(&input, &options),
-        Verb::Start(options) => start::run(&input, &options),
-        Verb::Render => render(&input.read()?),
-    })
+    milner_cli::main("milner-vm", include_str!("examples.txt"), run)
 }
 
-/// Without a daemon to ask, `accel = "auto"` goes by this machine's own KVM.
-fn render(doc: &Document) -> Result<Output> {
-    let has_kvm = Arch::native() == Some(doc.host.arch) && std::path::Path::new("/dev/kvm").exists();
-    let host = Host { cluster: doc.cluster.name.clone(), has_kvm, iso: iso_name(doc), ..Host::default() };
-    let render = |node: &milner_core::Node| {
-        let hardware = milner_plan::domains::hardware(doc, &host, node);
-        xml::domain::render(&host.cluster, &node.name, None, &hardware, &Default::default())
-    };
-    Ok(Output::text(doc.selected().map(render).collect::<String>()))
+fn run(Cli { verb, input }: Cli) -> Result<Output> {
+    match verb {
+        Verb::Apply => change(input, Session::apply),
+        Verb::Prepare => change(input, |session| session.prepare().map(drop)),
+        Verb::Restart => change(input, |session| session.restart(restart)),
+        Verb::Replace => change(input, |session| session.restart(replace)),
+        Verb::Stop { force } => change(input, |session| session.stop(force)),
+        Verb::Start => change(input, Session::start),
+        Verb::Tidy => change(input, Session::tidy),
+        Verb::Adopt => change(input, Session::adopt),
+        Verb::Safekeep => Session::run(input.read_for_removal()?, input, Session::safekeep),
+        Verb::Wipe => delete(input, Session::wipe),
+        Verb::Destroy => delete(input, Session::destroy),
+        Verb::DeleteVolume { name } => delete(input, |session| session.delete_volume(&name)),
+        Verb::ForgetDrive => delete(input, Session::forget_drive),
+        Verb::Watch(options) => watch::run(&input, &options),
+        Verb::Console(options) => console::run(&input, &options),
+        Verb::Render => Ok(render::render(input.read()?.scope())),
+    }
+}
+
+/// Runs a verb that goes by the config.
+fn change(input: Input, verb: impl FnOnce(&mut Session) -> Result<()>) -> Result<Output> {
+    Session::run(input.read()?, input, verb)
+}
+
+/// Runs a verb whose purpose is to delete.
+fn delete(input: Input, verb: impl FnOnce(&mut Session) -> Result<()>) -> Result<Output> {
+    Session::run(input.read_for_removal()?, input.destroying(), verb)
 }

@@ -1,24 +1,22 @@
 //! `milner-vm safekeep`: writes and reads what [`milner_plan::safekeeping`] keeps beside the disks.
 
-use milner_core::{Error, Result, Size, progress};
-use milner_host::{Explain, xml};
-use milner_machine::Secrets;
-use milner_plan::record::File;
+use milner_cli::{RecordChange, progress};
+use milner_model::record::File;
+use milner_model::{Code, Error, Result, Size};
 use milner_plan::safekeeping::{self, UNFILLED};
-use milner_plan::{pools, quorum};
-use virt::storage_vol::StorageVol;
+use milner_talos_config::Secrets;
 
 use crate::session::Session;
 use crate::talos::Answer;
 use crate::transfer;
 
-impl Session<'_> {
+impl Session {
     pub fn safekeep(&mut self) -> Result<()> {
-        if matches!(Secrets::load(&self.secrets_dir()), Ok(None)) {
+        if self.has_lost_the_secrets() {
             Error::gather(self.open_recorded_pools())?;
             self.recover_secrets()?;
         }
-        if self.doc.teardown {
+        if self.doc.spec.teardown {
             return Ok(());
         }
         self.keep_uuids()?;
@@ -27,50 +25,68 @@ impl Session<'_> {
 
     /// Secrets that are there, even damaged or wrong ones, stay as they are.
     pub fn recover_secrets(&mut self) -> Result<()> {
-        self.doc.cluster.secrets_dir = self.secrets_dir();
-        let folder = &self.doc.cluster.secrets_dir;
-        let are_lost = matches!(Secrets::load(folder), Ok(None));
-        let Some(copy) = safekeeping::whole_copy(&self.host).filter(|_| are_lost) else {
+        self.doc.spec.cluster.secrets_dir = self.secrets_dir();
+        if !self.has_lost_the_secrets() {
+            return Ok(());
+        }
+        let Some(copy) = safekeeping::whole_copy(&self.host) else {
             return Ok(());
         };
-        let text = transfer::read_text(&self.libvirt, &self.volume(&copy)?)?;
+        let folder = &self.doc.spec.cluster.secrets_dir;
+        let text = self.volume(self.find_file(&copy)?).read_text()?;
         let secrets = Secrets::parse(&text).map_err(|why| {
-            let message =
-                format!("the secrets are missing, and their copy {} is damaged: {why}", copy.path().display());
+            let message = format!(
+                "the secrets are missing, and their copy {} is damaged: {why}",
+                copy.path().display()
+            );
             let hint = format!(
-                "put secrets.yaml in {} (a backup holds it), or delete the copy to go on without them",
+                "put secrets.yaml in {} (a backup holds it), or delete the copy to go on \
+                 without them",
                 folder.display()
             );
-            Error::failed("bad-secrets", message, hint)
+            Error::failed(Code::BadSecrets, message, hint)
         })?;
         secrets.install(folder)?;
-        self.doc.did(safekeeping::recovery(&self.doc, &copy));
+        self.doc.did(safekeeping::recovery(self.doc.scope(), &copy));
         Ok(())
     }
 
+    fn has_lost_the_secrets(&self) -> bool {
+        matches!(Secrets::load(&self.secrets_dir()), Ok(None))
+    }
+
     fn keep_secrets(&self) -> Result<()> {
-        let Some(text) = Secrets::load(&self.doc.cluster.secrets_dir)?.map(|secrets| secrets.to_yaml()) else {
+        let Some(secrets) = Secrets::load(&self.doc.spec.cluster.secrets_dir)? else {
             return Ok(());
         };
-        let Some(copy) = safekeeping::missing_copy(&self.doc, &self.host, &text) else {
+        let Some(copy) = safekeeping::missing_copy(self.doc.scope(), &self.host, &secrets.digest())
+        else {
             return Ok(());
         };
-        pools::check_drive(&self.host, &copy.folder)?;
-        // Another copy may be the only one of the right secrets, until a control plane shows that these are.
-        let are_proven = || quorum::control_planes(&self.doc).any(|name| self.answer_of(name) == Answer::Ours);
-        let (whole, unfilled): (Vec<File>, Vec<File>) =
-            safekeeping::copies(&self.host).into_iter().partition(|it| safekeeping::is_whole(&self.host, it));
-        if whole.iter().any(|other| other.name != copy.name) && !are_proven() {
+        self.host.check_drive(&copy.folder)?;
+        let (whole, unfilled): (Vec<File>, Vec<File>) = safekeeping::copies(&self.host)
+            .into_iter()
+            .partition(|copy| safekeeping::is_whole(&self.host, copy));
+        // Another copy may be the only one of the right secrets, until a control plane shows that
+        // these are.
+        let mut control_planes = self.doc.scope().control_planes();
+        if whole.iter().any(|other| other.name != copy.name)
+            && !control_planes.any(|name| self.answer_of(name) == Answer::Ours)
+        {
             return Ok(());
         }
 
         self.delete_all(&unfilled)?;
         transfer::check_room(&copy.path(), Size(0))?;
-        if let Err(error) = transfer::write_text(&self.libvirt, "the secrets", &text, &self.create_small(&copy)?) {
+        let target = self.volume(self.create_in_pool(&copy.folder, &copy.name, UNFILLED)?);
+        if let Err(error) = transfer::write_text("the secrets", &secrets.to_yaml(), &target) {
             let _ = self.delete_all(&[copy]);
             return Err(error);
         }
-        progress::say(format!("a copy of the secrets is kept with the disks, in {}", copy.folder.display()));
+        progress::say(format!(
+            "a copy of the secrets is kept with the disks, in {}",
+            copy.folder.display()
+        ));
         self.delete_all(&whole)
     }
 
@@ -78,8 +94,10 @@ impl Session<'_> {
     pub fn keep_uuids(&mut self) -> Result<()> {
         self.record_uuids()?;
         let (missing, stale) = safekeeping::note_changes(&self.host);
-        for note in missing.iter().filter(|note| pools::check_drive(&self.host, &note.folder).is_ok()) {
-            self.create_small(note)?;
+        for note in missing {
+            if self.host.check_drive(&note.folder).is_ok() {
+                self.create_in_pool(&note.folder, &note.name, UNFILLED)?;
+            }
         }
         self.delete_all(&stale)
     }
@@ -93,13 +111,10 @@ impl Session<'_> {
         self.save_record()
     }
 
-    /// libvirt makes it for root alone, as it does the disks.
-    fn create_small(&self, file: &File) -> Result<StorageVol> {
-        StorageVol::create_xml(&self.pool_at(&file.folder)?, &xml::storage::raw(&file.name, UNFILLED), 0)
-            .to(format!("create {}", file.path().display()))
-    }
-
     fn delete_all(&self, files: &[File]) -> Result<()> {
-        files.iter().try_for_each(|file| self.delete_volume_file(&file.folder, &file.name))
+        for file in files {
+            self.delete_from_pool(&file.folder, &file.name)?;
+        }
+        Ok(())
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use milner_client::talos::{Probe, Stage, probe};
-use milner_core::Result;
-use milner_machine::Secrets;
+use milner_cli::progress;
+use milner_model::Result;
+use milner_talos_api::block_on;
+use milner_talos_api::talos::{Probe, probe};
+use milner_talos_config::Secrets;
 
 use crate::session::Session;
 
@@ -20,34 +22,39 @@ pub enum Answer {
     Other,
 }
 
-impl Session<'_> {
-    fn ask(&self, node: &str, if_ours: impl AsyncFnOnce(milner_client::talos::Client) -> Result<()>) -> Answer {
-        let ask = async {
-            let Some(ip) = self.host.running(node).and(self.host.address_of(node)) else {
-                return Ok(Answer::Other);
-            };
-            let identity = Secrets::load(&self.secrets_dir())?.map(|it| it.talos_admin()).transpose()?;
-            match probe(ip, identity.as_ref(), LIMIT).await {
-                Probe::Ours(client) => if_ours(client.with_timeout(LIMIT)).await.map(|()| Answer::Ours),
-                Probe::Maintenance(_) => Ok(Answer::Maintenance),
-                _ => Ok(Answer::Other),
-            }
-        };
-        milner_client::block_on(ask).unwrap_or(Answer::Other)
-    }
-
+impl Session {
     pub fn answer_of(&self, node: &str) -> Answer {
-        self.ask(node, async |_| Ok(()))
+        match block_on(self.probe(node)) {
+            Ok(Some(Probe::Ours(_))) => Answer::Ours,
+            Ok(Some(Probe::Maintenance(_))) => Answer::Maintenance,
+            _ => Answer::Other,
+        }
     }
 
-    /// Does nothing to a node that is shutting down already.
+    /// Does nothing to a node that is shutting down already. The caller sees whether it had an effect.
     pub fn ask_to_shut_down(&self, node: &str) {
-        self.ask(node, async |client| {
-            if matches!(client.status().await?.stage, Stage::Booting | Stage::Running) {
-                milner_core::progress::say(format!("{node}: the power button has no effect, so Talos is asked"));
+        let _ = block_on(async {
+            let Some(Probe::Ours(client)) = self.probe(node).await? else {
+                return Ok(());
+            };
+            let client = client.with_timeout(LIMIT);
+            if client.status().await?.stage.is_up() {
+                progress::say(format!(
+                    "{node}: the power button has no effect, so Talos is asked"
+                ));
                 client.shut_down().await?;
             }
             Ok(())
         });
+    }
+
+    /// A node whose VM is off is not dialled.
+    async fn probe(&self, node: &str) -> Result<Option<Probe>> {
+        let Some(ip) = self.host.running(node).and(self.host.address_of(node)) else {
+            return Ok(None);
+        };
+        let secrets = Secrets::load(&self.secrets_dir())?;
+        let identity = secrets.as_ref().map(Secrets::talos_admin).transpose()?;
+        Ok(Some(probe(ip, identity.as_ref(), LIMIT).await))
     }
 }

@@ -1,63 +1,192 @@
-//! Moves bytes through libvirt's streams, so that no file under `data_root` is opened directly.
+//! Writes volumes through libvirt's streams, and reads back what was written.
+//!
+//! No file under `data_root` is opened directly.
 
-use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use milner_core::{Boot, Error, ResolvedImage, Result, Size, progress};
-use milner_host::{Explain, Libvirt, send_hole};
+use milner_cli::progress;
+use milner_libvirt::{Explain, free_space, send_hole};
+use milner_model::{Boot, Code, Error, ResolvedImage, Result, Size};
 use sha2::{Digest, Sha256};
-use virt::storage_vol::StorageVol;
 use virt::stream::Stream;
 use virt::sys;
 
+use crate::download::Volume;
+
 /// Two qcow2 clusters. It is below the limit on one message of every libvirt version.
 const CHUNK: usize = 128 * 1024;
-const WINDOW: u64 = Size::mib(16).0;
 /// More than libvirt can have taken from a stream and not yet written.
 const IN_FLIGHT: u64 = Size::mib(2).0;
 static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
-type Virt<T> = Result<T, virt::error::Error>;
-
-/// A download, read like a file.
-pub struct Download(pub Stream);
-
-impl Read for Download {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.recv(buffer).to("read from libvirt").map_err(io::Error::other)?;
-        usize::try_from(count).map_err(io::Error::other)
+/// Refuses a write that would fill the drive. libvirt may hang, crash or report success when a
+/// stream does.
+pub fn check_room(file: &Path, needed: Size) -> Result<()> {
+    match free_space(file) {
+        Some(free) if free.0 < needed.0.saturating_add(IN_FLIGHT) => Err(Error::failed(
+            Code::NoSpace,
+            format!(
+                "cannot write {}: No space left on its drive, which has {} free",
+                file.display(),
+                free.rounded()
+            ),
+            "free some space under host.data_root, then run the same command again",
+        )),
+        _ => Ok(()),
     }
 }
 
-/// The length of the file itself, whatever the size of the disk in it.
-pub fn length(volume: &StorageVol) -> Result<Size> {
-    volume.info_flags(sys::VIR_STORAGE_VOL_GET_PHYSICAL).map(|info| Size(info.allocation)).to("measure a volume")
+pub fn upload(iso: &ResolvedImage, target: &Volume) -> Result<()> {
+    let file = File::open(&iso.path).map_err(|cause| Error::io("read", &iso.path, cause))?;
+    let name = format!("the {}", iso.boot.noun());
+    let transfer = Transfer::new(&name, Size(iso.bytes), target)?;
+    let sent = if iso.boot == Boot::Disk {
+        // The holes of a disk image are gigabytes, so they are not read back.
+        let mut data = Data::default();
+        let sent = transfer.send("uploading", file, |chunk| data.note(chunk))?;
+        transfer.verify(data.ranges, &hex::encode(data.hash.finalize()))?;
+        sent
+    } else {
+        transfer.send_and_verify("uploading", file)?
+    };
+    if sent == iso.sha256 {
+        return Ok(());
+    }
+    Err(Error::failed(
+        Code::IsoChanged,
+        format!("{} has changed since it was verified", iso.path.display()),
+        "run `milner-image fetch` again",
+    ))
+}
+
+pub fn write_text(name: &str, text: &str, target: &Volume) -> Result<()> {
+    let transfer = Transfer::new(name, Size(text.len() as u64), target)?;
+    transfer.send_and_verify("copying", text.as_bytes())?;
+    Ok(())
+}
+
+/// Copies a file byte for byte.
+pub fn copy(name: &str, source: &Volume, target: &Volume, length: Size) -> Result<()> {
+    let transfer = Transfer::new(name, length, target)?;
+    transfer.send_and_verify("copying", source.download(Some(0..length.0)))?;
+    if source.length()? == length {
+        return Ok(());
+    }
+    Err(Error::failed(
+        Code::BadCopy,
+        format!("{name} changed while it was copied, and is kept where it is"),
+        "run `just up` again",
+    ))
+}
+
+/// The filling of one volume.
+struct Transfer<'a> {
+    /// What the progress bar calls the file.
+    name: &'a str,
+    length: Size,
+    target: &'a Volume<'a>,
+    path: PathBuf,
+}
+
+impl<'a> Transfer<'a> {
+    fn new(name: &'a str, length: Size, target: &'a Volume) -> Result<Self> {
+        let path = target.path()?;
+        Ok(Self {
+            name,
+            length,
+            target,
+            path,
+        })
+    }
+
+    /// Returns the SHA-256 of `source`.
+    fn send_and_verify(&self, verb: &str, source: impl Read) -> Result<String> {
+        let sent = self.send(verb, source, |_| {})?;
+        let whole = 0..self.length.0;
+        self.verify(vec![whole], &sent)?;
+        Ok(sent)
+    }
+
+    /// Writes `source`, leaving holes for its zeros. Returns its SHA-256.
+    fn send(
+        &self,
+        verb: &str,
+        source: impl Read,
+        mut inspect: impl FnMut(&[u8]),
+    ) -> Result<String> {
+        let action = format!("write {}", self.path.display());
+        let mut upload = Upload::begin(self.target).to(&action)?;
+        let label = format!("{verb} {}", self.name);
+        let sent = read_chunks(&label, self.length.0, source, |chunk| {
+            inspect(chunk);
+            // Running guests may be filling the same drive.
+            check_room(&self.path, Size(0))?;
+            upload.send(chunk).to(&action)
+        });
+        if sent.is_err() {
+            let _ = upload.stream.abort();
+            return sent;
+        }
+        upload.end_hole().to(&action)?;
+        upload.stream.finish().to(&action)?;
+        // libvirt leaves the bytes in the page cache, and the record is about to call them good.
+        rustix::fs::sync();
+        sent
+    }
+
+    /// Checks the SHA-256 of these ranges, and the length of the whole.
+    fn verify(&self, ranges: Vec<Range<u64>>, expected: &str) -> Result<()> {
+        let label = format!("verifying {}", self.name);
+        let bytes = ranges.iter().map(|range| range.end - range.start).sum();
+        let stored = read_chunks(&label, bytes, self.target.download(ranges), |_| Ok(()))?;
+        if stored == expected && self.target.length()? == self.length {
+            return Ok(());
+        }
+        Err(Error::failed(
+            Code::BadCopy,
+            format!(
+                "{} differs from what was written to it; the original is kept",
+                self.path.display()
+            ),
+            "check the drive under host.data_root, then run the same command again",
+        ))
+    }
 }
 
 /// Hands `source` to `each` in chunks, under a progress bar, and returns its SHA-256.
-fn pump(
+fn read_chunks(
     label: &str,
-    length: Size,
-    source: &mut impl Read,
+    bytes: u64,
+    mut source: impl Read,
     mut each: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<String> {
-    let mut bar = progress::Bytes::new(label, Some(length.0));
-    let (mut hash, mut chunk) = (Sha256::new(), Vec::with_capacity(CHUNK));
+    let mut bar = progress::Bytes::new(label, Some(bytes));
+    let mut hash = Sha256::new();
+    let mut chunk = Vec::with_capacity(CHUNK);
     loop {
         chunk.clear();
-        source.take(CHUNK as u64).read_to_end(&mut chunk).map_err(|cause| {
-            let other =
-                |cause| Error::failed("io", format!("{label}: cannot read: {cause}"), "run the same command again");
-            cause.downcast().unwrap_or_else(other)
-        })?;
-        if chunk.is_empty() {
+        let read = source.by_ref().take(CHUNK as u64).read_to_end(&mut chunk);
+        if read.map_err(|cause| read_error(label, cause))? == 0 {
             return Ok(hex::encode(hash.finalize()));
         }
         hash.update(&chunk);
         each(&chunk)?;
         bar.advance(chunk.len() as u64);
+    }
+}
+
+/// A download's error is milner's own already.
+fn read_error(label: &str, cause: io::Error) -> Error {
+    match cause.downcast() {
+        Ok(error) => error,
+        Err(cause) => Error::failed(
+            Code::Io,
+            format!("{label}: cannot read: {cause}"),
+            "run the same command again",
+        ),
     }
 }
 
@@ -68,7 +197,7 @@ fn is_zero(chunk: &[u8]) -> bool {
 /// The parts of an upload that are not holes, and their hash.
 #[derive(Default)]
 struct Data {
-    ranges: VecDeque<Range<u64>>,
+    ranges: Vec<Range<u64>>,
     hash: Sha256,
     position: u64,
 }
@@ -81,9 +210,9 @@ impl Data {
             return;
         }
         self.hash.update(chunk);
-        match self.ranges.back_mut().filter(|last| last.end == range.start) {
-            Some(last) => last.end = range.end,
-            None => self.ranges.push_back(range),
+        match self.ranges.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => self.ranges.push(range),
         }
     }
 }
@@ -91,160 +220,35 @@ impl Data {
 /// An upload that leaves one hole for each run of zeros.
 struct Upload {
     stream: Stream,
+    /// The zeros that have not been sent yet.
     hole: u64,
 }
 
 impl Upload {
-    fn end_hole(&mut self) -> Virt<()> {
+    fn begin(target: &Volume) -> Result<Self, virt::error::Error> {
+        let stream = Stream::new(&target.libvirt.connection, 0)?;
+        let flags = sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM;
+        target.handle.upload(&stream, 0, 0, flags)?;
+        Ok(Self { stream, hole: 0 })
+    }
+
+    fn end_hole(&mut self) -> Result<(), virt::error::Error> {
         match std::mem::take(&mut self.hole) {
             0 => Ok(()),
             length => send_hole(&self.stream, length),
         }
     }
 
-    fn send(&mut self, mut chunk: &[u8]) -> Virt<()> {
+    fn send(&mut self, mut chunk: &[u8]) -> Result<(), virt::error::Error> {
         if is_zero(chunk) {
             self.hole += chunk.len() as u64;
             return Ok(());
         }
         self.end_hole()?;
         while !chunk.is_empty() {
-            chunk = chunk.get(self.stream.send(chunk)?.unsigned_abs()..).unwrap_or_default();
+            let sent = self.stream.send(chunk)?.unsigned_abs();
+            chunk = chunk.get(sent..).unwrap_or_default();
         }
         Ok(())
     }
-}
-
-/// Refuses a write that would fill the drive. libvirt may hang, crash or report success when a stream does.
-pub fn check_room(file: &Path, needed: Size) -> Result<()> {
-    match milner_host::free_space(file).filter(|free| free.0 < needed.0.saturating_add(IN_FLIGHT)) {
-        None => Ok(()),
-        Some(free) => Err(Error::failed(
-            "no-space",
-            format!("cannot write {}: No space left on its drive, which has {} free", file.display(), free.rounded()),
-            "free some space under host.data_root, then run the same command again",
-        )),
-    }
-}
-
-/// Writes `source` into a volume, leaving holes for its zeros, and reads it back. Returns its SHA-256.
-///
-/// With `data`, the holes are not read back. They are gigabytes of a disk image.
-fn write(
-    verb: &str,
-    name: &str,
-    length: Size,
-    source: &mut impl Read,
-    (libvirt, target): (&Libvirt, &StorageVol),
-    mut data: Option<Data>,
-) -> Result<String> {
-    let path = PathBuf::from(target.path().to("find a volume")?);
-    let action = format!("write {}", path.display());
-    let mut upload = Upload { stream: Stream::new(&libvirt.connection, 0).to(&action)?, hole: 0 };
-    target.upload(&upload.stream, 0, 0, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM).to(&action)?;
-    let sent = pump(&format!("{verb} {name}"), length, source, |chunk| {
-        data.iter_mut().for_each(|data| data.note(chunk));
-        // Running guests may be filling the same drive.
-        check_room(&path, Size(0)).and_then(|()| upload.send(chunk).to(&action))
-    });
-    let sent = match sent {
-        Ok(hash) => upload.end_hole().and_then(|()| upload.stream.finish()).to(&action).map(|()| hash)?,
-        Err(error) => {
-            let _ = upload.stream.abort();
-            return Err(error);
-        }
-    };
-    // libvirt leaves the bytes in the page cache, and the record is about to call them good.
-    rustix::fs::sync();
-
-    let mut windows = Windows::new((libvirt, target), length);
-    let expected = match data {
-        Some(Data { ranges, hash, .. }) => {
-            windows.rest = ranges;
-            hex::encode(hash.finalize())
-        }
-        None => sent.clone(),
-    };
-    let to_read = Size(windows.rest.iter().map(|range| range.end - range.start).sum());
-    let stored = pump(&format!("verifying {name}"), to_read, &mut windows, |_| Ok(()))?;
-    if expected == stored && self::length(target)? == length {
-        return Ok(sent);
-    }
-    let message = format!("{} differs from what was written to it; the original is kept", path.display());
-    Err(Error::failed("bad-copy", message, "check the drive under host.data_root, then run the same command again"))
-}
-
-/// A volume, downloaded one window at a time. Where libvirt's daemons are split, one of them relays
-/// the stream and buffers all that its reader has not yet taken.
-struct Windows<'a> {
-    libvirt: &'a Libvirt,
-    volume: &'a StorageVol,
-    /// The bytes that no window has been opened on yet.
-    rest: VecDeque<Range<u64>>,
-    open: Option<Download>,
-}
-
-impl<'a> Windows<'a> {
-    fn new((libvirt, volume): (&'a Libvirt, &'a StorageVol), length: Size) -> Self {
-        Self { libvirt, volume, rest: std::iter::once(0..length.0).filter(|all| !all.is_empty()).collect(), open: None }
-    }
-
-    fn slide(&mut self) -> Virt<()> {
-        self.open.take().map(|Download(stream)| stream.finish()).transpose()?;
-        if let Some(next) = self.rest.pop_front() {
-            let stream = Stream::new(&self.libvirt.connection, 0)?;
-            let end = next.end.min(next.start + WINDOW);
-            self.volume.download(&stream, next.start, end - next.start, 0)?;
-            if end < next.end {
-                self.rest.push_front(end..next.end);
-            }
-            self.open = Some(Download(stream));
-        }
-        Ok(())
-    }
-}
-
-impl Read for Windows<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.open.as_mut().map(|window| window.read(buffer)).transpose()? {
-                None if self.rest.is_empty() => return Ok(0),
-                None | Some(0) => self.slide().to("read from libvirt").map_err(io::Error::other)?,
-                Some(count) => return Ok(count),
-            }
-        }
-    }
-}
-
-pub fn upload(libvirt: &Libvirt, iso: &ResolvedImage, target: &StorageVol) -> Result<()> {
-    let mut file = std::fs::File::open(&iso.path).map_err(|cause| Error::io("read", &iso.path, cause))?;
-    let (name, data) = (format!("the {}", iso.boot.noun()), (iso.boot == Boot::Disk).then(Data::default));
-    if write("uploading", &name, Size(iso.bytes), &mut file, (libvirt, target), data)? == iso.sha256 {
-        return Ok(());
-    }
-    let message = format!("{} has changed since it was verified", iso.path.display());
-    Err(Error::failed("iso-changed", message, "run `milner-image fetch` again"))
-}
-
-pub fn write_text(libvirt: &Libvirt, name: &str, text: &str, target: &StorageVol) -> Result<()> {
-    write("copying", name, Size(text.len() as u64), &mut text.as_bytes(), (libvirt, target), None).map(drop)
-}
-
-pub fn read_text(libvirt: &Libvirt, source: &StorageVol) -> Result<String> {
-    let path = PathBuf::from(source.path().to("find a volume")?);
-    let download = Windows::new((libvirt, source), length(source)?);
-    milner_core::files::text_of(download).map_err(|cause| Error::io("read", &path, cause))
-}
-
-/// Copies a file byte for byte.
-pub fn copy(name: &str, source: (&Libvirt, &StorageVol), target: (&Libvirt, &StorageVol), length: Size) -> Result<()> {
-    write("copying", name, length, &mut Windows::new(source, length), target, None)?;
-    if self::length(source.1)? == length {
-        return Ok(());
-    }
-    Err(Error::failed(
-        "bad-copy",
-        format!("{name} changed while it was copied, and is kept where it is"),
-        "run `just up` again",
-    ))
 }

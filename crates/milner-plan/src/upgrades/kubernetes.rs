@@ -1,10 +1,11 @@
 //! The upgrade of Kubernetes. Each node's config says how far it has come, and a mark on the Nodes that it has not ended.
 
-use milner_core::images::{Component, ImageRef};
-use milner_core::{Action, Change, Document, Error, Impact, KubernetesVersion, Resource, Result};
+use milner_model::images::{Component, ImageRef};
+use milner_model::{
+    Action, Change, Cluster, Code, Error, Impact, KubernetesVersion, Resource, Result, Scope,
+};
 
-use super::{Installed, path};
-use crate::Cluster;
+use super::installed::{Installed, releases_between};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubernetesUpgrade {
@@ -26,84 +27,134 @@ pub struct Replacement {
 
 impl KubernetesUpgrade {
     /// The one change whose approval lets the tool restart every component.
-    pub fn change(&self, doc: &Document) -> Change {
-        Change::new(Action::Upgrade, Resource::Cluster, &doc.cluster.name)
+    pub fn change(&self, scope: Scope) -> Change {
+        Change::new(Action::Upgrade, Resource::Cluster, &scope.spec.cluster.name)
             .field("kubernetes", &self.from, &self.to)
             .impact(Impact::Restart)
     }
 }
 
 pub(super) fn find(
-    doc: &Document,
+    scope: Scope,
     cluster: &Cluster,
     installed: &[Installed],
     running: &KubernetesVersion,
     notes: &mut Vec<String>,
 ) -> Result<Option<KubernetesUpgrade>> {
-    let to = doc.cluster.kubernetes_version.as_ref().unwrap_or(running);
-    let pairs = Component::ALL.into_iter().flat_map(|component| {
-        installed.iter().filter_map(move |it| {
-            let (from, to) = (it.facts.images.components.get(&component)?, it.wanted.components.get(&component)?);
-            Some(Replacement { node: it.node.name.clone(), component, from: from.clone(), to: to.clone() })
-        })
-    });
-    let (replacements, pinned): (Vec<_>, Vec<_>) =
-        pairs.partition(|it| it.to.kubernetes_version().as_ref() == Some(to));
-    let versions = || replacements.iter().filter_map(|it| it.from.kubernetes_version());
-    let (oldest, newest) = (versions().fold(running.clone(), Ord::min), versions().fold(running.clone(), Ord::max));
+    let asked = scope.spec.cluster.kubernetes_version.as_ref();
+    let to = asked.unwrap_or(running);
+    let (replacements, pinned): (Vec<_>, Vec<_>) = all_images(installed)
+        .into_iter()
+        .partition(|image| image.to.kubernetes_version().as_ref() == Some(to));
+
+    let mut oldest = running.clone();
+    let mut newest = running.clone();
+    // Only an API server stores what an older one cannot read. A kubelet that outlived a restore can go back.
+    let mut newest_server = running.clone();
+    for Replacement {
+        component, from, ..
+    } in &replacements
+    {
+        let Some(version) = from.kubernetes_version() else {
+            continue;
+        };
+        oldest = oldest.min(version.clone());
+        newest = newest.max(version.clone());
+        if *component == Component::ApiServer {
+            newest_server = newest_server.max(version);
+        }
+    }
     if oldest == *to && newest == *to && !cluster.is_upgrading_kubernetes() {
         return Ok(None);
     }
-    if doc.cluster.kubernetes_version.is_none() {
-        notes
-            .push(format!("an upgrade of Kubernetes is half done; set kubernetes_version = \"{newest}\" to finish it"));
+    if asked.is_none() {
+        notes.push(format!(
+            "an upgrade of Kubernetes is half done; set kubernetes_version = \"{newest}\" to finish it"
+        ));
         return Ok(None);
     }
-    // Only an API server stores what an older one cannot read. A kubelet that outlived a restore can go back.
-    let servers = replacements.iter().filter(|it| it.component == Component::ApiServer);
-    let newest_server = servers.filter_map(|it| it.from.kubernetes_version()).fold(running.clone(), Ord::max);
-    check(&oldest, &newest_server, to, &pinned)?;
-    notes.extend(
-        pinned.iter().map(|it| format!("{} on {} stays {}, to which a patch pins it", it.component, it.node, it.to)),
-    );
-    let from = if oldest < *to { oldest } else { newest };
-    Ok(Some(KubernetesUpgrade { from, to: to.clone(), replacements }))
+
+    check_versions(&oldest, &newest_server, to)?;
+    for Replacement {
+        node,
+        component,
+        to: image,
+        ..
+    } in pinned
+    {
+        // Nothing may be newer than the API server.
+        if component == Component::ApiServer {
+            return Err(Error::input(
+                Code::KubernetesVersion,
+                format!(
+                    "cluster.kubernetes_version is {to}, but a patch pins the API server of {node} to {image}"
+                ),
+                format!("remove the image from the patch, or give it the tag {to}"),
+            ));
+        }
+        notes.push(format!(
+            "{component} on {node} stays {image}, to which a patch pins it"
+        ));
+    }
+    Ok(Some(KubernetesUpgrade {
+        from: if oldest < *to { oldest } else { newest },
+        to: to.clone(),
+        replacements,
+    }))
 }
 
-fn check(
+/// The present and the wanted image of each component of each node, in the order of an upgrade.
+fn all_images(installed: &[Installed]) -> Vec<Replacement> {
+    let mut images = Vec::new();
+    for component in Component::ALL {
+        for Installed {
+            node,
+            facts,
+            wanted,
+        } in installed
+        {
+            if let Some(from) = facts.images.components.get(&component)
+                && let Some(to) = wanted.components.get(&component)
+            {
+                images.push(Replacement {
+                    node: node.name.clone(),
+                    component,
+                    from: from.clone(),
+                    to: to.clone(),
+                });
+            }
+        }
+    }
+    images
+}
+
+fn check_versions(
     oldest: &KubernetesVersion,
     newest: &KubernetesVersion,
     to: &KubernetesVersion,
-    pinned: &[Replacement],
 ) -> Result<()> {
     if to < newest {
         return Err(Error::input(
-            "kubernetes-version",
+            Code::KubernetesVersion,
             format!(
                 "cluster.kubernetes_version is {to}, but the cluster runs {newest}, and Kubernetes cannot be downgraded"
             ),
-            format!("set it to \"{newest}\", or leave the key out; `just restore` goes back to an earlier backup"),
+            format!(
+                "set it to \"{newest}\", or leave the key out; `just restore` goes back to an earlier backup"
+            ),
         ));
     }
     if to.0.minor > oldest.0.minor + 1 {
         return Err(Error::input(
-            "kubernetes-version",
+            Code::KubernetesVersion,
             format!(
                 "the cluster runs Kubernetes {oldest} and cannot go straight to {to}: an upgrade moves one minor release"
             ),
             format!(
                 "set kubernetes_version to {}, then {to}, and run `just up` after each",
-                path(oldest.0.minor, to.0.minor)
+                releases_between(oldest.0.minor, to.0.minor)
             ),
         ));
     }
-    // Nothing may be newer than the API server.
-    match pinned.iter().find(|it| it.component == Component::ApiServer) {
-        Some(it) => Err(Error::input(
-            "kubernetes-version",
-            format!("cluster.kubernetes_version is {to}, but a patch pins the API server of {} to {}", it.node, it.to),
-            format!("remove the image from the patch, or give it the tag {to}"),
-        )),
-        None => Ok(()),
-    }
+    Ok(())
 }

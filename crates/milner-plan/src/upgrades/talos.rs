@@ -1,14 +1,14 @@
 //! The nodes whose Talos is not the one that their config would install.
 
-use milner_core::images::ImageRef;
-use milner_core::{
-    Action, Change, Document, Error, Finding, Impact, Minor, Node, Resource, Result, Role, Severity, TalosVersion,
+use milner_model::cluster::{Cluster, Facts};
+use milner_model::images::{ImageRef, Images};
+use milner_model::record::ISO_PREFIX;
+use milner_model::{
+    Action, Change, Code, Error, Finding, HostStatus, Image, Impact, Minor, Node, Resource, Result,
+    Role, Scope, Severity, TalosVersion,
 };
 
-use super::{Installed, path};
-use crate::cluster::{Cluster, Facts};
-use crate::record::ISO_PREFIX;
-use crate::{Host, quorum};
+use super::installed::{Installed, releases_between};
 
 /// The schematic without extensions, which is what an installer from ghcr.io amounts to.
 const PLAIN: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
@@ -31,10 +31,15 @@ impl TalosUpgrade {
     /// The one change whose approval lets the tool drain, upgrade and reboot the node.
     pub fn change(&self) -> Change {
         let (from, to) = match &self.schematics {
-            Some((from, to)) => (format!("{} ({from:.8})", self.from), format!("{} ({to:.8})", self.to)),
+            Some((from, to)) => (
+                format!("{} ({from:.8})", self.from),
+                format!("{} ({to:.8})", self.to),
+            ),
             None => (self.from.to_string(), self.to.to_string()),
         };
-        Change::new(Action::Upgrade, Resource::Node, &self.node).field("talos", from, to).impact(Impact::Restart)
+        Change::new(Action::Upgrade, Resource::Node, &self.node)
+            .field("talos", from, to)
+            .impact(Impact::Restart)
     }
 
     /// Talos before 1.13 has one call that does it all.
@@ -44,25 +49,36 @@ impl TalosUpgrade {
 
     /// Whether a node runs what this upgrade installs.
     pub fn has_reached(&self, facts: &Facts) -> bool {
-        facts.version == self.to && self.schematics.as_ref().is_none_or(|(_, to)| schematic(facts) == to)
+        facts.version == self.to
+            && self
+                .schematics
+                .as_ref()
+                .is_none_or(|(_, to)| schematic(facts) == to)
     }
 
-    fn check(&self, doc: &Document) -> Result<()> {
+    fn check(&self, scope: Scope) -> Result<()> {
         let Self { node, from, to, .. } = self;
         if to.0.minor > from.0.minor + 1 {
             return Err(Error::input(
-                "skips-a-release",
-                format!("{node} runs Talos {from} and cannot go straight to {to}: an upgrade moves one minor release"),
+                Code::SkipsARelease,
+                format!(
+                    "{node} runs Talos {from} and cannot go straight to {to}: an upgrade moves one minor release"
+                ),
                 format!(
                     "set talos_version to {}, then {to}, and run `just up` after each; `milner-image versions` lists them",
-                    path(from.0.minor, to.0.minor)
+                    releases_between(from.0.minor, to.0.minor)
                 ),
             ));
         }
-        if self.is_legacy() && self.role == Role::ControlPlane && doc.control_planes().count() == 2 {
+        if self.is_legacy()
+            && self.role == Role::ControlPlane
+            && scope.spec.control_planes().count() == 2
+        {
             return Err(Error::failed(
-                "quorum",
-                format!("Talos {from} refuses to upgrade {node}, which is one of only two members of etcd"),
+                Code::Quorum,
+                format!(
+                    "Talos {from} refuses to upgrade {node}, which is one of only two members of etcd"
+                ),
                 "bring the third control plane back, or go down to one",
             ));
         }
@@ -76,134 +92,213 @@ fn schematic(facts: &Facts) -> &str {
 
 /// The upgrades of all the nodes. Only those of the selected ones are checked, or have notes.
 pub(super) fn find(
-    doc: &Document,
+    scope: Scope,
     cluster: &Cluster,
     installed: &[Installed],
     notes: &mut Vec<String>,
     unmet: &mut Vec<Finding>,
 ) -> Result<Vec<TalosUpgrade>> {
+    let asked = &scope.spec.cluster;
     let mut upgrades = Vec::new();
-    for it in installed {
-        let (name, Some(image)) = (&it.node.name, &it.wanted.installer) else { continue };
-        let verdict = judge(doc, it, image);
-        if doc.is_selected(name) {
-            match &verdict {
-                Ok(Some(upgrade)) => upgrade.check(doc)?,
-                Ok(None) => {}
-                Err(Kept { why, fix }) => {
-                    let keeps = format!("{name} keeps Talos {}: {why}", it.facts.version);
-                    if doc.cluster.talos_version_is_default || doc.cluster.talos_version == it.facts.version {
-                        notes.push(keeps);
-                    } else {
-                        unmet.push(Finding::new(Severity::Error, "version-unreachable", keeps, fix).on(name));
-                    }
+    for Installed {
+        node,
+        facts,
+        wanted,
+    } in installed
+    {
+        let name = &node.name;
+        let Some(image) = &wanted.installer else {
+            continue;
+        };
+        let is_selected = scope.is_selected(name);
+        match judge(scope, node, facts, image) {
+            Verdict::Upgrade(upgrade) => {
+                if is_selected {
+                    upgrade.check(scope)?;
+                }
+                upgrades.push(upgrade);
+                continue;
+            }
+            _ if !is_selected => continue,
+            Verdict::Current => {}
+            Verdict::Kept { why, fix } => {
+                let keeps = format!("{name} keeps Talos {}: {why}", facts.version);
+                if asked.talos_version_is_default || asked.talos_version == facts.version {
+                    notes.push(keeps);
+                } else {
+                    unmet.push(
+                        Finding::new(Severity::Error, Code::VersionUnreachable, keeps, fix)
+                            .on(name),
+                    );
                 }
             }
-            let waiting = cluster.kube_node(name).and_then(|node| node.installed.as_ref());
-            if let Some(waiting) = waiting.filter(|_| !matches!(verdict, Ok(Some(_)))) {
-                notes.push(format!(
-                    "an interrupted upgrade has installed {waiting} on {name}, which its next boot starts"
-                ));
-            }
         }
-        upgrades.extend(verdict.ok().flatten());
+        if let Some(node) = cluster.kube_node(name)
+            && let Some(waiting) = &node.installed
+        {
+            notes.push(format!(
+                "an interrupted upgrade has installed {waiting} on {name}, which its next boot starts"
+            ));
+        }
     }
     Ok(upgrades)
 }
 
 /// etcd turns away a member whose minor release is older than that of all the others.
 pub(super) fn check_can_join(
-    node: &Node,
-    installs: &TalosVersion,
+    scope: Scope,
     cluster: &Cluster,
     installed: &[Installed],
+    node: &Node,
+    wanted: Option<&Images>,
 ) -> Result<()> {
-    let members = installed.iter().filter(|it| cluster.is_healthy_member(&it.node.name));
-    match members.map(|it| &it.facts.version).min() {
-        Some(oldest) if installs.minor() < NEWER_ETCD && oldest.minor() >= NEWER_ETCD => Err(Error::input(
-            "unsupported-versions",
-            format!(
-                "{} would get Talos {installs}, whose etcd is too old to join control planes that run {oldest}",
-                node.name
-            ),
-            format!("set talos_version = \"{oldest}\", and give that tag to any patch that pins the installer"),
-        )),
-        _ => Ok(()),
+    let name = &node.name;
+    if node.role != Role::ControlPlane || !scope.is_selected(name) {
+        return Ok(());
     }
+    let of_installer = wanted.and_then(|images| images.installer.as_ref()?.talos_version());
+    let installs = of_installer.unwrap_or(scope.spec.cluster.talos_version.clone());
+    let members = installed
+        .iter()
+        .filter(|other| cluster.is_healthy_member(&other.node.name));
+    if let Some(oldest) = members.map(|member| &member.facts.version).min()
+        && installs.minor() < NEWER_ETCD
+        && oldest.minor() >= NEWER_ETCD
+    {
+        return Err(Error::input(
+            Code::UnsupportedVersions,
+            format!(
+                "{name} would get Talos {installs}, whose etcd is too old to join control planes that run {oldest}"
+            ),
+            format!(
+                "set talos_version = \"{oldest}\", and give that tag to any patch that pins the installer"
+            ),
+        ));
+    }
+    Ok(())
 }
 
-/// Why a node stays as it is, although the config names something else.
-struct Kept {
-    why: String,
-    fix: String,
+enum Verdict {
+    /// The node runs what the config names.
+    Current,
+    /// It stays as it is, although the config names something else.
+    Kept {
+        why: String,
+        fix: String,
+    },
+    Upgrade(TalosUpgrade),
 }
 
-fn judge(
-    doc: &Document,
-    Installed { node, facts, .. }: &Installed,
-    image: &ImageRef,
-) -> Result<Option<TalosUpgrade>, Kept> {
-    let (from, asked, is_default) = (&facts.version, &doc.cluster.talos_version, doc.cluster.talos_version_is_default);
-    let pinned = || Kept {
+/// `image` is the installer in the node's wanted config.
+fn judge(scope: Scope, node: &Node, facts: &Facts, image: &ImageRef) -> Verdict {
+    let from = facts.version.clone();
+    let asked = &scope.spec.cluster.talos_version;
+    let is_default = scope.spec.cluster.talos_version_is_default;
+    let pinned = Verdict::Kept {
         why: format!("a patch pins its installer to {image}, so talos_version does not reach it"),
         fix: format!(
             "take the installer out of the patch or give it the tag {asked}, or set talos_version = \"{from}\""
         ),
     };
-    let to = image.talos_version().ok_or_else(pinned)?;
+    let Some(to) = image.talos_version() else {
+        return pinned;
+    };
     let is_pinned = to != *asked;
-    if !is_pinned && is_default && to != *from {
-        let why = format!("the config sets no talos_version, and new nodes get {to}");
-        return Err(Kept { why, fix: "set talos_version".into() });
-    }
-    if to < *from {
-        let other_way = match node.role {
-            Role::Worker => format!(", or `just rebuild {}` installs {to}", node.name),
-            Role::ControlPlane => String::new(),
+    if !is_pinned && is_default && to != from {
+        return Verdict::Kept {
+            why: format!("the config sets no talos_version, and new nodes get {to}"),
+            fix: "set talos_version".into(),
         };
-        let downgrade = Kept {
-            why: format!("milner never downgrades a node, and talos_version is {to}"),
-            fix: format!("set talos_version = \"{from}\"{other_way}"),
+    }
+    if to < from {
+        return if is_pinned {
+            pinned
+        } else {
+            no_downgrade(node, &from, &to)
         };
-        return Err(if is_pinned { pinned() } else { downgrade });
     }
-    // A Factory of one's own may have another ID for the plain schematic.
-    let asks_for_plain =
-        doc.image.extensions.is_empty() && doc.image.kernel_args.is_empty() && doc.image.schematic.is_none();
-    let schematics = (image.schematic())
-        .filter(|wanted| *wanted != schematic(facts) && (facts.schematic.is_some() || !asks_for_plain))
-        .map(|wanted| (schematic(facts).to_owned(), wanted.to_owned()));
-    if to == *from && schematics.is_none() {
-        return if is_pinned && !is_default { Err(pinned()) } else { Ok(None) };
+    let schematics = other_schematic(&scope.spec.image, facts, image);
+    if to == from && schematics.is_none() {
+        return if is_pinned && !is_default {
+            pinned
+        } else {
+            Verdict::Current
+        };
     }
-    let (node, role) = (node.name.clone(), node.role);
-    Ok(Some(TalosUpgrade { node, role, from: from.clone(), to, schematics, image: image.clone() }))
+    Verdict::Upgrade(TalosUpgrade {
+        node: node.name.clone(),
+        role: node.role,
+        from,
+        to,
+        schematics,
+        image: image.clone(),
+    })
 }
 
-/// Where the config names no Talos, puts the cluster's own in place of the default. Says whether that changed it.
+fn no_downgrade(node: &Node, from: &TalosVersion, to: &TalosVersion) -> Verdict {
+    let mut fix = format!("set talos_version = \"{from}\"");
+    if node.role == Role::Worker {
+        fix += &format!(", or `just rebuild {}` installs {to}", node.name);
+    }
+    let why = format!("milner never downgrades a node, and talos_version is {to}");
+    Verdict::Kept { why, fix }
+}
+
+/// The present and the wanted schematic, where they differ.
+fn other_schematic(asked: &Image, facts: &Facts, installer: &ImageRef) -> Option<(String, String)> {
+    let wanted = installer.schematic()?;
+    // A Factory of one's own may have another ID for the plain schematic.
+    let asks_for_plain =
+        asked.extensions.is_empty() && asked.kernel_args.is_empty() && asked.schematic.is_none();
+    if wanted == schematic(facts) || (asks_for_plain && facts.schematic.is_none()) {
+        return None;
+    }
+    Some((schematic(facts).to_owned(), wanted.to_owned()))
+}
+
+/// The cluster's own Talos, where the config names none and the default is another.
 ///
 /// While no node answers, the ISO that the cluster was last given tells.
-pub fn follow_cluster(doc: &mut Document, cluster: &Cluster, host: Option<&Host>) -> bool {
-    let running = |name: &str| Some(cluster.facts(name)?.version.clone());
-    let of_iso = || {
-        let host = host.filter(|_| quorum::control_planes(doc).any(|name| !quorum::is_blank(doc, cluster, name)))?;
-        let images = |bases: bool| host.record.ready_files().filter(move |file| file.is_base() == bases);
-        let versions = |bases| images(bases).filter_map(|file| iso_version(&file.name));
-        // Older bases stay under the nodes that were upgraded from them.
-        versions(true).max().max(versions(false).min())
+pub fn version_to_follow(
+    scope: Scope,
+    cluster: &Cluster,
+    host: Option<&HostStatus>,
+) -> Option<TalosVersion> {
+    let running = |name| Some(cluster.facts(name)?.version.clone());
+    let of_control_planes = scope.control_planes().filter_map(running).min();
+    let of_any_node = scope.known().filter_map(|(name, _)| running(name)).min();
+    let own = match of_control_planes.or(of_any_node) {
+        Some(version) => version,
+        None if scope
+            .control_planes()
+            .all(|name| scope.is_blank(cluster, name)) =>
+        {
+            return None;
+        }
+        None => last_uploaded(host?)?,
     };
-    let own = (quorum::control_planes(doc).filter_map(running).min())
-        .or_else(|| doc.known().filter_map(|(name, _)| running(name)).min())
-        .or_else(of_iso)
-        .filter(|own| Minor::SUPPORTED.contains(&own.minor()) && *own != doc.cluster.talos_version);
-    let Some(own) = own.filter(|_| doc.cluster.talos_version_is_default) else {
-        return false;
-    };
-    (doc.cluster.talos_version, doc.image.resolved) = (own, None);
-    true
+    let asked = &scope.spec.cluster;
+    let is_another = asked.talos_version_is_default && own != asked.talos_version;
+    (is_another && Minor::SUPPORTED.contains(&own.minor())).then_some(own)
+}
+
+/// Older bases stay under the nodes that were upgraded from them, so the newest of those counts.
+fn last_uploaded(host: &HostStatus) -> Option<TalosVersion> {
+    let mut bases = Vec::new();
+    let mut isos = Vec::new();
+    for file in host.record.ready_files() {
+        let versions = if file.is_base() {
+            &mut bases
+        } else {
+            &mut isos
+        };
+        versions.extend(iso_version(&file.name));
+    }
+    bases.into_iter().chain(isos.into_iter().min()).max()
 }
 
 fn iso_version(name: &str) -> Option<TalosVersion> {
     let rest = name.strip_prefix(ISO_PREFIX)?;
-    rest.split_once("-amd64").or_else(|| rest.split_once("-arm64"))?.0.parse().ok()
+    let (version, _) = rest.split_once("-amd64").or(rest.split_once("-arm64"))?;
+    version.parse().ok()
 }

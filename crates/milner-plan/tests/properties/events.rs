@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use milner_core::{Document, VmState, config};
-use milner_plan::plan::Request;
+use milner_model::{Document, Request, VmState};
 use proptest::prelude::*;
 
 use crate::steps::Stop;
@@ -64,7 +63,8 @@ impl Wishes {
         );
         match address {
             1 if workers == 1 => {
-                text += &format!("worker-1.ip = '10.{subnet}.0.21'\nworker-2.ip = '10.{subnet}.0.20'\n")
+                text +=
+                    &format!("worker-1.ip = '10.{subnet}.0.21'\nworker-2.ip = '10.{subnet}.0.20'\n")
             }
             1 if workers == 0 => text += &format!("worker-1.ip = '10.{subnet}.0.77'\n"),
             2 => text += &format!("cp-1.ip = '10.{subnet}.0.78'\n"),
@@ -75,7 +75,9 @@ impl Wishes {
             2 => text += "worker-1.absent = true\n",
             _ => {}
         }
-        config::from_text(&text, Path::new("/home")).unwrap()
+        milner_config::from_text(&text, Path::new("/home"))
+            .unwrap()
+            .into()
     }
 }
 
@@ -129,15 +131,20 @@ pub fn history() -> impl Strategy<Value = Vec<Event>> {
             .map(|(knob, value)| Event::Edit { knob, value })
             .chain([Event::Up(kill)])
     };
-    ((wishes(), prop::option::weighted(0.2, 0..40_usize)), prop::collection::vec(event, 1..12))
+    (
+        (wishes(), prop::option::weighted(0.2, 0..40_usize)),
+        prop::collection::vec(event, 1..12),
+    )
         .prop_map(move |(first, rest)| start(first).chain(rest).collect())
 }
 
 impl Event {
     pub fn happen(&self, world: &mut World, wishes: &mut Wishes) {
         let mut doc = wishes.document();
-        let name = |index: &usize| doc.nodes[index % doc.nodes.len()].name.clone();
-        let run = |world: &mut World, kill: &Option<usize>, recipe: &dyn Fn(&mut World) -> Result<(), Stop>| {
+        let name = |index: &usize| doc.spec.nodes[index % doc.spec.nodes.len()].name.clone();
+        let run = |world: &mut World,
+                   kill: &Option<usize>,
+                   recipe: &dyn Fn(&mut World) -> Result<(), Stop>| {
             world.fuel = *kill;
             let outcome = recipe(world);
             world.fuel = None;
@@ -145,40 +152,53 @@ impl Event {
         };
         match self {
             Self::Edit { knob, value } => wishes.0[*knob] = *value,
-            Self::Up(kill) => run(world, kill, &|world| world.up(&doc, Request::Whole).map(drop)),
+            Self::Up(kill) => run(world, kill, &|world| world.up(&doc, Request::Up).map(drop)),
             Self::Down(kill) => run(world, kill, &|world| world.down(&doc)),
             Self::Rebuild(node, kill) => {
                 let node = name(node);
                 doc.narrow(None, &[node]).unwrap();
-                run(world, kill, &|world| world.up(&doc, Request::Rebuild).map(drop));
+                run(world, kill, &|world| {
+                    world.up(&doc, Request::Rebuild).map(drop)
+                });
             }
             Self::StopVm(node) => world.power_off(&name(node)),
             Self::UndefineVm(node) => {
                 if let Some(domain) = world.domain(&name(node)) {
                     (domain.defined, domain.autostart) = (None, false);
                 }
-                world.host.domains.retain(|domain| domain.defined.is_some() || domain.state != VmState::Stopped);
+                world
+                    .host
+                    .domains
+                    .retain(|domain| domain.defined.is_some() || domain.state != VmState::Stopped);
             }
             Self::EditVm(node) => {
-                if let Some(defined) = world.domain(&name(node)).and_then(|domain| domain.defined.as_mut()) {
+                if let Some(defined) = world
+                    .domain(&name(node))
+                    .and_then(|domain| domain.defined.as_mut())
+                {
                     defined.vcpus += 1;
                 }
             }
-            Self::DeleteSystemDisk(node) => {
-                world.files.retain(|path, _| !path.ends_with(format!("{}-disk.qcow2", name(node))))
-            }
+            Self::DeleteSystemDisk(node) => world
+                .files
+                .retain(|path, _| !path.ends_with(format!("{}-disk.qcow2", name(node)))),
             Self::DeleteReservation(node) => world.release(&name(node)),
             Self::StopNetwork => world.stop_networks(),
-            Self::StopPools => {
-                world.host.pools.iter_mut().filter(|pool| pool.name != "stranger").for_each(|pool| pool.volumes = None)
-            }
+            Self::StopPools => world
+                .host
+                .pools
+                .iter_mut()
+                .filter(|pool| pool.name != "stranger")
+                .for_each(|pool| pool.volumes = None),
             Self::WipeLibvirt => {
                 // A fresh install knows only the config, so the next `up` finds only what is where the config says.
-                let is_settled = world.plan(&mut doc, Request::Whole).is_ok_and(|plan| plan.planned.is_empty());
+                let is_settled = world
+                    .plan(&mut doc, Request::Up)
+                    .is_ok_and(|plan| plan.planned.is_empty());
                 if is_settled {
                     world.host = World::with_strangers().host;
                     world.guests.running.clear();
-                    world.up(&doc, Request::Whole).unwrap();
+                    world.up(&doc, Request::Up).unwrap();
                 }
             }
         }

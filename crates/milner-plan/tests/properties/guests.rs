@@ -2,16 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use milner_core::images::Component;
-use milner_core::labels::Labels;
-use milner_core::{
-    ConfigDifference, Document, KubernetesVersion, Node, Resource, Result, Role, Settings, TalosVersion, names,
+use milner_model::cluster::{Cluster, Etcd, Facts, KubeNode, Kubernetes, Member, Stage, Talos};
+use milner_model::configs::{ConfigState, Configs};
+use milner_model::images::Component;
+use milner_model::labels::Labels;
+use milner_model::{
+    ConfigDifference, Document, KubernetesVersion, Minor, Node, Role, Settings, TalosVersion, names,
 };
-use milner_plan::cluster::{Cluster, Etcd, Facts, KubeNode, Kubernetes, Member, RUNNING, Talos};
-use milner_plan::nodes::ConfigState;
-use milner_plan::plan::Configs;
-use milner_plan::quorum;
-use milner_plan::upgrades::Goal;
 
 use crate::world::{Content, World};
 
@@ -25,7 +22,11 @@ pub struct Config {
 
 impl Config {
     pub fn new(node: &Node, settings: &Settings) -> Self {
-        Self { settings: settings.clone(), labels: node.labels.clone(), patches: node.patches.len() }
+        Self {
+            settings: settings.clone(),
+            labels: node.labels.clone(),
+            patches: node.patches.len(),
+        }
     }
 }
 
@@ -80,24 +81,38 @@ impl World {
     }
 
     fn votes(&self, name: &str) -> bool {
-        self.reachable(name).is_some_and(|(disk, _)| self.guests.members.get(name) == Some(&disk))
+        self.reachable(name)
+            .is_some_and(|(disk, _)| self.guests.members.get(name) == Some(&disk))
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.guests.members.keys().filter(|name| self.votes(name)).count() > self.guests.members.len() / 2
+        self.guests
+            .members
+            .keys()
+            .filter(|name| self.votes(name))
+            .count()
+            > self.guests.members.len() / 2
     }
 
     /// Whether some member's disk is still there, and has not been given up.
     pub fn has_etcd_data(&self) -> bool {
-        let Some(record) = &self.host.stored_record else { return false };
-        let mut contents = record.ready_files().filter_map(|file| self.files.get(&file.path()));
+        let Some(record) = &self.host.stored_record else {
+            return false;
+        };
+        let mut contents = record
+            .ready_files()
+            .filter_map(|file| self.files.get(&file.path()));
         contents.any(|(_, content)| self.guests.members.values().any(|member| member == content))
     }
 
     /// Configured control planes join etcd by themselves, in place of any member of their name.
     pub fn let_them_join(&mut self) {
-        for name in
-            self.guests.running.clone().into_keys().filter(|name| names::role_of("milner", name) == Role::ControlPlane)
+        for name in self
+            .guests
+            .running
+            .clone()
+            .into_keys()
+            .filter(|name| names::role_of("milner", name) == Role::ControlPlane)
         {
             if let Some((disk, it)) = self.reachable(&name)
                 && it.config.is_some()
@@ -123,14 +138,15 @@ impl World {
             Some((_, it)) => Talos::Ours(Facts {
                 version: it.talos.clone(),
                 images: crate::upgrading::images(&it.talos, it.components.clone()),
-                stage: RUNNING.into(),
+                stage: Stage::Running,
                 boot_id: Some(String::new()),
                 kubelet_running: true,
                 has_joined: Some(it.has_joined),
                 etcd: (role == Role::ControlPlane).then(|| Etcd {
                     has_data: Some(it.has_data),
                     ended: it.has_left,
-                    members: (self.votes(name) && self.has_quorum()).then(|| members.clone().collect()),
+                    members: (self.votes(name) && self.has_quorum())
+                        .then(|| members.clone().collect()),
                 }),
                 ..Facts::default()
             }),
@@ -150,37 +166,89 @@ impl World {
                 },
             )
         };
-        let kubernetes = Kubernetes { nodes: self.guests.registered.iter().map(node).collect(), volumes: None };
+        let kubernetes = Kubernetes {
+            nodes: self.guests.registered.iter().map(node).collect(),
+            volumes: None,
+        };
         let mut cluster = Cluster {
             has_secrets: true,
-            nodes: doc.known().map(|(name, role)| (name.to_owned(), talos(name, role))).collect(),
-            kubernetes: if self.has_quorum() { Ok(kubernetes) } else { Err("no quorum".into()) },
+            nodes: doc
+                .known()
+                .map(|(name, role)| (name.to_owned(), talos(name, role)))
+                .collect(),
+            kubernetes: if self.has_quorum() {
+                Ok(kubernetes)
+            } else {
+                Err("no quorum".into())
+            },
             settings: None,
         };
-        let all_blank = quorum::control_planes(doc).all(|name| quorum::is_blank(doc, &cluster, name));
-        let sources = doc.known().filter(|(_, role)| all_blank || *role == Role::ControlPlane);
-        let sources: Vec<&Installed> = sources.filter_map(|(name, _)| Some(self.reachable(name)?.1)).collect();
-        let oldest = sources.iter().filter_map(|it| it.components.values().next()).min();
-        cluster.settings = (sources.iter().find_map(|it| it.config.as_ref()).zip(oldest))
-            .map(|(config, oldest)| Settings { kubernetes_version: oldest.clone(), ..config.settings.clone() });
+        let all_blank = doc
+            .scope()
+            .control_planes()
+            .all(|name| doc.scope().is_blank(&cluster, name));
+        let sources = doc
+            .known()
+            .filter(|(_, role)| all_blank || *role == Role::ControlPlane);
+        let sources: Vec<&Installed> = sources
+            .filter_map(|(name, _)| Some(self.reachable(name)?.1))
+            .collect();
+        let oldest = sources
+            .iter()
+            .filter_map(|it| it.components.values().next())
+            .min();
+        cluster.settings = (sources.iter().find_map(|it| it.config.as_ref()).zip(oldest)).map(
+            |(config, oldest)| Settings {
+                kubernetes_version: oldest.clone(),
+                // As if it had been upgraded from the oldest release, so that it takes nodes of any.
+                contract: Minor(11),
+                ..config.settings.clone()
+            },
+        );
         cluster
     }
 }
 
-impl Configs for World {
-    fn default_kubernetes(&self) -> KubernetesVersion {
-        "1.36.3".parse().unwrap()
+impl World {
+    /// With no secrets to keep a copy of, and no credentials to write.
+    pub fn configs(&self, doc: &Document, settings: &Settings) -> Configs {
+        let state = |node: &Node| Some((node.name.clone(), Ok(self.compare(node, settings)?)));
+        Configs {
+            states: doc.selected().filter_map(state).collect(),
+            images: Ok(crate::upgrading::wanted_images(
+                doc,
+                &settings.kubernetes_version,
+            )),
+            stale_credentials: Vec::new(),
+            secrets_digest: None,
+        }
     }
 
-    fn compare(&self, node: &Node, settings: &Settings) -> Result<Option<ConfigState>> {
-        let Some((_, Installed { config: Some(live), staged, .. })) = self.reachable(&node.name) else {
-            return Ok(None);
+    pub fn compare(&self, node: &Node, settings: &Settings) -> Option<ConfigState> {
+        let Some((
+            _,
+            Installed {
+                config: Some(live),
+                staged,
+                ..
+            },
+        )) = self.reachable(&node.name)
+        else {
+            return None;
         };
         let wanted = Config::new(node, settings);
         let differences = [
             ("labels", live.labels != wanted.labels, false),
-            ("vip", node.role == Role::ControlPlane && live.settings.vip != settings.vip, false),
-            ("endpoint", live.settings.endpoint != settings.endpoint, true),
+            (
+                "vip",
+                node.role == Role::ControlPlane && live.settings.vip != settings.vip,
+                false,
+            ),
+            (
+                "endpoint",
+                live.settings.endpoint != settings.endpoint,
+                true,
+            ),
             ("patches", live.patches != wanted.patches, true),
         ];
         let difference = |(path, differs, reboot): (&str, bool, bool)| {
@@ -193,21 +261,9 @@ impl Configs for World {
                 note: None,
             })
         };
-        Ok(Some(ConfigState {
+        Some(ConfigState {
             differences: differences.into_iter().filter_map(difference).collect(),
             stale_staged: staged.as_ref().is_some_and(|staged| *staged != wanted),
-        }))
-    }
-
-    fn check_installable(&self, _: &Settings) -> Result<()> {
-        Ok(())
-    }
-
-    fn goal(&self, doc: &Document, settings: &Settings) -> Result<Goal> {
-        Ok(crate::upgrading::goal(doc, &settings.kubernetes_version))
-    }
-
-    fn stale_credentials(&self, _: &Settings) -> Vec<Resource> {
-        Vec::new()
+        })
     }
 }

@@ -13,9 +13,8 @@ mod upgrading;
 mod world;
 
 use events::{Event, Wishes};
-use milner_core::{Impact, Resource};
-use milner_plan::plan::Request;
-use milner_plan::record::Class;
+use milner_model::record::Class;
+use milner_model::{Code, Impact, Request, Resource};
 use milner_plan::{Op, teardown};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -24,13 +23,26 @@ use world::World;
 
 fn config() -> ProptestConfig {
     let from_env = ProptestConfig::default();
-    let rng_seed = if from_env.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { from_env.rng_seed };
-    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { from_env.cases } else { 128 };
-    ProptestConfig { rng_seed, cases, failure_persistence: None, ..from_env }
+    let rng_seed = if from_env.rng_seed == RngSeed::Random {
+        RngSeed::Fixed(1)
+    } else {
+        from_env.rng_seed
+    };
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() {
+        from_env.cases
+    } else {
+        128
+    };
+    ProptestConfig {
+        rng_seed,
+        cases,
+        failure_persistence: None,
+        ..from_env
+    }
 }
 
 /// What a plan may refuse in these histories. Anything else is a failure to converge.
-const REFUSALS: [&str; 3] = ["quorum", "cannot-shrink", "kubernetes-version"];
+const REFUSALS: [Code; 3] = [Code::Quorum, Code::CannotShrink, Code::KubernetesVersion];
 
 /// Plays a history on a new cluster, and hands `check` the world after each event.
 fn play(history: &[Event], mut check: impl FnMut(&mut World, &Wishes)) {
@@ -49,14 +61,14 @@ proptest! {
     fn applying_a_plan_leaves_an_empty_plan(history in events::history()) {
         play(&history, |world, wishes| {
             let (mut world, doc) = (world.clone(), wishes.document());
-            match world.up(&doc, Request::Whole) {
+            match world.up(&doc, Request::Up) {
                 Ok(_) => {
-                    let plan = world.plan(&mut doc.clone(), Request::Whole).unwrap();
+                    let plan = world.plan(&mut doc.clone(), Request::Up).unwrap();
                     assert!(plan.planned.is_empty() && plan.steps.is_empty(), "{plan:#?}");
                     world.assert_matches(&doc);
                     world.assert_upgraded(&doc);
                 }
-                Err(Stop::Refused(error)) => assert!(REFUSALS.contains(&error.code.as_str()), "{error:?}"),
+                Err(Stop::Refused(error)) => assert!(REFUSALS.contains(&error.code), "{error:?}"),
                 Err(stop) => panic!("{stop:?}"),
             }
         });
@@ -65,11 +77,11 @@ proptest! {
     #[test]
     fn one_plan_is_enough_for_a_healthy_cluster(before in events::wishes(), after in events::wishes()) {
         let mut world = World::with_strangers();
-        world.up(&before.document(), Request::Whole).unwrap();
-        match world.up(&after.document(), Request::Whole) {
+        world.up(&before.document(), Request::Up).unwrap();
+        match world.up(&after.document(), Request::Up) {
             Ok(rounds) => prop_assert!(rounds <= 1, "it took {rounds} plans"),
             // A healthy cluster has its quorum.
-            Err(Stop::Refused(error)) => prop_assert!(REFUSALS[1..].contains(&error.code.as_str()), "{error:?}"),
+            Err(Stop::Refused(error)) => prop_assert!(REFUSALS[1..].contains(&error.code), "{error:?}"),
             Err(stop) => panic!("{stop:?}"),
         }
     }
@@ -90,8 +102,8 @@ proptest! {
 
             let mut doc = wishes.document();
             let host = world.observe(&mut doc);
-            let converge = world.plan(&mut doc, Request::Whole).map(|plan| plan.planned).unwrap_or_default();
-            for planned in converge.iter().chain(&teardown::everything(&doc, &host)) {
+            let converge = world.plan(&mut doc, Request::Up).map(|plan| plan.planned).unwrap_or_default();
+            for planned in converge.iter().chain(&teardown::everything(doc.scope(), &host)) {
                 match &planned.op {
                     Op::DeleteVolume(_) => panic!("{planned:?}"),
                     Op::Discard(file) => {
@@ -110,8 +122,8 @@ proptest! {
             let (mut world, doc) = (world.clone(), wishes.document());
             let before = world.guests.generation;
             let had_state = world.has_etcd_data();
-            if world.up(&doc, Request::Whole).is_ok() && had_state && world.guests.generation != before {
-                let says_so = |it: &&milner_core::Change| it.resource == Resource::Cluster && it.impact == Impact::Destroy;
+            if world.up(&doc, Request::Up).is_ok() && had_state && world.guests.generation != before {
+                let says_so = |it: &&milner_model::Change| it.resource == Resource::Cluster && it.impact == Impact::Destroy;
                 assert!(world.approved.iter().any(|it| says_so(&it)), "{:#?}", world.approved);
             }
         });
@@ -125,7 +137,7 @@ proptest! {
             let host = world.observe(&mut wishes.document());
             assert_eq!(host.own_domains().count() + host.own_networks().count(), 0);
             assert!(host.record.pools.values().all(|pool| pool.class == Class::Persistent && !pool.files.is_empty()));
-            assert_eq!(teardown::everything(&wishes.document(), &host), []);
+            assert_eq!(teardown::everything(wishes.document().scope(), &host), []);
         });
     }
 }

@@ -2,35 +2,39 @@
 
 use std::path::Path;
 
-use milner_core::{Document, StepKind, config};
-use milner_plan::cluster::Talos;
-use milner_plan::plan::{self, Plan, Request};
-use milner_plan::record::{Class, FileState};
-use milner_plan::{Cluster, Op, teardown};
+use milner_model::cluster::{Condition, Talos};
+use milner_model::record::{Class, FileState};
+use milner_model::{Cluster, Code, Document, Request, StepKind};
+use milner_plan::plan::Draft;
+use milner_plan::{Op, teardown};
 
 use crate::world::World;
 
 fn spec(text: &str) -> Document {
-    config::from_text(text, Path::new("/home")).unwrap()
+    milner_config::from_text(text, Path::new("/home"))
+        .unwrap()
+        .into()
 }
 
 fn running(text: &str) -> World {
     let mut world = World::with_strangers();
-    world.up(&spec(text), Request::Whole).unwrap();
+    world.up(&spec(text), Request::Up).unwrap();
     world
 }
 
 /// The plan for a config, with what the nodes say altered.
-fn plan_seeing(world: &World, text: &str, alter: impl FnOnce(&mut Cluster)) -> Plan {
-    let mut doc = spec(text);
-    let host = world.observe(&mut doc);
-    let mut cluster = world.cluster(&doc);
-    alter(&mut cluster);
-    plan::converge(&doc, &host, &cluster, Request::Whole, world).unwrap()
+fn plan_seeing(world: &World, text: &str, alter: impl FnOnce(&mut Cluster)) -> Draft {
+    world
+        .plan_seeing(&mut spec(text), Request::Up, alter)
+        .unwrap()
 }
 
-fn steps_of(plan: &Plan, kind: StepKind) -> Vec<String> {
-    plan.steps.iter().filter(|step| step.kind == kind).map(|step| step.select.join(" ")).collect()
+fn steps_of(plan: &Draft, kind: StepKind) -> Vec<String> {
+    plan.steps
+        .iter()
+        .filter(|step| step.kind == kind)
+        .map(|step| step.select.join(" "))
+        .collect()
 }
 
 #[test]
@@ -39,7 +43,10 @@ fn a_stopped_member_of_two_is_not_rebuilt() {
     let (mut world, mut doc) = (running(text), spec(text));
     world.power_off("milner-cp-2");
     doc.narrow(None, &["cp-2".into()]).unwrap();
-    assert_eq!(world.plan(&mut doc, Request::Rebuild).unwrap_err().code, "quorum");
+    assert_eq!(
+        world.plan(&mut doc, Request::Rebuild).unwrap_err().code,
+        Code::Quorum
+    );
 }
 
 #[test]
@@ -47,20 +54,28 @@ fn members_leave_one_by_one_even_while_etcd_has_no_leader() {
     let edited = "control_plane.count = 3\nnodes.cp-1.ip = '10.5.0.7'\nnodes.cp-2.ip = '10.5.0.8'";
     let plan = plan_seeing(&running("control_plane.count = 3"), edited, |cluster| {
         for talos in cluster.nodes.values_mut() {
-            if let milner_plan::cluster::Talos::Ours(facts) = talos {
+            if let milner_model::cluster::Talos::Ours(facts) = talos {
                 facts.etcd.iter_mut().for_each(|etcd| etcd.members = None);
             }
         }
     });
     assert_eq!(steps_of(&plan, StepKind::Wipe), [""; 0]);
-    assert_eq!(steps_of(&plan, StepKind::Remove), ["milner-cp-1", "milner-cp-2"]);
+    assert_eq!(
+        steps_of(&plan, StepKind::Remove),
+        ["milner-cp-1", "milner-cp-2"]
+    );
 }
 
 #[test]
 fn workers_roll_even_if_kubernetes_missed_an_answer() {
     let edited = "workers = { count = 2, memory = '5GiB' }";
-    let plan = plan_seeing(&running("workers.count = 2"), edited, |cluster| cluster.kubernetes = Err("slow".into()));
-    assert_eq!(steps_of(&plan, StepKind::Restart), ["milner-worker-1", "milner-worker-2"]);
+    let plan = plan_seeing(&running("workers.count = 2"), edited, |cluster| {
+        cluster.kubernetes = Err("slow".into())
+    });
+    assert_eq!(
+        steps_of(&plan, StepKind::Restart),
+        ["milner-worker-1", "milner-worker-2"]
+    );
 }
 
 #[test]
@@ -68,7 +83,10 @@ fn a_stopped_control_plane_cannot_hand_over() {
     let mut world = running("");
     world.power_off("milner-cp-1");
     let mut doc = spec("control_plane.count = 3\nnodes.cp-1.absent = true");
-    assert_eq!(world.plan(&mut doc, Request::Whole).unwrap_err().code, "quorum");
+    assert_eq!(
+        world.plan(&mut doc, Request::Up).unwrap_err().code,
+        Code::Quorum
+    );
 }
 
 #[test]
@@ -78,23 +96,49 @@ fn a_moves_source_outlives_a_copy_that_is_out_of_reach() {
     before.down(&spec("")).unwrap();
     let content = before.volumes()["milner-worker-1-data.qcow2"][0];
     // Killed between the commit and the deletion of the source.
-    let killed = (0..100).map(|fuel| World { fuel: Some(fuel), ..before.clone() }).find_map(|mut world| {
-        let _ = world.up(&spec("host.data_root = '/new'"), Request::Whole);
-        let is_moved = world.host.stored_record.as_ref()?.files().any(|(_, entry)| entry.state == FileState::Moved);
-        is_moved.then_some(World { fuel: None, ..world })
-    });
+    let killed = (0..100)
+        .map(|fuel| World {
+            fuel: Some(fuel),
+            ..before.clone()
+        })
+        .find_map(|mut world| {
+            let _ = world.up(&spec("host.data_root = '/new'"), Request::Up);
+            let is_moved = world
+                .host
+                .stored_record
+                .as_ref()?
+                .files()
+                .any(|(_, entry)| entry.state == FileState::Moved);
+            is_moved.then_some(World {
+                fuel: None,
+                ..world
+            })
+        });
     let mut world = killed.unwrap();
 
     world.files.retain(|path, _| !path.starts_with("/new"));
     let mut doc = spec(&text("/old"));
-    let discards_a_volume = |op: &Op| matches!(op, Op::Discard(file) if file.class == Class::Persistent);
-    assert!(!teardown::storage(&world.observe(&mut doc)).iter().any(|planned| discards_a_volume(&planned.op)));
+    let discards_a_volume =
+        |op: &Op| matches!(op, Op::Discard(file) if file.class == Class::Persistent);
+    assert!(
+        !teardown::storage(&world.observe(&mut doc))
+            .iter()
+            .any(|planned| discards_a_volume(&planned.op))
+    );
 
     // What `forget-drive` does.
-    world.save(|record| record.pools.retain(|folder, _| !folder.starts_with("/new"))).unwrap();
-    world.host.pools.retain(|pool| !pool.folder.starts_with("/new"));
-    world.up(&doc, Request::Whole).unwrap();
-    assert_eq!(world.attached_volumes(), [("milner-worker-1-data.qcow2".to_owned(), content)]);
+    world
+        .save(|record| record.pools.retain(|folder, _| !folder.starts_with("/new")))
+        .unwrap();
+    world
+        .host
+        .pools
+        .retain(|pool| !pool.folder.starts_with("/new"));
+    world.up(&doc, Request::Up).unwrap();
+    assert_eq!(
+        world.attached_volumes(),
+        [("milner-worker-1-data.qcow2".to_owned(), content)]
+    );
 }
 
 #[test]
@@ -105,22 +149,51 @@ fn overlays_on_two_bases_survive_a_move_that_is_killed_anywhere() {
         )
     };
     let mut before = running(&text("/old", "v1.13.0", 0));
-    before.up(&spec(&text("/old", "v1.13.1", 1)), Request::Whole).unwrap();
+    before
+        .up(&spec(&text("/old", "v1.13.1", 1)), Request::Up)
+        .unwrap();
     // Disks, and the two bases.
-    let contents =
-        |world: &World| world.volumes().into_iter().filter(|(name, _)| !name.ends_with(".marker")).collect::<Vec<_>>();
-    assert_eq!(contents(&before).iter().filter(|(name, _)| name.ends_with(".raw")).count(), 2);
+    let contents = |world: &World| {
+        world
+            .volumes()
+            .into_iter()
+            .filter(|(name, _)| !name.ends_with(".marker"))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        contents(&before)
+            .iter()
+            .filter(|(name, _)| name.ends_with(".raw"))
+            .count(),
+        2
+    );
     for fuel in 0.. {
-        let mut killed = World { fuel: Some(fuel), ..before.clone() };
-        if killed.up(&spec(&text("/new", "v1.13.1", 1)), Request::Whole).is_ok() {
+        let mut killed = World {
+            fuel: Some(fuel),
+            ..before.clone()
+        };
+        if killed
+            .up(&spec(&text("/new", "v1.13.1", 1)), Request::Up)
+            .is_ok()
+        {
             return assert!(fuel > 20, "a move has more steps than {fuel}");
         }
         killed.assert_bases();
         for root in ["/old", "/new", "/third"] {
-            let (mut world, doc) = (World { fuel: None, ..killed.clone() }, spec(&text(root, "v1.13.1", 1)));
-            world.up(&doc, Request::Whole).unwrap();
+            let (mut world, doc) = (
+                World {
+                    fuel: None,
+                    ..killed.clone()
+                },
+                spec(&text(root, "v1.13.1", 1)),
+            );
+            world.up(&doc, Request::Up).unwrap();
             world.assert_matches(&doc);
-            assert_eq!(contents(&world), contents(&before), "killed at {fuel}, then sent to {root}");
+            assert_eq!(
+                contents(&world),
+                contents(&before),
+                "killed at {fuel}, then sent to {root}"
+            );
         }
     }
 }
@@ -130,38 +203,62 @@ fn a_scheduler_that_is_not_ready_is_waited_for_after_the_changes_that_may_cure_i
     let world = running("workers.count = 2");
     let last_step = |pod: &str| {
         let plan = plan_seeing(&world, "", |cluster| {
-            let Some(Talos::Ours(facts)) = cluster.nodes.get_mut("milner-cp-1") else { panic!() };
-            facts.unmet.push(format!("staticPods: {pod} not ready"));
+            let Some(Talos::Ours(facts)) = cluster.nodes.get_mut("milner-cp-1") else {
+                panic!()
+            };
+            facts.unmet.push(Condition {
+                name: "staticPods".into(),
+                reason: format!("{pod} not ready"),
+            });
         });
         assert_eq!(steps_of(&plan, StepKind::Apply), [""; 0]);
         plan.steps.last().unwrap().kind
     };
-    assert_eq!(last_step("kube-system/kube-scheduler-milner-cp-1"), StepKind::Wait);
-    assert_eq!(last_step("default/the-users-own-milner-cp-1"), StepKind::Remove);
+    assert_eq!(
+        last_step("kube-system/kube-scheduler-milner-cp-1"),
+        StepKind::Wait
+    );
+    assert_eq!(
+        last_step("default/the-users-own-milner-cp-1"),
+        StepKind::Remove
+    );
 }
 
 #[test]
 fn vms_that_lose_kvm_are_emulated_only_if_the_config_says_so() {
     let mut world = World::with_strangers();
     world.host.has_kvm = true;
-    world.up(&spec(""), Request::Whole).unwrap();
+    world.up(&spec(""), Request::Up).unwrap();
     world.host.has_kvm = false;
     for node in ["milner-cp-1", "milner-worker-1"] {
         world.power_off(node);
     }
-    let refusal = world.plan(&mut spec(""), Request::Whole).unwrap_err();
-    assert!(refusal.code == "no-kvm" && refusal.hint.contains("/dev/kvm"), "{refusal:?}");
-    world.up(&spec("host.accel = 'tcg'"), Request::Whole).unwrap();
+    let refusal = world.plan(&mut spec(""), Request::Up).unwrap_err();
+    assert!(
+        refusal.code == Code::NoKvm && refusal.hint.contains("/dev/kvm"),
+        "{refusal:?}"
+    );
+    world.up(&spec("host.accel = 'tcg'"), Request::Up).unwrap();
 }
 
 #[test]
 fn memory_beyond_the_hosts_may_stay_or_shrink_but_not_grow() {
-    let text = |gib: u8| format!("control_plane.memory = '2GiB'\nworkers = {{ count = 2, memory = '{gib}GiB' }}");
+    let text = |gib: u8| {
+        format!("control_plane.memory = '2GiB'\nworkers = {{ count = 2, memory = '{gib}GiB' }}")
+    };
     let mut world = running(&text(20));
-    world.host.memory = Some(milner_core::Size::gib(23));
-    let plan = |text: &str| world.plan(&mut spec(text), Request::Whole);
+    world.host.memory = Some(milner_model::Size::gib(23));
+    let plan = |text: &str| world.plan(&mut spec(text), Request::Up);
     assert_eq!(plan(&text(20)).unwrap().notes, [""; 0]);
-    assert_eq!(plan(&text(19)).unwrap().notes, ["the VMs get 40.0 GiB of memory in all, and the host has 23.0 GiB"]);
-    assert_eq!(plan(&text(21)).unwrap_err().code, "no-memory");
-    assert!(plan(&format!("host.overcommit = true\n{}", text(21))).unwrap().notes[0].contains("44.0 GiB"));
+    assert_eq!(
+        plan(&text(19)).unwrap().notes,
+        ["the VMs get 40.0 GiB of memory in all, and the host has 23.0 GiB"]
+    );
+    assert_eq!(plan(&text(21)).unwrap_err().code, Code::NoMemory);
+    assert!(
+        plan(&format!("host.overcommit = true\n{}", text(21)))
+            .unwrap()
+            .notes[0]
+            .contains("44.0 GiB")
+    );
 }

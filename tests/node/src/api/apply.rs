@@ -17,13 +17,23 @@ static APPLYING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 impl Api {
     async fn validated(&self, data: &[u8]) -> Result<Config, Status> {
         let node = self.node;
-        let checked = validate::check(data, &node.release, !node.on_iso, &node.disk.path("applied.yaml")).await;
+        let checked = validate::check(
+            data,
+            &node.release,
+            !node.on_iso,
+            &node.disk.path("applied.yaml"),
+        )
+        .await;
         let checked = checked.and_then(|config| match node.on_iso {
-            true => install::check_selector(node, &config).map(|()| config).map_err(Refusal::Invalid),
+            true => install::check_selector(node, &config)
+                .map(|()| config)
+                .map_err(Refusal::Invalid),
             false => Ok(config),
         });
         checked.map_err(|refusal| match (refusal, self.is_small_server()) {
-            (Refusal::Unparsable(error), true) => Status::unknown(format!("failed to parse config: {error:#}")),
+            (Refusal::Unparsable(error), true) => {
+                Status::unknown(format!("failed to parse config: {error:#}"))
+            }
             (Refusal::Invalid(error), true) => {
                 Status::invalid_argument(format!("configuration validation failed: {error:#}"))
             }
@@ -34,14 +44,19 @@ impl Api {
     }
 
     /// The mode in which the config is really applied.
-    fn effective_mode(&self, asked: ApplyMode, old: Option<&Config>, new: &Config) -> Result<ApplyMode, Status> {
+    fn effective_mode(
+        &self,
+        asked: ApplyMode,
+        old: Option<&Config>,
+        new: &Config,
+    ) -> Result<ApplyMode, Status> {
         let minor = self.node.release.minor;
         let needs_reboot = minor < 14 && old.is_some_and(|old| change::needs_reboot(old, new));
         match asked {
             ApplyMode::Staged => Ok(ApplyMode::Staged),
-            ApplyMode::Try if !self.is_small_server() => {
-                Err(Status::unimplemented("the stand-in does not model mode TRY"))
-            }
+            ApplyMode::Try if !self.is_small_server() => Err(Status::unimplemented(
+                "the stand-in does not model mode TRY",
+            )),
             _ if old.is_none() => Ok(ApplyMode::NoReboot),
             ApplyMode::Reboot if minor >= 14 => Err(Status::unimplemented(
                 "the REBOOT mode is not supported, please use AUTO or NO_REBOOT modes instead",
@@ -58,9 +73,16 @@ impl Api {
 
     fn commit(&self, config: Config, mode: ApplyMode) {
         sys::log(format_args!("config applied in mode {mode:?}"));
-        if let Some(flag) = config.denied_api_server_flag().filter(|_| mode == ApplyMode::NoReboot) {
+        if let Some(flag) = config
+            .denied_api_server_flag()
+            .filter(|_| mode == ApplyMode::NoReboot)
+        {
             let error = format!("error updating static pod: extra arg {flag:?} is not allowed");
-            self.node.controller_says("k8s.ControlPlaneStaticPodController", "controller failed", Some(&error));
+            self.node.controller_says(
+                "k8s.ControlPlaneStaticPodController",
+                "controller failed",
+                Some(&error),
+            );
         }
         self.node.update(|state| {
             state.disk.history.applies += 1;
@@ -78,17 +100,28 @@ impl Api {
                 _ => {}
             }
             if state.stage == Stage::Maintenance && state.config.is_some() {
-                state.stage = if self.node.on_iso { Stage::Installing } else { Stage::Booting };
+                state.stage = if self.node.on_iso {
+                    Stage::Installing
+                } else {
+                    Stage::Booting
+                };
             }
         });
     }
 
-    pub(super) async fn apply(&self, request: ApplyConfigurationRequest) -> Result<ApplyConfiguration, Status> {
+    pub(super) async fn apply(
+        &self,
+        request: ApplyConfigurationRequest,
+    ) -> Result<ApplyConfiguration, Status> {
         let (minor, asked) = (self.node.release.minor, request.mode());
         let _applying = match APPLYING.try_lock() {
             Ok(guard) => guard,
             Err(_) if minor < 13 => APPLYING.lock().await,
-            Err(_) => return Err(Status::failed_precondition("another apply configuration is already in progress")),
+            Err(_) => {
+                return Err(Status::failed_precondition(
+                    "another apply configuration is already in progress",
+                ));
+            }
         };
         let old = self.node.config();
         if old.is_some() {
@@ -101,11 +134,15 @@ impl Api {
             )));
         }
         if minor == 13 && self.node.state().stage == Stage::Rebooting {
-            return Err(Status::failed_precondition("configuration was already applied and node is rebooting"));
+            return Err(Status::failed_precondition(
+                "configuration was already applied and node is rebooting",
+            ));
         }
         let config = self.validated(&request.data).await?;
         if old.is_some() && config.legacy.is_none() {
-            return Err(Status::invalid_argument("the applied machine configuration doesn't contain v1alpha1 config"));
+            return Err(Status::invalid_argument(
+                "the applied machine configuration doesn't contain v1alpha1 config",
+            ));
         }
         let mode = self.effective_mode(asked, old.as_deref(), &config)?;
         let summary = match mode {
@@ -130,7 +167,15 @@ impl Api {
             self.commit(config, mode);
         }
         // The small server leaves the mode unset, which reads as REBOOT.
-        let mode = if self.is_small_server() { 0 } else { mode.into() };
-        Ok(ApplyConfiguration { mode, mode_details, ..Default::default() })
+        let mode = if self.is_small_server() {
+            0
+        } else {
+            mode.into()
+        };
+        Ok(ApplyConfiguration {
+            mode,
+            mode_details,
+            ..Default::default()
+        })
     }
 }

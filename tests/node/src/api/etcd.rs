@@ -24,12 +24,17 @@ impl Api {
         let node = self.node;
         node.say("bootstrap request received");
         if !node.state().started {
-            return Err(Status::failed_precondition("bootstrap is not available yet"));
+            return Err(Status::failed_precondition(
+                "bootstrap is not available yet",
+            ));
         }
-        self.require_control_plane("bootstrap").map_err(|status| match node.release.minor {
-            ..13 => Status::failed_precondition("bootstrap can only be performed on a control plane node"),
-            _ => status,
-        })?;
+        self.require_control_plane("bootstrap")
+            .map_err(|status| match node.release.minor {
+                ..13 => Status::failed_precondition(
+                    "bootstrap can only be performed on a control plane node",
+                ),
+                _ => status,
+            })?;
         let in_sync = async {
             while !node.time_is_in_sync() {
                 sys::pause(50).await;
@@ -43,8 +48,13 @@ impl Api {
         }
         node.update(|state| {
             state.disk.history.bootstraps += 1;
-            let (recover, skip_hash_check) = (request.recover_etcd, request.recover_skip_hash_check);
-            state.bootstrap = Some(Bootstrap { number: state.disk.history.bootstraps, recover, skip_hash_check });
+            let (recover, skip_hash_check) =
+                (request.recover_etcd, request.recover_skip_hash_check);
+            state.bootstrap = Some(Bootstrap {
+                number: state.disk.history.bootstraps,
+                recover,
+                skip_hash_check,
+            });
             state.left_etcd = false;
         });
         node.set_service("etcd", Phase::Finished, None, "Bootstrap requested");
@@ -64,13 +74,19 @@ impl Api {
 
     /// A member that has a leader: the local one, or else any. Like Talos's own client, this waits
     /// for as long as none can be reached, so a call without a deadline hangs.
-    pub(super) async fn reach(&self, local: &Client, only_local: bool) -> Result<(Client, Vec<Member>), Status> {
+    pub(super) async fn reach(
+        &self,
+        local: &Client,
+        only_local: bool,
+    ) -> Result<(Client, Vec<Member>), Status> {
         loop {
             let error = match local.members().await {
                 Ok(members) => return Ok((local.clone(), members)),
                 Err(error) => error,
             };
-            if !only_local && let Ok(found) = local.find(&discovery::etcd_hosts(self.node).await).await {
+            if !only_local
+                && let Ok(found) = local.find(&discovery::etcd_hosts(self.node).await).await
+            {
                 return Ok(found);
             }
             if !is_unreachable(&error) {
@@ -81,8 +97,16 @@ impl Api {
     }
 
     pub(super) async fn etcd_members(&self, query_local: bool) -> Result<Vec<EtcdMember>, Status> {
-        let (_, members) = self.reach(&self.local_etcd(Role::Reader, "member list")?, query_local).await?;
-        let member = |Member { id, name, peer_urls, client_urls, is_learner }| EtcdMember {
+        let (_, members) = self
+            .reach(&self.local_etcd(Role::Reader, "member list")?, query_local)
+            .await?;
+        let member = |Member {
+                          id,
+                          name,
+                          peer_urls,
+                          client_urls,
+                          is_learner,
+                      }| EtcdMember {
             id: id.0,
             hostname: name,
             peer_urls,
@@ -97,7 +121,11 @@ impl Api {
         let status = loop {
             match local.status().await {
                 Err(error) if is_unreachable(&error) => sys::pause(100).await,
-                outcome => break outcome.context("failed to query etcd status").map_err(unknown)?,
+                outcome => {
+                    break outcome
+                        .context("failed to query etcd status")
+                        .map_err(unknown)?;
+                }
             }
         };
         Ok(EtcdMemberStatus {
@@ -115,15 +143,27 @@ impl Api {
     }
 
     pub(super) async fn remove_member(&self, id: u64) -> Result<(), Status> {
-        let (etcd, _) = self.reach(&self.local_etcd(Role::Admin, "etcd remove member")?, false).await?;
-        etcd.remove(Id(id)).await.map_err(|error| match error.to_string().as_str() {
-            MEMBER_NOT_FOUND => Status::not_found(format!("failed to remove member {id}: {MEMBER_NOT_FOUND}")),
-            _ => unknown(error.context("failed to remove member")),
-        })
+        let (etcd, _) = self
+            .reach(&self.local_etcd(Role::Admin, "etcd remove member")?, false)
+            .await?;
+        etcd.remove(Id(id))
+            .await
+            .map_err(|error| match error.to_string().as_str() {
+                MEMBER_NOT_FOUND => {
+                    Status::not_found(format!("failed to remove member {id}: {MEMBER_NOT_FOUND}"))
+                }
+                _ => unknown(error.context("failed to remove member")),
+            })
     }
 
     async fn own_id(&self, local: &Client) -> Result<Id, Status> {
-        Ok(local.status().await.context("failed to get the local etcd member").map_err(unknown)?.header.member_id)
+        Ok(local
+            .status()
+            .await
+            .context("failed to get the local etcd member")
+            .map_err(unknown)?
+            .header
+            .member_id)
     }
 
     pub(super) async fn leave_etcd(&self) -> Result<(), Status> {
@@ -131,12 +171,18 @@ impl Api {
         let own = self.own_id(&local).await?;
         loop {
             let (etcd, _) = self.reach(&local, false).await?;
-            let Err(error) = etcd.remove(own).await else { break };
+            let Err(error) = etcd.remove(own).await else {
+                break;
+            };
             match error.to_string().as_str() {
                 MEMBER_NOT_FOUND => break,
-                "etcdserver: unhealthy cluster" | "etcdserver: server stopped" => sys::pause(200).await,
+                "etcdserver: unhealthy cluster" | "etcdserver: server stopped" => {
+                    sys::pause(200).await
+                }
                 // The member may stop before its own gateway has passed the reply on.
-                text if is_unreachable(&error) || text.contains("transport") => sys::pause(200).await,
+                text if is_unreachable(&error) || text.contains("transport") => {
+                    sys::pause(200).await
+                }
                 _ => return Err(unknown(error.context("failed to leave cluster"))),
             }
         }
@@ -149,13 +195,18 @@ impl Api {
         let own = self.own_id(&local).await?;
         let (_, members) = self.reach(&local, false).await?;
         let handover = async {
-            let next =
-                members.iter().find(|member| member.id != own).context("cannot forfeit leadership, only one member")?;
+            let next = members
+                .iter()
+                .find(|member| member.id != own)
+                .context("cannot forfeit leadership, only one member")?;
             if local.status().await?.leader != own {
                 return Ok(String::new());
             }
             local.move_leader(next.id).await.map(|()| next.name.clone())
         };
-        handover.await.context("failed to forfeit leadership").map_err(unknown)
+        handover
+            .await
+            .context("failed to forfeit leadership")
+            .map_err(unknown)
     }
 }

@@ -53,7 +53,10 @@ struct Checker {
 
 impl Checker {
     fn everyone(&self) -> impl Iterator<Item = &String> {
-        self.cluster.control_plane_nodes.iter().chain(&self.cluster.worker_nodes)
+        self.cluster
+            .control_plane_nodes
+            .iter()
+            .chain(&self.cluster.worker_nodes)
     }
 
     async fn service(&self, id: &str) -> Result<()> {
@@ -61,11 +64,19 @@ impl Checker {
             if id == "etcd" && self.cluster.worker_nodes.contains(ip) {
                 continue;
             }
-            let lists =
-                MachineServiceClient::new(dial(self.api, ip).await?).service_list(()).await?.into_inner().messages;
-            let service = lists.into_iter().flat_map(|list| list.services).find(|service| service.id == id);
+            let lists = MachineServiceClient::new(dial(self.api, ip).await?)
+                .service_list(())
+                .await?
+                .into_inner()
+                .messages;
+            let service = lists
+                .into_iter()
+                .flat_map(|list| list.services)
+                .find(|service| service.id == id);
             ensure!(
-                service.and_then(|service| service.health).is_some_and(|health| health.healthy),
+                service
+                    .and_then(|service| service.health)
+                    .is_some_and(|health| health.healthy),
                 "{ip}: service is not healthy: {id}"
             );
         }
@@ -73,15 +84,28 @@ impl Checker {
     }
 
     async fn etcd_members(&self) -> Result<()> {
-        let expected: BTreeSet<_> =
-            self.cluster.control_plane_nodes.iter().map(|ip| format!("https://{ip}:2380")).collect();
+        let expected: BTreeSet<_> = self
+            .cluster
+            .control_plane_nodes
+            .iter()
+            .map(|ip| format!("https://{ip}:2380"))
+            .collect();
         for ip in &self.cluster.control_plane_nodes {
             let mut client = MachineServiceClient::new(dial(self.api, ip).await?);
-            let lists =
-                client.etcd_member_list(EtcdMemberListRequest { query_local: true }).await?.into_inner().messages;
-            let found: BTreeSet<_> =
-                lists.into_iter().flat_map(|list| list.members).flat_map(|member| member.peer_urls).collect();
-            ensure!(found == expected, "{ip}: etcd has members {found:?}, but the control planes are {expected:?}");
+            let lists = client
+                .etcd_member_list(EtcdMemberListRequest { query_local: true })
+                .await?
+                .into_inner()
+                .messages;
+            let found: BTreeSet<_> = lists
+                .into_iter()
+                .flat_map(|list| list.members)
+                .flat_map(|member| member.peer_urls)
+                .collect();
+            ensure!(
+                found == expected,
+                "{ip}: etcd has members {found:?}, but the control planes are {expected:?}"
+            );
         }
         Ok(())
     }
@@ -93,8 +117,14 @@ impl Checker {
                 r#type: MACHINE_STATUS.1.into(),
                 id: "machine".into(),
             };
-            let resource = StateClient::new(dial(self.api, ip).await?).get(request).await?.into_inner().resource;
-            let spec = resource.and_then(|resource| resource.spec).context("no machine status")?;
+            let resource = StateClient::new(dial(self.api, ip).await?)
+                .get(request)
+                .await?
+                .into_inner()
+                .resource;
+            let spec = resource
+                .and_then(|resource| resource.spec)
+                .context("no machine status")?;
             let stage = MachineStatusSpec::decode(&spec.proto_spec[..])?.stage();
             ensure!(stage == MachineStage::Running, "{ip} is in stage {stage:?}");
         }
@@ -103,12 +133,19 @@ impl Checker {
 
     async fn nodes(&self) -> Result<Vec<NodeObject>> {
         let cluster = &self.api.node.config().context("no config")?.cluster;
-        Client::admin(&cluster.ca, &cluster.control_plane.endpoint)?.list(NODES).await
+        Client::admin(&cluster.ca, &cluster.control_plane.endpoint)?
+            .list(NODES)
+            .await
     }
 
     async fn every_node(&self, fault: &str, is_fine: fn(&NodeObject) -> bool) -> Result<()> {
-        let names: Vec<_> =
-            self.nodes().await?.into_iter().filter(|node| !is_fine(node)).map(|node| node.metadata.name).collect();
+        let names: Vec<_> = self
+            .nodes()
+            .await?
+            .into_iter()
+            .filter(|node| !is_fine(node))
+            .map(|node| node.metadata.name)
+            .collect();
         ensure!(names.is_empty(), "some nodes are {fault}: {names:?}");
         Ok(())
     }
@@ -120,21 +157,42 @@ impl Checker {
             Check::Booted => self.booted().await,
             Check::Registered => {
                 let nodes = self.nodes().await?;
-                let found: BTreeSet<_> =
-                    nodes.iter().filter_map(|node| Some(&node.status.addresses.first()?.address)).collect();
+                let found: BTreeSet<_> = nodes
+                    .iter()
+                    .filter_map(|node| Some(&node.status.addresses.first()?.address))
+                    .collect();
                 let expected: BTreeSet<_> = self.everyone().collect();
-                ensure!(found == expected, "Kubernetes has nodes {found:?}, but the cluster's are {expected:?}");
+                ensure!(
+                    found == expected,
+                    "Kubernetes has nodes {found:?}, but the cluster's are {expected:?}"
+                );
                 Ok(())
             }
-            Check::Ready => self.every_node("not ready", |node| node.readiness() == Some("True")).await,
-            Check::Schedulable => self.every_node("not schedulable", |node| !node.spec.unschedulable).await,
+            Check::Ready => {
+                self.every_node("not ready", |node| node.readiness() == Some("True"))
+                    .await
+            }
+            Check::Schedulable => {
+                self.every_node("not schedulable", |node| !node.spec.unschedulable)
+                    .await
+            }
         }
     }
 
     /// Ends when every check has passed, or the client has gone.
     async fn run(&self, progress: &mpsc::UnboundedSender<Progress>) -> Option<()> {
-        let say = |message| progress.send(Ok(HealthCheckProgress { metadata: None, message })).ok();
-        say(format!("discovered nodes: {:?}", Vec::from_iter(self.everyone())))?;
+        let say = |message| {
+            progress
+                .send(Ok(HealthCheckProgress {
+                    metadata: None,
+                    message,
+                }))
+                .ok()
+        };
+        say(format!(
+            "discovered nodes: {:?}",
+            Vec::from_iter(self.everyone())
+        ))?;
         for (title, check) in CHECKS {
             while let Err(error) = self.check(check).await {
                 say(format!("waiting for {title}: {error:#}"))?;
@@ -154,26 +212,44 @@ impl ClusterService for Api {
     ) -> Result<Response<BoxStream<HealthCheckProgress>>, Status> {
         self.allow(Role::Reader)?;
         self.require_control_plane("health check")?;
-        let HealthCheckRequest { wait_timeout, cluster_info } = request.into_inner();
+        let HealthCheckRequest {
+            wait_timeout,
+            cluster_info,
+        } = request.into_inner();
         let mut cluster = cluster_info.unwrap_or_default();
         if cluster == ClusterInfo::default() {
             for member in discovery::members(self.node) {
-                let nodes =
-                    if member.control_plane { &mut cluster.control_plane_nodes } else { &mut cluster.worker_nodes };
+                let nodes = if member.control_plane {
+                    &mut cluster.control_plane_nodes
+                } else {
+                    &mut cluster.worker_nodes
+                };
                 nodes.push(member.ip.to_string());
             }
         }
         if cluster.control_plane_nodes.is_empty() {
             return Err(Status::unknown("no control plane was named or discovered"));
         }
-        let patience: Duration = wait_timeout.and_then(|timeout| timeout.try_into().ok()).unwrap_or_default();
+        let patience: Duration = wait_timeout
+            .and_then(|timeout| timeout.try_into().ok())
+            .unwrap_or_default();
         let (progress, messages) = mpsc::unbounded_channel();
-        let checker = Checker { api: *self, cluster };
+        let checker = Checker {
+            api: *self,
+            cluster,
+        };
         tokio::spawn(async move {
-            if tokio::time::timeout(patience, checker.run(&progress)).await.is_err() {
-                progress.send(Err(Status::deadline_exceeded("context deadline exceeded"))).ok();
+            if tokio::time::timeout(patience, checker.run(&progress))
+                .await
+                .is_err()
+            {
+                progress
+                    .send(Err(Status::deadline_exceeded("context deadline exceeded")))
+                    .ok();
             }
         });
-        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(messages))))
+        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(
+            messages,
+        ))))
     }
 }

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use anyhow::Result;
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::json;
 
 use crate::config::Config;
@@ -12,7 +13,10 @@ use crate::pki;
 
 pub fn archive(config: &Config) -> Result<Vec<u8>> {
     let (cluster, admin) = (&config.cluster, admin_identity(&config.cluster.ca)?);
-    let (name, user) = (&cluster.cluster_name, format!("admin@{}", cluster.cluster_name));
+    let (name, user) = (
+        &cluster.cluster_name,
+        format!("admin@{}", cluster.cluster_name),
+    );
     let server = json!({"server": cluster.control_plane.endpoint, "certificate-authority-data": cluster.ca.crt});
     let keys = json!({"client-certificate-data": pki::encode(admin.crt), "client-key-data": pki::encode(admin.key)});
     let kubeconfig = serde_saphyr::to_string(&json!({

@@ -15,7 +15,9 @@ use crate::node::files::{self, Entry};
 /// Wraps one message in a unary reply's envelope.
 macro_rules! reply {
     ($envelope:ident, $message:expr) => {
-        Ok(Response::new($envelope { messages: vec![$message] }))
+        Ok(Response::new($envelope {
+            messages: vec![$message],
+        }))
     };
 }
 
@@ -26,7 +28,11 @@ fn chunked(bytes: &[u8]) -> Reply<Stream<Data>> {
 
 fn service_info((id, service): (&String, &Service)) -> ServiceInfo {
     let events = (service.events.iter())
-        .map(|it| ServiceEvent { msg: it.text.clone(), state: format!("{:?}", it.phase), ts: Some(it.at.into()) })
+        .map(|it| ServiceEvent {
+            msg: it.text.clone(),
+            state: format!("{:?}", it.phase),
+            ts: Some(it.at.into()),
+        })
         .collect();
     let health = ServiceHealth {
         unknown: service.healthy.is_none(),
@@ -34,7 +40,12 @@ fn service_info((id, service): (&String, &Service)) -> ServiceInfo {
         last_message: service.complaint().to_owned(),
     };
     let state = format!("{:?}", service.phase());
-    ServiceInfo { id: id.clone(), state, events: Some(ServiceEvents { events }), health: Some(health) }
+    ServiceInfo {
+        id: id.clone(),
+        state,
+        events: Some(ServiceEvents { events }),
+        health: Some(health),
+    }
 }
 
 #[tonic::async_trait]
@@ -49,7 +60,10 @@ impl MachineService for Api {
                 os: "linux".into(),
                 arch: node.domain.arch.clone(),
             }),
-            platform: Some(PlatformInfo { name: "metal".into(), mode: "metal".into() }),
+            platform: Some(PlatformInfo {
+                name: "metal".into(),
+                mode: "metal".into(),
+            }),
             features: node.config().map(|_| FeaturesInfo { rbac: true }),
         };
         reply!(VersionResponse, version)
@@ -59,7 +73,10 @@ impl MachineService for Api {
         &self,
         request: Request<ApplyConfigurationRequest>,
     ) -> Reply<ApplyConfigurationResponse> {
-        reply!(ApplyConfigurationResponse, self.apply(request.into_inner()).await?)
+        reply!(
+            ApplyConfigurationResponse,
+            self.apply(request.into_inner()).await?
+        )
     }
 
     async fn bootstrap(&self, request: Request<BootstrapRequest>) -> Reply<BootstrapResponse> {
@@ -82,33 +99,74 @@ impl MachineService for Api {
 
     async fn service_list(&self, _: Request<()>) -> Reply<ServiceListResponse> {
         self.allow(Role::Reader)?;
-        let services = self.node.state().services.iter().map(service_info).collect();
-        reply!(ServiceListResponse, ServiceList { metadata: None, services })
+        let services = self
+            .node
+            .state()
+            .services
+            .iter()
+            .map(service_info)
+            .collect();
+        reply!(
+            ServiceListResponse,
+            ServiceList {
+                metadata: None,
+                services
+            }
+        )
     }
 
-    async fn service_restart(&self, request: Request<ServiceRestartRequest>) -> Reply<ServiceRestartResponse> {
+    async fn service_restart(
+        &self,
+        request: Request<ServiceRestartRequest>,
+    ) -> Reply<ServiceRestartResponse> {
         self.allow(Role::Operator)?;
         let id = request.into_inner().id;
         if !self.node.state().services.contains_key(&id) {
             return Err(Status::unknown(format!("service {id:?} not defined")));
         }
         if id != "kubelet" {
-            return Err(Status::unknown(format!("service {id:?} doesn't support restart operation via API")));
+            return Err(Status::unknown(format!(
+                "service {id:?} doesn't support restart operation via API"
+            )));
         }
         self.node.update(|state| state.kubelet_restarts += 1);
-        reply!(ServiceRestartResponse, ServiceRestart { metadata: None, resp: format!("Service {id:?} restarted") })
+        reply!(
+            ServiceRestartResponse,
+            ServiceRestart {
+                metadata: None,
+                resp: format!("Service {id:?} restarted")
+            }
+        )
     }
 
-    async fn etcd_member_list(&self, request: Request<EtcdMemberListRequest>) -> Reply<EtcdMemberListResponse> {
+    async fn etcd_member_list(
+        &self,
+        request: Request<EtcdMemberListRequest>,
+    ) -> Reply<EtcdMemberListResponse> {
         let members = self.etcd_members(request.get_ref().query_local).await?;
-        reply!(EtcdMemberListResponse, EtcdMembers { metadata: None, members })
+        reply!(
+            EtcdMemberListResponse,
+            EtcdMembers {
+                metadata: None,
+                members
+            }
+        )
     }
 
     async fn etcd_status(&self, _: Request<()>) -> Reply<EtcdStatusResponse> {
-        reply!(EtcdStatusResponse, EtcdStatus { metadata: None, member_status: Some(self.etcd_member_status().await?) })
+        reply!(
+            EtcdStatusResponse,
+            EtcdStatus {
+                metadata: None,
+                member_status: Some(self.etcd_member_status().await?)
+            }
+        )
     }
 
-    async fn etcd_leave_cluster(&self, _: Request<EtcdLeaveClusterRequest>) -> Reply<EtcdLeaveClusterResponse> {
+    async fn etcd_leave_cluster(
+        &self,
+        _: Request<EtcdLeaveClusterRequest>,
+    ) -> Reply<EtcdLeaveClusterResponse> {
         self.leave_etcd().await?;
         reply!(EtcdLeaveClusterResponse, EtcdLeaveCluster::default())
     }
@@ -118,7 +176,10 @@ impl MachineService for Api {
         request: Request<EtcdRemoveMemberByIdRequest>,
     ) -> Reply<EtcdRemoveMemberByIdResponse> {
         self.remove_member(request.get_ref().member_id).await?;
-        reply!(EtcdRemoveMemberByIdResponse, EtcdRemoveMemberById::default())
+        reply!(
+            EtcdRemoveMemberByIdResponse,
+            EtcdRemoveMemberById::default()
+        )
     }
 
     async fn etcd_forfeit_leadership(
@@ -126,7 +187,13 @@ impl MachineService for Api {
         _: Request<EtcdForfeitLeadershipRequest>,
     ) -> Reply<EtcdForfeitLeadershipResponse> {
         let member = self.forfeit_leadership().await?;
-        reply!(EtcdForfeitLeadershipResponse, EtcdForfeitLeadership { metadata: None, member })
+        reply!(
+            EtcdForfeitLeadershipResponse,
+            EtcdForfeitLeadership {
+                metadata: None,
+                member
+            }
+        )
     }
 
     async fn etcd_snapshot(&self, _: Request<EtcdSnapshotRequest>) -> Reply<Stream<Data>> {
@@ -139,16 +206,35 @@ impl MachineService for Api {
     }
 
     async fn reboot(&self, request: Request<RebootRequest>) -> Reply<RebootResponse> {
-        reply!(RebootResponse, Reboot { metadata: None, actor_id: self.begin_reboot(request.get_ref().mode())? })
+        reply!(
+            RebootResponse,
+            Reboot {
+                metadata: None,
+                actor_id: self.begin_reboot(request.get_ref().mode())?
+            }
+        )
     }
 
     async fn shutdown(&self, request: Request<ShutdownRequest>) -> Reply<ShutdownResponse> {
-        reply!(ShutdownResponse, Shutdown { metadata: None, actor_id: self.begin_shutdown(request.get_ref().force)? })
+        reply!(
+            ShutdownResponse,
+            Shutdown {
+                metadata: None,
+                actor_id: self.begin_shutdown(request.get_ref().force)?
+            }
+        )
     }
 
     async fn upgrade(&self, request: Request<UpgradeRequest>) -> Reply<UpgradeResponse> {
         let actor_id = self.begin_upgrade(request.into_inner()).await?;
-        reply!(UpgradeResponse, Upgrade { metadata: None, ack: "Upgrade request received".into(), actor_id })
+        reply!(
+            UpgradeResponse,
+            Upgrade {
+                metadata: None,
+                ack: "Upgrade request received".into(),
+                actor_id
+            }
+        )
     }
 
     async fn rollback(&self, _: Request<RollbackRequest>) -> Reply<RollbackResponse> {
@@ -174,18 +260,31 @@ impl MachineService for Api {
         let root = format!("/{}", request.get_ref().root.trim_matches('/'));
         let tree = files::tree(self.node);
         if !tree.contains_key(&root) {
-            return Err(Status::unknown(format!("lstat {root}: no such file or directory")));
+            return Err(Status::unknown(format!(
+                "lstat {root}: no such file or directory"
+            )));
         }
-        let listed =
-            tree.into_iter().filter(|(path, _)| *path == root || Path::new(path).parent() == Some(Path::new(&root)));
+        let listed = tree.into_iter().filter(|(path, _)| {
+            *path == root || Path::new(path).parent() == Some(Path::new(&root))
+        });
         let info = |(name, entry): (String, Entry)| {
             let (is_dir, size) = match entry {
                 Entry::Folder => (true, 0),
                 Entry::Link => (false, 9),
                 Entry::File(text) => (false, text.len().try_into().unwrap_or(i64::MAX)),
             };
-            let base = if is_dir && name == root { "." } else { name.rsplit('/').next().unwrap_or_default() };
-            FileInfo { relative_name: base.to_owned(), name, is_dir, size, ..Default::default() }
+            let base = if is_dir && name == root {
+                "."
+            } else {
+                name.rsplit('/').next().unwrap_or_default()
+            };
+            FileInfo {
+                relative_name: base.to_owned(),
+                name,
+                is_dir,
+                size,
+                ..Default::default()
+            }
         };
         streamed(listed.map(info).collect())
     }
@@ -195,8 +294,12 @@ impl MachineService for Api {
         let path = request.into_inner().path;
         match files::tree(self.node).get(&path) {
             Some(Entry::File(text)) => chunked(text.as_bytes()),
-            Some(Entry::Folder | Entry::Link) => Err(Status::unknown("path must be a regular file")),
-            None => Err(Status::not_found(format!("stat {path}: no such file or directory"))),
+            Some(Entry::Folder | Entry::Link) => {
+                Err(Status::unknown("path must be a regular file"))
+            }
+            None => Err(Status::not_found(format!(
+                "stat {path}: no such file or directory"
+            ))),
         }
     }
 }

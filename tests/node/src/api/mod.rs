@@ -45,7 +45,13 @@ fn streamed<T: Send + 'static>(items: Vec<T>) -> Reply<Stream<T>> {
 }
 
 fn chunks(bytes: &[u8], size: usize) -> Vec<Data> {
-    bytes.chunks(size).map(|chunk| Data { metadata: None, bytes: chunk.to_vec() }).collect()
+    bytes
+        .chunks(size)
+        .map(|chunk| Data {
+            metadata: None,
+            bytes: chunk.to_vec(),
+        })
+        .collect()
 }
 
 /// Each role may do what the ones before it may.
@@ -57,8 +63,11 @@ enum Role {
     Admin,
 }
 
-const ROLES: [(&str, Role); 3] =
-    [("os:admin", Role::Admin), ("os:operator", Role::Operator), ("os:reader", Role::Reader)];
+const ROLES: [(&str, Role); 3] = [
+    ("os:admin", Role::Admin),
+    ("os:operator", Role::Operator),
+    ("os:reader", Role::Reader),
+];
 
 /// The node, as one connection sees it.
 #[derive(Clone, Copy)]
@@ -77,7 +86,9 @@ impl Api {
 
     fn allow(&self, needed: Role) -> Result<(), Status> {
         if self.is_small_server() {
-            Err(Status::unimplemented("API is not implemented in maintenance mode"))
+            Err(Status::unimplemented(
+                "API is not implemented in maintenance mode",
+            ))
         } else if self.role < needed {
             Err(Status::permission_denied("not authorized"))
         } else {
@@ -88,7 +99,9 @@ impl Api {
     fn require_control_plane(&self, what: &str) -> Result<(), Status> {
         match self.node.state().is_control_plane() {
             true => Ok(()),
-            false => Err(Status::unimplemented(format!("{what} is only available on control plane nodes"))),
+            false => Err(Status::unimplemented(format!(
+                "{what} is only available on control plane nodes"
+            ))),
         }
     }
 }
@@ -114,31 +127,60 @@ struct Membership {
 
 fn role_of(certificate: &[u8]) -> Result<Role> {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate)?;
-    let usage = certificate.extended_key_usage()?.context("the client certificate has no extended key usage")?.value;
-    let others =
-        usage.any || usage.server_auth || usage.code_signing || usage.email_protection || !usage.other.is_empty();
-    ensure!(usage.client_auth && !others, "the client certificate must be for client auth only");
-    let organizations: Vec<_> =
-        certificate.subject().iter_organization().filter_map(|name| name.as_str().ok()).collect();
-    Ok(ROLES.iter().find(|(name, _)| organizations.contains(name)).map_or(Role::None, |(_, role)| *role))
+    let usage = certificate
+        .extended_key_usage()?
+        .context("the client certificate has no extended key usage")?
+        .value;
+    let others = usage.any
+        || usage.server_auth
+        || usage.code_signing
+        || usage.email_protection
+        || !usage.other.is_empty();
+    ensure!(
+        usage.client_auth && !others,
+        "the client certificate must be for client auth only"
+    );
+    let organizations: Vec<_> = certificate
+        .subject()
+        .iter_organization()
+        .filter_map(|name| name.as_str().ok())
+        .collect();
+    Ok(ROLES
+        .iter()
+        .find(|(name, _)| organizations.contains(name))
+        .map_or(Role::None, |(_, role)| *role))
 }
 
 async fn converse(node: &'static Node, tls: TlsAcceptor, stream: TcpStream) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = tls.accept(stream).await?;
-    let role = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|leaf| role_of(leaf)).transpose()?;
-    let api = Api { node, role: role.unwrap_or(Role::Reader), maintenance: role.is_none() };
+    let role = stream
+        .get_ref()
+        .1
+        .peer_certificates()
+        .and_then(<[_]>::first)
+        .map(|leaf| role_of(leaf))
+        .transpose()?;
+    let api = Api {
+        node,
+        role: role.unwrap_or(Role::Reader),
+        maintenance: role.is_none(),
+    };
     // tonic never gives up a connection, so it gets a pipe and the socket stays ours to close.
     let (mut ours, theirs) = tokio::io::duplex(1 << 16);
-    let incoming = futures::stream::iter([Ok::<_, Infallible>(theirs)]).chain(futures::stream::pending());
-    let service = tower::service_fn(move |request: tonic::codegen::http::Request<_>| async move {
-        let path = request.uri().path();
-        if node.has_fault(Fault::SlowApi) && SLOW_CALLS.iter().any(|call| path.ends_with(call)) {
-            sys::log(format_args!("slow call: {path}"));
-            sys::pause(SLOW_MILLIS).await;
-        }
-        Ok::<_, Infallible>(router::route(api, request).await)
-    });
+    let incoming =
+        futures::stream::iter([Ok::<_, Infallible>(theirs)]).chain(futures::stream::pending());
+    let service = tower::service_fn(
+        move |request: tonic::codegen::http::Request<_>| async move {
+            let path = request.uri().path();
+            if node.has_fault(Fault::SlowApi) && SLOW_CALLS.iter().any(|call| path.ends_with(call))
+            {
+                sys::log(format_args!("slow call: {path}"));
+                sys::pause(SLOW_MILLIS).await;
+            }
+            Ok::<_, Infallible>(router::route(api, request).await)
+        },
+    );
     tokio::select! {
         served = tonic::transport::Server::builder().serve_with_incoming(service, incoming) => Ok(served?),
         _ = tokio::io::copy_bidirectional(&mut stream, &mut ours) => Ok(()),
@@ -154,21 +196,41 @@ async fn connection(node: &'static Node, tls: TlsAcceptor, stream: TcpStream) {
 }
 
 fn subject<'a>(common_name: &'a str, host: &Host, extra: &[String]) -> Subject<'a> {
-    let hosts = [host.ip.to_string(), host.name.clone()].into_iter().chain(extra.iter().cloned()).collect();
-    Subject { common_name, hosts, organization: None }
+    let hosts = [host.ip.to_string(), host.name.clone()]
+        .into_iter()
+        .chain(extra.iter().cloned())
+        .collect();
+    Subject {
+        common_name,
+        hosts,
+        organization: None,
+    }
 }
 
 async fn acceptor(node: &Node, Spec { host, cluster }: &Spec) -> Result<TlsAcceptor> {
-    let Some(Membership { ca, token, extra_hosts }) = cluster else {
-        let subject = subject("maintenance-service.talos.dev", host, &["127.0.0.1".into(), "::1".into()]);
-        return Authority::throwaway()?.issue(subject, pki::SERVER)?.tls_server(None);
+    let Some(Membership {
+        ca,
+        token,
+        extra_hosts,
+    }) = cluster
+    else {
+        let subject = subject(
+            "maintenance-service.talos.dev",
+            host,
+            &["127.0.0.1".into(), "::1".into()],
+        );
+        return Authority::throwaway()?
+            .issue(subject, pki::SERVER)?
+            .tls_server(None);
     };
     let subject = subject(&host.name, host, extra_hosts);
     let control_plane = node.state().is_control_plane();
     let identity = if control_plane {
         ca.issue(subject, pki::SERVER)?
     } else {
-        trustd::certificate(node, ca, token, subject).await.context("no certificate from trustd")?
+        trustd::certificate(node, ca, token, subject)
+            .await
+            .context("no certificate from trustd")?
     };
     identity.tls_server(Some(ca))
 }
@@ -178,14 +240,21 @@ async fn listen(node: &'static Node, spec: Spec) -> Result<()> {
     // Declared first, so that it is dropped after the listener.
     let _closed = ReportClosed(node);
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?;
-    node.update(|state| state.api = if spec.cluster.is_some() { Access::Cluster } else { Access::Anyone });
+    node.update(|state| {
+        state.api = if spec.cluster.is_some() {
+            Access::Cluster
+        } else {
+            Access::Anyone
+        }
+    });
     node.set_healthy("apid");
     let mut connections = Connections(JoinSet::new());
     loop {
         let (stream, _) = listener.accept().await?;
         let tls = if node.has_fault(Fault::ForeignCa) {
             let ca = Authority::throwaway()?;
-            ca.issue(subject(&spec.host.name, &spec.host, &[]), pki::SERVER)?.tls_server(Some(&ca))?
+            ca.issue(subject(&spec.host.name, &spec.host, &[]), pki::SERVER)?
+                .tls_server(Some(&ca))?
         } else {
             tls.clone()
         };
@@ -224,7 +293,10 @@ pub async fn run(node: &'static Node) {
         });
         // Before 1.13 nothing listens between the apply and the installed system's boot.
         let silent = cluster.is_some() && node.on_iso && node.release.minor < 13;
-        node.host(state).filter(|_| !silent).map(|host| Spec { host, cluster })
+        node.host(state)
+            .filter(|_| !silent)
+            .map(|host| Spec { host, cluster })
     };
-    node.keep("apid", spec, async |spec| listen(node, spec).await).await;
+    node.keep("apid", spec, async |spec| listen(node, spec).await)
+        .await;
 }

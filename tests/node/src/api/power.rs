@@ -12,7 +12,10 @@ use crate::node::sequence::Sequence;
 use crate::sys;
 
 async fn validate_for_upgrade(etcd: &Client, members: &[Member], is_slow: bool) -> Result<()> {
-    ensure!(members.len() != 2, "etcd member count(2) is insufficient to maintain quorum if upgrade commences");
+    ensure!(
+        members.len() != 2,
+        "etcd member count(2) is insufficient to maintain quorum if upgrade commences"
+    );
     for member in members {
         let id = member.id.0;
         ensure!(
@@ -34,23 +37,30 @@ impl Api {
     /// Logs the request, and returns the id under which Talos would publish its events.
     fn actor(&self, what: &str) -> Result<String, Status> {
         let actor = sys::new_uuid().map_err(unknown)?;
-        self.node.say(&format!("{what} via API received. actor id: {actor}"));
+        self.node
+            .say(&format!("{what} via API received. actor id: {actor}"));
         Ok(actor)
     }
 
     pub(super) fn begin_reboot(&self, mode: RebootMode) -> Result<String, Status> {
         self.allow(Role::Operator)?;
         // Talos 1.11 takes a mode that it does not know as the default.
-        let mode = if mode == RebootMode::Force && self.node.release.minor < 12 { RebootMode::Default } else { mode };
+        let mode = if mode == RebootMode::Force && self.node.release.minor < 12 {
+            RebootMode::Default
+        } else {
+            mode
+        };
         let actor = self.actor("reboot")?;
-        self.node.update(|state| state.request(Sequence::Reboot(mode)));
+        self.node
+            .update(|state| state.request(Sequence::Reboot(mode)));
         Ok(actor)
     }
 
     pub(super) fn begin_shutdown(&self, force: bool) -> Result<String, Status> {
         self.allow(Role::Operator)?;
         let actor = self.actor("shutdown")?;
-        self.node.update(|state| state.take_over(Sequence::Shutdown { force }));
+        self.node
+            .update(|state| state.take_over(Sequence::Shutdown { force }));
         Ok(actor)
     }
 
@@ -70,7 +80,13 @@ impl Api {
     pub(super) async fn begin_upgrade(&self, request: UpgradeRequest) -> Result<String, Status> {
         self.allow(Role::Admin)?;
         let (node, mode) = (self.node, request.reboot_mode());
-        let UpgradeRequest { image, preserve, stage, force, .. } = request;
+        let UpgradeRequest {
+            image,
+            preserve,
+            stage,
+            force,
+            ..
+        } = request;
         if node.on_iso {
             return Err(Status::failed_precondition("Talos is not installed"));
         }
@@ -80,19 +96,32 @@ impl Api {
         ));
         node.say(&format!("validating {image:?}"));
         let installer = images::pull_installer(node, &image).await;
-        let installer =
-            installer.with_context(|| format!("error validating installer image {image:?}")).map_err(unknown)?;
+        let installer = installer
+            .with_context(|| format!("error validating installer image {image:?}"))
+            .map_err(unknown)?;
         let unchecked = force || (preserve && node.release.minor >= 13);
         if !unchecked && node.state().is_control_plane() {
-            let reached = self.reach(&self.local_etcd(Role::Admin, "upgrade")?, false).await;
-            let (etcd, members) = reached
-                .map_err(|status| Status::unknown(format!("failed to acquire upgrade mutex: {}", status.message())))?;
+            let reached = self
+                .reach(&self.local_etcd(Role::Admin, "upgrade")?, false)
+                .await;
+            let (etcd, members) = reached.map_err(|status| {
+                Status::unknown(format!(
+                    "failed to acquire upgrade mutex: {}",
+                    status.message()
+                ))
+            })?;
             validate_for_upgrade(&etcd, &members, node.has_fault(Fault::SlowEtcd))
                 .await
                 .context("error validating etcd for upgrade")
                 .map_err(unknown)?;
         }
-        node.update(|state| state.request(Sequence::Upgrade { installer, staged: stage, mode }));
+        node.update(|state| {
+            state.request(Sequence::Upgrade {
+                installer,
+                staged: stage,
+                mode,
+            })
+        });
         sys::new_uuid().map_err(unknown)
     }
 }

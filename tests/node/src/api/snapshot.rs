@@ -32,11 +32,17 @@ impl Api {
     pub(super) async fn store_snapshot(&self, upload: Streaming<Data>) -> Result<(), Status> {
         self.allow(Role::Admin)?;
         if !self.node.state().started {
-            return Err(Status::failed_precondition("etcd service is not ready for recovery yet"));
+            return Err(Status::failed_precondition(
+                "etcd service is not ready for recovery yet",
+            ));
         }
         self.require_control_plane("etcd recover")?;
         let file = recover::snapshot_file(self.node);
         sys::remove(&file).map_err(unknown)?;
-        sys::replace(&file, upload.map_ok(|chunk| chunk.bytes).try_concat().await?).map_err(unknown)
+        sys::replace(
+            &file,
+            upload.map_ok(|chunk| chunk.bytes).try_concat().await?,
+        )
+        .map_err(unknown)
     }
 }

@@ -24,8 +24,13 @@ const LIVE_IN_MACHINE: &[&str] = &[
     "nodeLabels",
     "nodeTaints",
 ];
-const LIVE_IN_FEATURES: &[&str] =
-    &["kubernetesTalosAPIAccess", "kubePrism", "hostDNS", "imageCache", "nodeAddressSortAlgorithm"];
+const LIVE_IN_FEATURES: &[&str] = &[
+    "kubernetesTalosAPIAccess",
+    "kubePrism",
+    "hostDNS",
+    "imageCache",
+    "nodeAddressSortAlgorithm",
+];
 
 /// The part of `machine` that is read only at boot.
 fn boot_only(config: &Config) -> Option<Value> {
@@ -48,10 +53,16 @@ pub fn diff(old: Option<&Config>, new: &Config) -> String {
     }
     let old = old.map_or("", |old| &old.text);
     let only = |sign: char, these: &str, those: &str| -> String {
-        let lines = these.lines().filter(|line| !those.lines().any(|other| other == *line));
+        let lines = these
+            .lines()
+            .filter(|line| !those.lines().any(|other| other == *line));
         lines.map(|line| format!("{sign}{line}\n")).collect()
     };
-    format!("--- a\n+++ b\n{}{}", only('-', old, &new.text), only('+', &new.text, old))
+    format!(
+        "--- a\n+++ b\n{}{}",
+        only('-', old, &new.text),
+        only('+', &new.text, old)
+    )
 }
 
 #[cfg(test)]

@@ -41,7 +41,11 @@ impl StaticPod {
 
 /// An image that the config does not pin is the running release's own, and so moves with Talos.
 fn pinned_or(image: &str, repository: &str, release: &Release) -> String {
-    if image.is_empty() { format!("{repository}:{}", release.kubernetes()) } else { image.to_owned() }
+    if image.is_empty() {
+        format!("{repository}:{}", release.kubernetes())
+    } else {
+        image.to_owned()
+    }
 }
 
 impl Config {
@@ -54,21 +58,47 @@ impl Config {
     }
 
     pub fn image_of(&self, pod: StaticPod, release: &Release) -> String {
-        pinned_or(&self.settings_of(pod).image, &format!("registry.k8s.io/{}", pod.name()), release)
+        pinned_or(
+            &self.settings_of(pod).image,
+            &format!("registry.k8s.io/{}", pod.name()),
+            release,
+        )
     }
 
     pub fn kubelet_image(&self, release: &Release) -> String {
-        pinned_or(&self.machine.kubelet.image, "ghcr.io/siderolabs/kubelet", release)
+        pinned_or(
+            &self.machine.kubelet.image,
+            "ghcr.io/siderolabs/kubelet",
+            release,
+        )
     }
 
     pub fn proxy_image(&self, release: &Release) -> String {
-        pinned_or(&self.cluster.proxy.image, "registry.k8s.io/kube-proxy", release)
+        pinned_or(
+            &self.cluster.proxy.image,
+            "registry.k8s.io/kube-proxy",
+            release,
+        )
     }
 
     /// Talos accepts such a flag, and then fails to render the pod.
     pub fn denied_api_server_flag(&self) -> Option<&'static str> {
-        let is_set = |flag: &&str| self.cluster.api_server.extra_args.0.iter().any(|(name, _)| name == flag);
-        ["etcd-servers", "client-ca-file", "tls-cert-file", "tls-private-key-file"].into_iter().find(is_set)
+        let is_set = |flag: &&str| {
+            self.cluster
+                .api_server
+                .extra_args
+                .0
+                .iter()
+                .any(|(name, _)| name == flag)
+        };
+        [
+            "etcd-servers",
+            "client-ca-file",
+            "tls-cert-file",
+            "tls-private-key-file",
+        ]
+        .into_iter()
+        .find(is_set)
     }
 
     /// Flannel, or one from a URL.

@@ -25,7 +25,11 @@ impl<'de> Deserialize<'de> for Strings {
             other => other.to_string(),
         };
         let map = BTreeMap::<String, Value>::deserialize(deserializer)?;
-        Ok(Self(map.into_iter().map(|(key, value)| (key, text(value))).collect()))
+        Ok(Self(
+            map.into_iter()
+                .map(|(key, value)| (key, text(value)))
+                .collect(),
+        ))
     }
 }
 
@@ -168,7 +172,9 @@ impl Config {
         all.retain(|document| !document.is_null());
         all.iter_mut().for_each(drop_nulls);
         anyhow::ensure!(!all.is_empty(), "config not found");
-        let (legacy, documents): (Vec<_>, Vec<_>) = all.into_iter().partition(|document| kind(document).is_empty());
+        let (legacy, documents): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .partition(|document| kind(document).is_empty());
         anyhow::ensure!(legacy.len() < 2, "duplicate v1alpha1 document");
         let legacy = legacy.into_iter().next();
         let V1Alpha1 { machine, cluster } = legacy
@@ -177,22 +183,36 @@ impl Config {
             .transpose()
             .context("error decoding document")?
             .unwrap_or_default();
-        Ok(Self { text: text.to_owned(), legacy, documents, machine, cluster })
+        Ok(Self {
+            text: text.to_owned(),
+            legacy,
+            documents,
+            machine,
+            cluster,
+        })
     }
 
     /// The documents of one kind. Validation has already refused any that do not fit.
     pub fn all<T: DeserializeOwned>(&self, wanted: &str) -> Vec<T> {
-        let documents = self.documents.iter().filter(|document| kind(document) == wanted);
-        documents.filter_map(|document| T::deserialize(document).ok()).collect()
+        let documents = self
+            .documents
+            .iter()
+            .filter(|document| kind(document) == wanted);
+        documents
+            .filter_map(|document| T::deserialize(document).ok())
+            .collect()
     }
 
     pub fn has(&self, wanted: &str) -> bool {
-        self.documents.iter().any(|document| kind(document) == wanted)
+        self.documents
+            .iter()
+            .any(|document| kind(document) == wanted)
     }
 
     /// A value in the v1alpha1 document, by a path such as `machine.install`.
     pub fn field(&self, path: &str) -> Option<&Value> {
-        path.split('.').try_fold(self.legacy.as_ref()?, |value, key| value.get(key))
+        path.split('.')
+            .try_fold(self.legacy.as_ref()?, |value, key| value.get(key))
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -200,6 +220,11 @@ impl Config {
     }
 
     pub fn endpoint_host(&self) -> Option<String> {
-        Some(reqwest::Url::parse(&self.cluster.control_plane.endpoint).ok()?.host_str()?.to_owned())
+        Some(
+            reqwest::Url::parse(&self.cluster.control_plane.endpoint)
+                .ok()?
+                .host_str()?
+                .to_owned(),
+        )
     }
 }

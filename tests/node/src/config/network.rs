@@ -64,20 +64,28 @@ pub enum Addressing {
 
 /// Matches a pattern in which `*` stands for anything.
 fn glob(pattern: &str, text: &str) -> bool {
-    let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
-    text.strip_prefix(head)
-        .is_some_and(|tail| (0..=tail.len()).any(|at| tail.get(at..).is_some_and(|end| glob(rest, end))))
+    let Some((head, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    text.strip_prefix(head).is_some_and(|tail| {
+        (0..=tail.len()).any(|at| tail.get(at..).is_some_and(|end| glob(rest, end)))
+    })
 }
 
 impl Selector {
     fn matches(&self, nic: &Nic) -> bool {
         let [bus, slot, function] = nic.pci;
-        let fits = |pattern: &Option<String>, text: &str| pattern.as_ref().is_none_or(|pattern| glob(pattern, text));
+        let fits = |pattern: &Option<String>, text: &str| {
+            pattern.as_ref().is_none_or(|pattern| glob(pattern, text))
+        };
         self.physical != Some(false)
             && fits(&self.hardware_addr, &nic.mac)
             && fits(&self.permanent_addr, &nic.mac)
             && fits(&self.driver, "virtio_net")
-            && fits(&self.bus_path, &format!("0000:{bus:02x}:{slot:02x}.{function:x}"))
+            && fits(
+                &self.bus_path,
+                &format!("0000:{bus:02x}:{slot:02x}.{function:x}"),
+            )
     }
 }
 
@@ -87,7 +95,10 @@ impl Config {
         name == format!("enp{}s{}", nic.pci[0], nic.pci[1])
             || (nic.pci[0] == 0 && name == format!("ens{}", nic.pci[1]))
             || name == format!("enx{}", nic.mac.replace(':', ""))
-            || self.all::<Document>("LinkAliasConfig").iter().any(|alias| alias.name == name)
+            || self
+                .all::<Document>("LinkAliasConfig")
+                .iter()
+                .any(|alias| alias.name == name)
     }
 
     fn interfaces(&self, nic: &Nic) -> Vec<&Interface> {
@@ -95,37 +106,70 @@ impl Config {
             Some(selector) => selector.matches(nic),
             None => self.names_link(&interface.interface, nic),
         };
-        self.machine.network.interfaces.iter().filter(selected).collect()
+        self.machine
+            .network
+            .interfaces
+            .iter()
+            .filter(selected)
+            .collect()
     }
 
     pub fn addressing(&self, nic: &Nic) -> Addressing {
         let interfaces = self.interfaces(nic);
-        let ours = |kind| self.all::<Document>(kind).into_iter().filter(|link| self.names_link(&link.name, nic));
+        let ours = |kind| {
+            self.all::<Document>(kind)
+                .into_iter()
+                .filter(|link| self.names_link(&link.name, nic))
+        };
         let by_default = interfaces.is_empty() && !LINK_KINDS.iter().any(|kind| self.has(kind));
-        if by_default || interfaces.iter().any(|interface| interface.dhcp) || ours("DHCPv4Config").next().is_some() {
+        if by_default
+            || interfaces.iter().any(|interface| interface.dhcp)
+            || ours("DHCPv4Config").next().is_some()
+        {
             return Addressing::Dhcp;
         }
-        (interfaces.iter().flat_map(|interface| interface.addresses.clone()))
-            .chain(ours("LinkConfig").flat_map(|link| link.addresses).map(|address| address.address))
-            .next()
-            .map_or(Addressing::None, Addressing::Static)
+        (interfaces
+            .iter()
+            .flat_map(|interface| interface.addresses.clone()))
+        .chain(
+            ours("LinkConfig")
+                .flat_map(|link| link.addresses)
+                .map(|address| address.address),
+        )
+        .next()
+        .map_or(Addressing::None, Addressing::Static)
     }
 
     pub fn vip(&self, nic: &Nic) -> Option<Ipv4Addr> {
         let documents = self.all::<Document>("Layer2VIPConfig").into_iter();
-        (self.interfaces(nic).iter().map(|interface| interface.vip.ip.clone()))
-            .chain(documents.filter(|vip| self.names_link(&vip.link, nic)).map(|vip| vip.name))
-            .find_map(|ip| ip.parse().ok())
+        (self
+            .interfaces(nic)
+            .iter()
+            .map(|interface| interface.vip.ip.clone()))
+        .chain(
+            documents
+                .filter(|vip| self.names_link(&vip.link, nic))
+                .map(|vip| vip.name),
+        )
+        .find_map(|ip| ip.parse().ok())
     }
 
     pub fn hostname(&self) -> Option<String> {
-        let documents = self.all::<Hostname>("HostnameConfig").into_iter().map(|document| document.hostname);
-        documents.chain([self.machine.network.hostname.clone()]).find(|name| !name.is_empty())
+        let documents = self
+            .all::<Hostname>("HostnameConfig")
+            .into_iter()
+            .map(|document| document.hostname);
+        documents
+            .chain([self.machine.network.hostname.clone()])
+            .find(|name| !name.is_empty())
     }
 
     pub fn wants_stable_hostname(&self) -> bool {
         self.machine.features.stable_hostname
-            || self.all::<Hostname>("HostnameConfig").iter().any(|document| document.auto == "stable")
+            || self
+                .all::<Hostname>("HostnameConfig")
+                .iter()
+                .any(|document| document.auto == "stable")
     }
 }
 
@@ -135,16 +179,31 @@ mod tests {
 
     #[test]
     fn a_listed_interface_loses_default_dhcp() {
-        let nic = Nic { mac: "52:54:0a:05:00:02".into(), tap: None, pci: [1, 0, 0], cable_in: true };
+        let nic = Nic {
+            mac: "52:54:0a:05:00:02".into(),
+            tap: None,
+            pci: [1, 0, 0],
+            cable_in: true,
+        };
         for (interface, dhcp, vip) in [
             ("deviceSelector: {physical: true}, dhcp: true", true, true),
             ("deviceSelector: {hardwareAddr: '52:54:*'}", false, true),
-            ("deviceSelector: {hardwareAddr: '52:54:00:00:00:01'}", true, false),
+            (
+                "deviceSelector: {hardwareAddr: '52:54:00:00:00:01'}",
+                true,
+                false,
+            ),
             ("interface: eth0, dhcp: true", true, false),
         ] {
-            let text = format!("machine: {{network: {{interfaces: [{{{interface}, vip: {{ip: 10.5.0.10}}}}]}}}}");
+            let text = format!(
+                "machine: {{network: {{interfaces: [{{{interface}, vip: {{ip: 10.5.0.10}}}}]}}}}"
+            );
             let config = Config::parse(&text).unwrap();
-            assert_eq!(config.addressing(&nic) == Addressing::Dhcp, dhcp, "{interface}");
+            assert_eq!(
+                config.addressing(&nic) == Addressing::Dhcp,
+                dhcp,
+                "{interface}"
+            );
             assert_eq!(config.vip(&nic).is_some(), vip, "{interface}");
         }
     }

@@ -95,15 +95,27 @@ pub struct Client {
 
 impl Client {
     pub fn local(ca: &Authority) -> Result<Self> {
-        let identity = ca.issue(Subject { common_name: "talos", ..Subject::default() }, pki::CLIENT)?;
-        Ok(Self { http: ca.https_client(Some(&identity))?, host: "127.0.0.1".to_owned() })
+        let identity = ca.issue(
+            Subject {
+                common_name: "talos",
+                ..Subject::default()
+            },
+            pki::CLIENT,
+        )?;
+        Ok(Self {
+            http: ca.https_client(Some(&identity))?,
+            host: "127.0.0.1".to_owned(),
+        })
     }
 
     /// The first of `hosts` that lists the members, and that list.
     pub async fn find(&self, hosts: &[String]) -> Result<(Self, Vec<Member>)> {
         ensure!(!hosts.is_empty(), "no control plane is known");
         let attempts = hosts.iter().map(|host| {
-            let client = Self { http: self.http.clone(), host: host.clone() };
+            let client = Self {
+                http: self.http.clone(),
+                host: host.clone(),
+            };
             Box::pin(async move { client.members().await.map(|members| (client, members)) })
         });
         Ok(select_ok(attempts).await?.0)
@@ -111,13 +123,27 @@ impl Client {
 
     /// The same client, for another member.
     pub fn of(&self, member: &Member) -> Result<Self> {
-        let url = reqwest::Url::parse(member.client_urls.first().context("the member has no client URL")?)?;
-        Ok(Self { http: self.http.clone(), host: url.host_str().context("the URL has no host")?.to_owned() })
+        let url = reqwest::Url::parse(
+            member
+                .client_urls
+                .first()
+                .context("the member has no client URL")?,
+        )?;
+        Ok(Self {
+            http: self.http.clone(),
+            host: url.host_str().context("the URL has no host")?.to_owned(),
+        })
     }
 
     /// The member's database, followed by its SHA-256.
     pub async fn snapshot(&self) -> Result<Vec<u8>> {
-        let request = self.http.post(format!("https://{}:2379/v3/maintenance/snapshot", self.host)).json(&json!({}));
+        let request = self
+            .http
+            .post(format!(
+                "https://{}:2379/v3/maintenance/snapshot",
+                self.host
+            ))
+            .json(&json!({}));
         let body = request.send().await?.bytes().await?;
         let mut snapshot = Vec::new();
         for piece in serde_json::Deserializer::from_slice(&body).into_iter::<Streamed>() {
@@ -126,8 +152,16 @@ impl Client {
         Ok(snapshot)
     }
 
-    async fn post<T: DeserializeOwned>(&self, path: &str, body: Value, needs_leader: bool) -> Result<T> {
-        let mut request = self.http.post(format!("https://{}:2379/v3/{path}", self.host)).json(&body);
+    async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: Value,
+        needs_leader: bool,
+    ) -> Result<T> {
+        let mut request = self
+            .http
+            .post(format!("https://{}:2379/v3/{path}", self.host))
+            .json(&body);
         if needs_leader {
             request = request.header("grpc-metadata-hasleader", "true");
         }
@@ -152,33 +186,48 @@ impl Client {
 
     /// A linearizable read, which only a voting member in a quorum can serve.
     pub async fn check_quorum(&self) -> Result<()> {
-        self.command("kv/range", json!({"key": pki::encode("health")})).await
+        self.command("kv/range", json!({"key": pki::encode("health")}))
+            .await
     }
 
     pub async fn members(&self) -> Result<Vec<Member>> {
-        Ok(self.call::<Members>("cluster/member/list", json!({})).await?.members)
+        Ok(self
+            .call::<Members>("cluster/member/list", json!({}))
+            .await?
+            .members)
     }
 
     pub async fn add_learner(&self, peer_url: &str) -> Result<(Id, Vec<Member>)> {
-        let added: Members =
-            self.call("cluster/member/add", json!({"peerURLs": [peer_url], "isLearner": true})).await?;
+        let added: Members = self
+            .call(
+                "cluster/member/add",
+                json!({"peerURLs": [peer_url], "isLearner": true}),
+            )
+            .await?;
         Ok((added.member.id, added.members))
     }
 
     pub async fn promote(&self, id: Id) -> Result<()> {
-        self.command("cluster/member/promote", json!({"ID": id})).await
+        self.command("cluster/member/promote", json!({"ID": id}))
+            .await
     }
 
     pub async fn remove(&self, id: Id) -> Result<()> {
-        self.command("cluster/member/remove", json!({"ID": id})).await
+        self.command("cluster/member/remove", json!({"ID": id}))
+            .await
     }
 
     pub async fn set_peer_url(&self, id: Id, peer_url: &str) -> Result<()> {
-        self.command("cluster/member/update", json!({"ID": id, "peerURLs": [peer_url]})).await
+        self.command(
+            "cluster/member/update",
+            json!({"ID": id, "peerURLs": [peer_url]}),
+        )
+        .await
     }
 
     pub async fn move_leader(&self, id: Id) -> Result<()> {
-        self.command("maintenance/transfer-leadership", json!({"targetID": id})).await
+        self.command("maintenance/transfer-leadership", json!({"targetID": id}))
+            .await
     }
 
     pub async fn revoke(&self, lease: Id) -> Result<()> {

@@ -11,6 +11,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use client::{Client, Id};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};
@@ -18,7 +19,6 @@ use tokio::process::{Child, ChildStderr, Command};
 use crate::node::{Bootstrap, Host, Node, Phase, State, discovery};
 use crate::pki::{self, Authority, Subject};
 use crate::sys;
-use client::{Client, Id};
 
 /// For kube-apiserver alone: it opens some eighty connections, whose handshakes would cost seconds.
 pub const PLAIN_URL: &str = "http://127.0.0.1:2381";
@@ -54,25 +54,54 @@ async fn join(node: &Node, spec: &Spec, local: &Client) -> Result<(Id, String)> 
     let peer_url = spec.peer_url();
     for member in members {
         // A nameless member at this address is an earlier attempt whose reply was lost.
-        if member.name == spec.host.name || (member.name.is_empty() && member.peer_urls.contains(&peer_url)) {
-            cluster.remove(member.id).await.context("error removing self from the member list")?;
+        if member.name == spec.host.name
+            || (member.name.is_empty() && member.peer_urls.contains(&peer_url))
+        {
+            cluster
+                .remove(member.id)
+                .await
+                .context("error removing self from the member list")?;
         }
     }
-    let (id, members) = cluster.add_learner(&peer_url).await.context("error adding member")?;
+    let (id, members) = cluster
+        .add_learner(&peer_url)
+        .await
+        .context("error adding member")?;
     let entries = members.iter().flat_map(|member| {
-        let name = if member.id == id { &spec.host.name } else { &member.name };
-        member.peer_urls.iter().map(move |url| format!("{name}={url}"))
+        let name = if member.id == id {
+            &spec.host.name
+        } else {
+            &member.name
+        };
+        member
+            .peer_urls
+            .iter()
+            .map(move |url| format!("{name}={url}"))
     });
     Ok((id, entries.collect::<Vec<_>>().join(",")))
 }
 
 fn spawn(node: &Node, spec: &Spec, joining: Option<&str>) -> Result<Child> {
     let Host { ip, name } = &spec.host;
-    let hosts = vec![ip.to_string(), name.clone(), "127.0.0.1".into(), "localhost".into()];
-    let identity = spec.ca.issue(Subject { common_name: name, hosts, ..Subject::default() }, pki::PEER)?;
-    for (file, pem) in
-        [("etcd-ca.crt", pki::decode(&spec.ca.crt)?), ("etcd.crt", identity.crt), ("etcd.key", identity.key)]
-    {
+    let hosts = vec![
+        ip.to_string(),
+        name.clone(),
+        "127.0.0.1".into(),
+        "localhost".into(),
+    ];
+    let identity = spec.ca.issue(
+        Subject {
+            common_name: name,
+            hosts,
+            ..Subject::default()
+        },
+        pki::PEER,
+    )?;
+    for (file, pem) in [
+        ("etcd-ca.crt", pki::decode(&spec.ca.crt)?),
+        ("etcd.crt", identity.crt),
+        ("etcd.key", identity.key),
+    ] {
         sys::replace(&node.disk.path(file), pem)?;
     }
     let mut command = Command::new("etcd");
@@ -86,11 +115,22 @@ fn spawn(node: &Node, spec: &Spec, joining: Option<&str>) -> Result<Child> {
     }
     let alone = format!("{name}={}", spec.peer_url());
     command
-        .args(["--name", name, "--data-dir=etcd", "--initial-advertise-peer-urls", &spec.peer_url()])
+        .args([
+            "--name",
+            name,
+            "--data-dir=etcd",
+            "--initial-advertise-peer-urls",
+            &spec.peer_url(),
+        ])
         .args(["--initial-cluster", joining.unwrap_or(&alone)])
-        .args(["--initial-cluster-state", if joining.is_some() { "existing" } else { "new" }])
+        .args([
+            "--initial-cluster-state",
+            if joining.is_some() { "existing" } else { "new" },
+        ])
         .arg("--listen-peer-urls=https://0.0.0.0:2380")
-        .arg(format!("--listen-client-urls=https://0.0.0.0:2379,{PLAIN_URL}"))
+        .arg(format!(
+            "--listen-client-urls=https://0.0.0.0:2379,{PLAIN_URL}"
+        ))
         .arg(format!("--advertise-client-urls=https://{ip}:2379"))
         .args(["--pre-vote", "--logger=zap", "--unsafe-no-fsync"])
         .envs(sys::THRIFTY_GO)
@@ -114,16 +154,34 @@ async fn keep_log(node: &'static Node, output: ChildStderr) -> Result<()> {
 /// Talos corrects the member's address after the node's has changed.
 async fn advertise(spec: &Spec, local: &Client) -> Result<()> {
     let own = local.status().await?.header.member_id;
-    let moved = local.members().await?.iter().any(|member| member.id == own && member.peer_urls != [spec.peer_url()]);
-    if moved { local.set_peer_url(own, &spec.peer_url()).await } else { Ok(()) }
+    let moved = local
+        .members()
+        .await?
+        .iter()
+        .any(|member| member.id == own && member.peer_urls != [spec.peer_url()]);
+    if moved {
+        local.set_peer_url(own, &spec.peer_url()).await
+    } else {
+        Ok(())
+    }
 }
 
 /// Promotes a learner, then reports health for ever.
 async fn attend(node: &Node, spec: &Spec, local: &Client, learner: Option<Id>) {
     if let Some(id) = learner {
-        let promote = async || local.find(&discovery::etcd_hosts(node).await).await?.0.promote(id).await;
+        let promote = async || {
+            local
+                .find(&discovery::etcd_hosts(node).await)
+                .await?
+                .0
+                .promote(id)
+                .await
+        };
         while let Err(error) = promote().await {
-            if error.to_string().contains("can only promote a learner member") && !error.to_string().contains("in sync")
+            if error
+                .to_string()
+                .contains("can only promote a learner member")
+                && !error.to_string().contains("in sync")
             {
                 break;
             }
@@ -152,7 +210,9 @@ async fn serve(node: &'static Node, spec: Spec) -> Result<()> {
     fs::create_dir_all(data_folder(node))?;
     node.prepare("etcd", &node.release.etcd_image()).await;
     let local = Client::local(&spec.ca)?;
-    if let Some(request) = spec.bootstrap.filter(|request| request.recover && !has_data(node))
+    if let Some(request) = spec
+        .bootstrap
+        .filter(|request| request.recover && !has_data(node))
         && let Err(error) = recover::restore(node, &spec, request.skip_hash_check).await
     {
         return node.fail_to_prepare("etcd", &error).await;
@@ -174,7 +234,10 @@ async fn serve(node: &'static Node, spec: Spec) -> Result<()> {
     }
     let (learner, cluster) = joined.unzip();
     let mut etcd = spawn(node, &spec, cluster.as_deref())?;
-    tokio::spawn(keep_log(node, etcd.stderr.take().context("etcd has no output")?));
+    tokio::spawn(keep_log(
+        node,
+        etcd.stderr.take().context("etcd has no output")?,
+    ));
     node.set_started("etcd");
     tokio::select! {
         () = attend(node, &spec, &local, learner) => Ok(()),
@@ -214,9 +277,20 @@ pub async fn stop_and_wipe(node: &Node) -> Result<()> {
 
 pub async fn run(node: &'static Node) {
     let spec = |state: &State| {
-        let config = state.config.as_ref().filter(|config| config.is_control_plane() && !state.left_etcd)?;
+        let config = state
+            .config
+            .as_ref()
+            .filter(|config| config.is_control_plane() && !state.left_etcd)?;
         let (bootstrap, founder) = (state.bootstrap, config.machine.r#type == "init");
-        Some(Spec { host: node.host(state)?, ca: config.cluster.etcd.ca.clone(), bootstrap, founder })
+        Some(Spec {
+            host: node.host(state)?,
+            ca: config.cluster.etcd.ca.clone(),
+            bootstrap,
+            founder,
+        })
     };
-    tokio::join!(node.keep("etcd", spec, async |spec| serve(node, spec).await), vip::run(node));
+    tokio::join!(
+        node.keep("etcd", spec, async |spec| serve(node, spec).await),
+        vip::run(node)
+    );
 }

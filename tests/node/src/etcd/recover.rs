@@ -16,11 +16,22 @@ pub fn snapshot_file(node: &Node) -> PathBuf {
 
 async fn snapshot(node: &Node, verb: &str, args: &[&str]) -> Result<()> {
     let mut command = Command::new("etcdctl");
-    command.args(["snapshot", verb]).arg(snapshot_file(node)).args(args).current_dir(node.disk.path(""));
-    let output = command.envs(sys::THRIFTY_GO).kill_on_drop(true).output().await.context("cannot run etcdctl")?;
+    command
+        .args(["snapshot", verb])
+        .arg(snapshot_file(node))
+        .args(args)
+        .current_dir(node.disk.path(""));
+    let output = command
+        .envs(sys::THRIFTY_GO)
+        .kill_on_drop(true)
+        .output()
+        .await
+        .context("cannot run etcdctl")?;
     let complaints = String::from_utf8_lossy(&output.stderr);
-    let complaint =
-        complaints.lines().find_map(|line| line.strip_prefix("Error: ")).unwrap_or("the database is damaged");
+    let complaint = complaints
+        .lines()
+        .find_map(|line| line.strip_prefix("Error: "))
+        .unwrap_or("the database is damaged");
     ensure!(output.status.success(), "{complaint}");
     Ok(())
 }
@@ -28,7 +39,9 @@ async fn snapshot(node: &Node, verb: &str, args: &[&str]) -> Result<()> {
 /// As on Talos, a wrong checksum is found only after the database has been copied, and leaves the
 /// data folder not empty.
 pub(super) async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> {
-    snapshot(node, "status", &[]).await.context("error verifying snapshot")?;
+    snapshot(node, "status", &[])
+        .await
+        .context("error verifying snapshot")?;
     node.say("recovering etcd from snapshot");
     std::fs::remove_dir(data_folder(node))?;
     let (name, url) = (&spec.host.name, spec.peer_url());

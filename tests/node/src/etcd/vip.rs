@@ -44,7 +44,13 @@ async fn compete(node: &Node, etcd: &Client, vip: Ipv4Addr, lease: Id) -> Result
     let round = async || -> Result<bool> {
         let renewal: Renewal = etcd.call("lease/keepalive", json!({"ID": lease})).await?;
         let (alive, held) = (renewal.result.seconds.0 > 0, node.state().vip.is_some());
-        if alive && !held && etcd.call::<Outcome>("kv/txn", claim.clone()).await?.succeeded {
+        if alive
+            && !held
+            && etcd
+                .call::<Outcome>("kv/txn", claim.clone())
+                .await?
+                .succeeded
+        {
             address::set_vip(node, Some(vip))?;
         }
         Ok(alive)
@@ -57,7 +63,8 @@ async fn compete(node: &Node, etcd: &Client, vip: Ipv4Addr, lease: Id) -> Result
                 renewed = Instant::now();
             }
             // A lease outlives an election. A claim whose reply was lost needs a new lease.
-            Err(_) if node.state().vip.is_some() && renewed.elapsed().as_secs() < LEASE_SECONDS => {}
+            Err(_) if node.state().vip.is_some() && renewed.elapsed().as_secs() < LEASE_SECONDS => {
+            }
             Err(error) => return Err(error),
         }
         sys::pause(400).await;
@@ -65,13 +72,21 @@ async fn compete(node: &Node, etcd: &Client, vip: Ipv4Addr, lease: Id) -> Result
 }
 
 fn spec(node: &Node, state: &State) -> Option<(Ipv4Addr, Authority)> {
-    let config = state.config.as_ref().filter(|_| state.is_healthy("etcd") && !state.is_stopping())?;
-    Some((config.vip(node.domain.nic.as_ref()?)?, config.cluster.etcd.ca.clone()))
+    let config = state
+        .config
+        .as_ref()
+        .filter(|_| state.is_healthy("etcd") && !state.is_stopping())?;
+    Some((
+        config.vip(node.domain.nic.as_ref()?)?,
+        config.cluster.etcd.ca.clone(),
+    ))
 }
 
 async fn term(node: &Node, wanted: &(Ipv4Addr, Authority)) -> Result<()> {
     let etcd = Client::local(&wanted.1)?;
-    let lease: Lease = etcd.call("lease/grant", json!({"TTL": LEASE_SECONDS})).await?;
+    let lease: Lease = etcd
+        .call("lease/grant", json!({"TTL": LEASE_SECONDS}))
+        .await?;
     let outcome = tokio::select! {
         lost = compete(node, &etcd, wanted.0, lease.id) => lost,
         () = node.when(|state| spec(node, state).as_ref() != Some(wanted)) => Ok(()),

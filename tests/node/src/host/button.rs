@@ -13,7 +13,14 @@ use crate::sys;
 /// Reports presses until libvirtd goes away.
 fn listen(presses: &Sender<String>) -> Result<()> {
     let mut virsh = Command::new("virsh")
-        .args(["-c", "qemu:///system", "qemu-monitor-event", "--event", "POWERDOWN", "--loop"])
+        .args([
+            "-c",
+            "qemu:///system",
+            "qemu-monitor-event",
+            "--event",
+            "POWERDOWN",
+            "--loop",
+        ])
         .env("LC_ALL", "C")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

@@ -32,7 +32,12 @@ pub struct Guest {
 
 impl Guest {
     pub fn new(qemu: i32) -> Self {
-        Self { qemu, disk: None, process: None, powered_on: false }
+        Self {
+            qemu,
+            disk: None,
+            process: None,
+            powered_on: false,
+        }
     }
 
     /// Brings the node into line with its domain.
@@ -41,7 +46,9 @@ impl Guest {
         if !std::mem::replace(&mut self.powered_on, true) {
             self.boot(domain, false)?;
         }
-        let Some(process) = &mut self.process else { return Ok(()) };
+        let Some(process) = &mut self.process else {
+            return Ok(());
+        };
         if let Some(status) = process.child.try_wait()? {
             self.end_process(&domain.name)?;
             return match status.code() {
@@ -50,22 +57,40 @@ impl Guest {
                 // QEMU takes this as an orderly shutdown, and tells libvirt so.
                 Some(code) if code == Stop::PowerOff as i32 => {
                     self.publish(&domain.name, Stage::Off, None)?;
-                    Ok(kill_process(Pid::from_raw(self.qemu).context("QEMU has no pid")?, Signal::TERM)?)
+                    Ok(kill_process(
+                        Pid::from_raw(self.qemu).context("QEMU has no pid")?,
+                        Signal::TERM,
+                    )?)
                 }
-                _ => self.publish(&domain.name, Stage::Stuck, Some(format!("the node process ended: {status}"))),
+                _ => self.publish(
+                    &domain.name,
+                    Stage::Stuck,
+                    Some(format!("the node process ended: {status}")),
+                ),
             };
         }
         let frozen = running.paused || Fault::Hang.is_set(&domain.name);
         if std::mem::replace(&mut process.frozen, frozen) != frozen {
-            kill_process_group(Pid::from_child(&process.child), if frozen { Signal::STOP } else { Signal::CONT })?;
+            kill_process_group(
+                Pid::from_child(&process.child),
+                if frozen { Signal::STOP } else { Signal::CONT },
+            )?;
         }
-        process.link.as_ref().map_or(Ok(()), |link| link.follow(domain.nic.as_ref().filter(|_| !frozen)))
+        process.link.as_ref().map_or(Ok(()), |link| {
+            link.follow(domain.nic.as_ref().filter(|_| !frozen))
+        })
     }
 
     pub fn press_power_button(&self, running: &Running) -> Result<()> {
         match &self.process {
-            Some(process) if !process.frozen && !Fault::IgnorePowerButton.is_set(&running.domain.name) => {
-                let signal = if running.rebooting { Signal::HUP } else { Signal::TERM };
+            Some(process)
+                if !process.frozen && !Fault::IgnorePowerButton.is_set(&running.domain.name) =>
+            {
+                let signal = if running.rebooting {
+                    Signal::HUP
+                } else {
+                    Signal::TERM
+                };
                 Ok(kill_process(Pid::from_child(&process.child), signal)?)
             }
             _ => Ok(()),
@@ -93,37 +118,65 @@ impl Guest {
             _ => firmware::choose(domain, &contents)?,
         };
         let mut command = Command::new("unshare");
-        command.arg("--net").arg(std::env::current_exe()?).args(["boot", &domain.name]);
+        command
+            .arg("--net")
+            .arg(std::env::current_exe()?)
+            .args(["boot", &domain.name]);
         if let Medium::Iso(release) = medium {
             command.arg(format!("--iso={release}"));
         }
         let log = sys::log_file(&domain.name, "talos")?;
-        let child = command.process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
-        let process = self.process.insert(Process { child, link: None, frozen: false });
-        process.link = domain.nic.as_ref().map(|nic| Link::create(process.child.id(), nic)).transpose()?;
+        let child = command
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()?;
+        let process = self.process.insert(Process {
+            child,
+            link: None,
+            frozen: false,
+        });
+        process.link = domain
+            .nic
+            .as_ref()
+            .map(|nic| Link::create(process.child.id(), nic))
+            .transpose()?;
         Ok(())
     }
 
     fn end_process(&mut self, name: &str) -> Result<()> {
-        let Some(mut process) = self.process.take() else { return Ok(()) };
+        let Some(mut process) = self.process.take() else {
+            return Ok(());
+        };
         // Unplugged first: a machine that loses power says goodbye to no one.
         // Either step may find nothing left to do, if the node has ended by itself.
         let _ = process.link.as_ref().map(|link| link.follow(None));
         let _ = kill_process_group(Pid::from_child(&process.child), Signal::KILL);
         process.child.wait()?;
         sys::remove(&Path::new(sys::DISCOVERY).join(name))?;
-        let Some(disk) = &self.disk else { return Ok(()) };
+        let Some(disk) = &self.disk else {
+            return Ok(());
+        };
         let mut contents = disk.load()?;
         contents.note_stop(false);
         disk.save(&contents)
     }
 
     fn publish(&self, name: &str, stage: Stage, reason: Option<String>) -> Result<()> {
-        sys::log(format_args!("{name}: {stage:?} {}", reason.as_deref().unwrap_or_default()));
+        sys::log(format_args!(
+            "{name}: {stage:?} {}",
+            reason.as_deref().unwrap_or_default()
+        ));
         let report = match &self.disk {
             Some(disk) => Report::of_disk(&disk.id, &disk.load()?),
             None => Report::default(),
         };
-        Report { stage, reason, ..report }.publish(name)
+        Report {
+            stage,
+            reason,
+            ..report
+        }
+        .publish(name)
     }
 }

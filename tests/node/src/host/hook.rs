@@ -9,7 +9,9 @@ use crate::domain::Domain;
 use crate::{disk, sys};
 
 fn identify(domain: &Domain) -> Result<Option<String>> {
-    let Some(system) = domain.system_disk() else { return Ok(None) };
+    let Some(system) = domain.system_disk() else {
+        return Ok(None);
+    };
     if let Some(id) = disk::read_id(system)? {
         return Ok(Some(id));
     }

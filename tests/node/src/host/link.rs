@@ -28,7 +28,9 @@ impl Link {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (name, pid) = (format!("node{pid}"), pid.to_string());
-        let mut add = vec!["link", "add", &name, "up", "type", "veth", "peer", "name", "eth0", "netns", &pid];
+        let mut add = vec![
+            "link", "add", &name, "up", "type", "veth", "peer", "name", "eth0", "netns", &pid,
+        ];
         // A real guest uses the MAC itself.
         if !relay::is_in_use() {
             add.extend(["address", &nic.mac]);
@@ -39,14 +41,19 @@ impl Link {
 
     /// Joins the tap's bridge, or leaves any bridge if the tap is on none or there is no `nic`.
     pub fn follow(&self, nic: Option<&Nic>) -> Result<()> {
-        let wanted = nic.filter(|nic| nic.cable_in).and_then(|nic| bridge_of(nic.tap.as_ref()?));
+        let wanted = nic
+            .filter(|nic| nic.cable_in)
+            .and_then(|nic| bridge_of(nic.tap.as_ref()?));
         if wanted == bridge_of(&self.name) {
             return Ok(());
         }
         match wanted {
             Some(bridge) => {
                 // Spanning tree holds a new port back for four seconds. A real guest spends them in firmware.
-                sys::run("ip", &["link", "set", &bridge, "type", "bridge", "stp_state", "0"])?;
+                sys::run(
+                    "ip",
+                    &["link", "set", &bridge, "type", "bridge", "stp_state", "0"],
+                )?;
                 sys::run("ip", &["link", "set", &self.name, "master", &bridge])?
             }
             None => sys::run("ip", &["link", "set", &self.name, "nomaster"])?,

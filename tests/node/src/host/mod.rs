@@ -13,11 +13,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use guest::Guest;
 
 use crate::domain::{Running, STATUS_FOLDER};
 use crate::node::relay;
 use crate::sys;
-use guest::Guest;
 
 /// libvirt's status files, parsed again only when they change.
 #[derive(Default)]
@@ -28,9 +28,16 @@ impl Statuses {
         let mut known = std::mem::take(&mut self.0);
         for entry in fs::read_dir(STATUS_FOLDER).into_iter().flatten().flatten() {
             let file = entry.file_name().to_string_lossy().into_owned();
-            let Some(name) = file.strip_suffix(".xml") else { continue };
-            let Ok(xml) = fs::read_to_string(entry.path()) else { continue };
-            let cached = known.remove(name).filter(|(old, _)| *old == xml).map(|(_, running)| running);
+            let Some(name) = file.strip_suffix(".xml") else {
+                continue;
+            };
+            let Ok(xml) = fs::read_to_string(entry.path()) else {
+                continue;
+            };
+            let cached = known
+                .remove(name)
+                .filter(|(old, _)| *old == xml)
+                .map(|(_, running)| running);
             // The file outlives a QEMU that ends while libvirtd is down.
             if let Some(running) = cached.or_else(|| Running::parse(&xml).ok())
                 && fs::read_link(format!("/proc/{}/exe", running.pid)).is_ok()
@@ -52,8 +59,16 @@ fn logged(name: &str, outcome: Result<()>) {
 }
 
 pub fn supervise() -> Result<()> {
-    ensure!(Path::new("/run/lab").is_dir(), "this is not a lab: run inside scripts/lab");
-    let folders = [(sys::REPORTS, 0o755), (sys::FAULTS, 0o777), (sys::DISK_IDS, 0o700), (sys::DISCOVERY, 0o700)];
+    ensure!(
+        Path::new("/run/lab").is_dir(),
+        "this is not a lab: run inside scripts/lab"
+    );
+    let folders = [
+        (sys::REPORTS, 0o755),
+        (sys::FAULTS, 0o777),
+        (sys::DISK_IDS, 0o700),
+        (sys::DISCOVERY, 0o700),
+    ];
     for (folder, mode) in folders {
         fs::create_dir_all(folder)?;
         fs::set_permissions(folder, fs::Permissions::from_mode(mode))?;
@@ -68,7 +83,9 @@ pub fn supervise() -> Result<()> {
         let pressed = presses.recv_timeout(Duration::from_millis(30)).ok();
         statuses.refresh();
         guests.retain(|name, guest| {
-            let same = statuses.get(name).is_some_and(|running| running.pid == guest.qemu);
+            let same = statuses
+                .get(name)
+                .is_some_and(|running| running.pid == guest.qemu);
             if !same {
                 logged(name, guest.cut_power(name));
             }
@@ -79,7 +96,9 @@ pub fn supervise() -> Result<()> {
             if running.paused && !guests.contains_key(name) {
                 continue;
             }
-            let guest = guests.entry(name.clone()).or_insert_with(|| Guest::new(running.pid));
+            let guest = guests
+                .entry(name.clone())
+                .or_insert_with(|| Guest::new(running.pid));
             logged(name, guest.follow(running));
             // A real guest hears the button itself.
             if pressed.as_ref() == Some(name) && !relay::is_in_use() {

@@ -53,11 +53,36 @@ struct Spec {
 }
 
 fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
-    let mut hosts =
-        Vec::from(["127.0.0.1", "localhost", "10.96.0.1", "kubernetes", &spec.host.name].map(str::to_owned));
-    hosts.extend([spec.host.ip].iter().chain(&spec.vip).map(Ipv4Addr::to_string));
-    hosts.extend(spec.endpoint_host.iter().chain(&spec.settings.cert_sans).cloned());
-    let server = spec.ca.issue(Subject { common_name: "kube-apiserver", hosts, ..Subject::default() }, pki::SERVER)?;
+    let mut hosts = Vec::from(
+        [
+            "127.0.0.1",
+            "localhost",
+            "10.96.0.1",
+            "kubernetes",
+            &spec.host.name,
+        ]
+        .map(str::to_owned),
+    );
+    hosts.extend(
+        [spec.host.ip]
+            .iter()
+            .chain(&spec.vip)
+            .map(Ipv4Addr::to_string),
+    );
+    hosts.extend(
+        spec.endpoint_host
+            .iter()
+            .chain(&spec.settings.cert_sans)
+            .cloned(),
+    );
+    let server = spec.ca.issue(
+        Subject {
+            common_name: "kube-apiserver",
+            hosts,
+            ..Subject::default()
+        },
+        pki::SERVER,
+    )?;
     let encryption = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
@@ -81,10 +106,18 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
         .args(FLAGS)
         .args(TRIMMED)
         .arg(format!("--etcd-servers={}", etcd::PLAIN_URL))
-        .args((!spec.secretbox.is_empty()).then_some("--encryption-provider-config=encryption.json"))
+        .args(
+            (!spec.secretbox.is_empty()).then_some("--encryption-provider-config=encryption.json"),
+        )
         .arg(format!("--advertise-address={}", spec.host.ip))
         .arg(format!("--service-account-issuer={}", spec.endpoint))
-        .args(spec.settings.extra_args.0.iter().map(|(flag, value)| format!("--{flag}={value}")))
+        .args(
+            spec.settings
+                .extra_args
+                .0
+                .iter()
+                .map(|(flag, value)| format!("--{flag}={value}")),
+        )
         .envs(sys::THRIFTY_GO)
         .envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")])
         .current_dir(folder)
@@ -97,7 +130,8 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
 
 async fn serve(node: &Node, spec: Spec) -> Result<()> {
     node.update(|state| state.apiserver_ready = false);
-    node.when(|state| state.is_healthy("etcd") && state.is_healthy("kubelet")).await;
+    node.when(|state| state.is_healthy("etcd") && state.is_healthy("kubelet"))
+        .await;
     let mut apiserver = spawn(node, &spec)?;
     let client = Client::admin(&spec.ca, LOCAL)?;
     let readiness = async {
@@ -133,5 +167,6 @@ pub async fn run(node: &Node) {
             settings: cluster.api_server.clone(),
         })
     };
-    node.keep("kube-apiserver", spec, async |spec| serve(node, spec).await).await;
+    node.keep("kube-apiserver", spec, async |spec| serve(node, spec).await)
+        .await;
 }

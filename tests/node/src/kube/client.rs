@@ -88,7 +88,11 @@ impl Metadata {
 impl NodeObject {
     /// `True`, `False` or `Unknown`.
     pub fn readiness(&self) -> Option<&str> {
-        self.status.conditions.iter().find(|condition| condition.r#type == "Ready").map(|ready| ready.status.as_str())
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == "Ready")
+            .map(|ready| ready.status.as_str())
     }
 }
 
@@ -110,12 +114,26 @@ pub struct Client {
 }
 
 pub fn admin_identity(ca: &Authority) -> Result<Identity> {
-    ca.issue(Subject { common_name: "admin", organization: Some("system:masters"), ..Subject::default() }, pki::CLIENT)
+    ca.issue(
+        Subject {
+            common_name: "admin",
+            organization: Some("system:masters"),
+            ..Subject::default()
+        },
+        pki::CLIENT,
+    )
 }
 
 async fn refusal(response: Response) -> anyhow::Error {
     let status = response.status();
-    anyhow!("{status}: {}", response.json::<Failure>().await.map(|failure| failure.message).unwrap_or_default())
+    anyhow!(
+        "{status}: {}",
+        response
+            .json::<Failure>()
+            .await
+            .map(|failure| failure.message)
+            .unwrap_or_default()
+    )
 }
 
 /// The body, or `None` for the status that is `excused`. Reading it all keeps the connection for the next request.
@@ -131,11 +149,19 @@ async fn send(request: RequestBuilder, excused: Option<StatusCode>) -> Result<Op
 
 impl Client {
     pub fn with_identity(ca: &Authority, identity: &Identity, server: &str) -> Result<Self> {
-        Ok(Self { http: ca.https_client(Some(identity))?, server: server.to_owned(), token: None })
+        Ok(Self {
+            http: ca.https_client(Some(identity))?,
+            server: server.to_owned(),
+            token: None,
+        })
     }
 
     pub fn with_token(ca: &Authority, token: &str, server: &str) -> Result<Self> {
-        Ok(Self { http: ca.https_client(None)?, server: server.to_owned(), token: Some(token.to_owned()) })
+        Ok(Self {
+            http: ca.https_client(None)?,
+            server: server.to_owned(),
+            token: Some(token.to_owned()),
+        })
     }
 
     pub fn admin(ca: &Authority, server: &str) -> Result<Self> {
@@ -148,7 +174,10 @@ impl Client {
     }
 
     fn open(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}{path}", self.server.trim_end_matches('/')));
+        let request = self.http.request(
+            method,
+            format!("{}{path}", self.server.trim_end_matches('/')),
+        );
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,
@@ -160,7 +189,9 @@ impl Client {
     }
 
     pub async fn check_ready(&self) -> Result<()> {
-        send(self.request(Method::GET, "/readyz"), None).await.map(drop)
+        send(self.request(Method::GET, "/readyz"), None)
+            .await
+            .map(drop)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
@@ -169,16 +200,27 @@ impl Client {
     }
 
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
-        Ok(self.get::<List<T>>(path).await?.map(|list| list.items).unwrap_or_default())
+        Ok(self
+            .get::<List<T>>(path)
+            .await?
+            .map(|list| list.items)
+            .unwrap_or_default())
     }
 
     /// Creates an object, unless one of its name exists.
     pub async fn create(&self, path: &str, object: &Value) -> Result<()> {
-        send(self.request(Method::POST, path).json(object), Some(StatusCode::CONFLICT)).await.map(drop)
+        send(
+            self.request(Method::POST, path).json(object),
+            Some(StatusCode::CONFLICT),
+        )
+        .await
+        .map(drop)
     }
 
     async fn patch(&self, path: &str, format: &str, body: &Value) -> Result<()> {
-        let request = self.request(Method::PATCH, path).header("content-type", format!("application/{format}"));
+        let request = self
+            .request(Method::PATCH, path)
+            .header("content-type", format!("application/{format}"));
         send(request.body(body.to_string()), None).await.map(drop)
     }
 
@@ -188,7 +230,12 @@ impl Client {
 
     /// Creates or updates an object.
     pub async fn apply(&self, path: &str, manager: &str, object: &Value) -> Result<()> {
-        self.patch(&format!("{path}?fieldManager={manager}&force=true"), "apply-patch+yaml", object).await
+        self.patch(
+            &format!("{path}?fieldManager={manager}&force=true"),
+            "apply-patch+yaml",
+            object,
+        )
+        .await
     }
 
     pub async fn delete_now(&self, path: &str) -> Result<()> {
@@ -198,7 +245,10 @@ impl Client {
 
     /// Wakes `changed` whenever an object that `selector` picks changes. Ends only with an error.
     pub async fn watch(&self, path: &str, selector: &str, changed: &Notify) -> Result<()> {
-        let request = self.open(Method::GET, &format!("{path}?watch=true&fieldSelector={selector}"));
+        let request = self.open(
+            Method::GET,
+            &format!("{path}?watch=true&fieldSelector={selector}"),
+        );
         let mut events = request.send().await?;
         if !events.status().is_success() {
             return Err(refusal(events).await);

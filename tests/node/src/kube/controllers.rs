@@ -8,7 +8,8 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::client::{
-    Client, KUBELET_SIGNER, LEASES, LOCAL, Metadata, NODES, NodeObject, SIGNING_REQUESTS, SigningRequest,
+    Client, KUBELET_SIGNER, LEASES, LOCAL, Metadata, NODES, NodeObject, SIGNING_REQUESTS,
+    SigningRequest,
 };
 use super::manifests::BOOTSTRAPPERS;
 use super::workloads;
@@ -31,14 +32,19 @@ async fn sign(api: &Client, ca: &Authority, changed: &Notify) -> Result<()> {
         changed.notified().await;
         for request in api.list::<SigningRequest>(SIGNING_REQUESTS).await? {
             let spec = &request.spec;
-            let from_kubelet =
-                spec.signer_name == KUBELET_SIGNER && spec.groups.iter().any(|group| group == BOOTSTRAPPERS);
+            let from_kubelet = spec.signer_name == KUBELET_SIGNER
+                && spec.groups.iter().any(|group| group == BOOTSTRAPPERS);
             if from_kubelet && request.status.certificate.is_empty() {
                 let path = format!("{SIGNING_REQUESTS}/{}", request.metadata.name);
-                let approval = json!({"status": {"conditions": [{"type": "Approved", "status": "True"}]}});
+                let approval =
+                    json!({"status": {"conditions": [{"type": "Approved", "status": "True"}]}});
                 api.merge(&format!("{path}/approval"), &approval).await?;
                 let certificate = pki::encode(ca.sign(&pki::decode(&spec.request)?, pki::CLIENT)?);
-                api.merge(&format!("{path}/status"), &json!({"status": {"certificate": certificate}})).await?;
+                api.merge(
+                    &format!("{path}/status"),
+                    &json!({"status": {"certificate": certificate}}),
+                )
+                .await?;
             }
         }
     }
@@ -51,7 +57,9 @@ async fn mark_silent_nodes(api: &Client) -> Result<()> {
     loop {
         for Lease { metadata } in api.list(LEASES).await? {
             let fresh = (metadata.resource_version, Instant::now());
-            let last = seen.entry(metadata.name.clone()).or_insert_with(|| fresh.clone());
+            let last = seen
+                .entry(metadata.name.clone())
+                .or_insert_with(|| fresh.clone());
             if last.0 != fresh.0 {
                 *last = fresh;
             }
@@ -67,7 +75,11 @@ async fn mark_silent_nodes(api: &Client) -> Result<()> {
                     "message": "Kubelet stopped posting node status.",
                     "lastTransitionTime": sys::timestamp(),
                 });
-                api.merge(&format!("{path}/status"), &json!({"status": {"conditions": [unknown]}})).await?;
+                api.merge(
+                    &format!("{path}/status"),
+                    &json!({"status": {"conditions": [unknown]}}),
+                )
+                .await?;
             }
         }
         sys::pause(1000).await;
@@ -76,15 +88,23 @@ async fn mark_silent_nodes(api: &Client) -> Result<()> {
 
 pub async fn run(node: &Node) {
     let spec = |state: &State| {
-        let config = state.config.as_ref().filter(|_| state.apiserver_ready && !state.left_etcd)?;
+        let config = state
+            .config
+            .as_ref()
+            .filter(|_| state.apiserver_ready && !state.left_etcd)?;
         Some(config.cluster.ca.clone())
     };
     let serve = async |ca: Authority| {
         let api = Client::admin(&ca, LOCAL)?;
         let changed = Notify::new();
         let watch = api.watch(SIGNING_REQUESTS, "", &changed);
-        tokio::try_join!(watch, sign(&api, &ca, &changed), mark_silent_nodes(&api), workloads::run(node, &api))
-            .map(drop)
+        tokio::try_join!(
+            watch,
+            sign(&api, &ca, &changed),
+            mark_silent_nodes(&api),
+            workloads::run(node, &api)
+        )
+        .map(drop)
     };
     node.keep("controllers", spec, serve).await;
 }

@@ -17,15 +17,22 @@ fn is_evicted(pod: &Pod) -> bool {
 pub async fn run(node: &Node, api: &Client, name: &str) -> Result<()> {
     node.when(|state| state.drain == Drain::Wanted).await;
     loop {
-        let left = Vec::from_iter(pods::on_node(api, name).await?.into_iter().filter(is_evicted));
+        let left = Vec::from_iter(
+            pods::on_node(api, name)
+                .await?
+                .into_iter()
+                .filter(is_evicted),
+        );
         if left.is_empty() {
             node.update(|state| state.drain = Drain::Done);
             return Ok(());
         }
         for pod in left {
-            let eviction =
-                json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.metadata.name}});
-            if let Err(error) = api.create(&format!("{}/eviction", pod.path()), &eviction).await {
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.metadata.name}});
+            if let Err(error) = api
+                .create(&format!("{}/eviction", pod.path()), &eviction)
+                .await
+            {
                 node.note("drain", &error);
             }
         }

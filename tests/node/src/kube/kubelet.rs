@@ -7,7 +7,9 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::client::{Client, KUBELET_SIGNER, LEASES, LOCAL, NODES, NodeObject, SIGNING_REQUESTS, SigningRequest};
+use super::client::{
+    Client, KUBELET_SIGNER, LEASES, LOCAL, NODES, NodeObject, SIGNING_REQUESTS, SigningRequest,
+};
 use super::{drain, metadata, pods};
 use crate::config::Component;
 use crate::faults::Fault;
@@ -47,14 +49,27 @@ impl Kubelet<'_> {
     async fn request_certificate(&self, api: &Client) -> Result<String> {
         api.check_ready().await?;
         let user = self.user();
-        let (csr, key) =
-            Subject { common_name: &user, organization: Some("system:nodes"), hosts: Vec::new() }.request()?;
+        let (csr, key) = Subject {
+            common_name: &user,
+            organization: Some("system:nodes"),
+            hosts: Vec::new(),
+        }
+        .request()?;
         let name = format!("csr-{}", sys::new_uuid()?);
         let spec = json!({"request": pki::encode(csr), "signerName": KUBELET_SIGNER, "usages": ["digital signature", "client auth"]});
-        api.create(SIGNING_REQUESTS, &json!({"metadata": {"name": name}, "spec": spec})).await?;
+        api.create(
+            SIGNING_REQUESTS,
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        )
+        .await?;
         loop {
-            let request = api.get::<SigningRequest>(&format!("{SIGNING_REQUESTS}/{name}")).await?;
-            let certificate = request.context("the signing request was deleted")?.status.certificate;
+            let request = api
+                .get::<SigningRequest>(&format!("{SIGNING_REQUESTS}/{name}"))
+                .await?;
+            let certificate = request
+                .context("the signing request was deleted")?
+                .status
+                .certificate;
             if !certificate.is_empty() {
                 return Ok(pki::decode(&certificate)? + &key);
             }
@@ -64,20 +79,35 @@ impl Kubelet<'_> {
 
     /// The kept certificate serves for as long as the CA and the node's name stay the same.
     async fn identity(&self) -> Result<Identity> {
-        let kept = self.node.state().disk.files.get(KUBELET_CERTIFICATE).cloned();
+        let kept = self
+            .node
+            .state()
+            .disk
+            .files
+            .get(KUBELET_CERTIFICATE)
+            .cloned();
         let mut pem = kept.filter(|pem| self.spec.ca.issued(pem, &self.user()).unwrap_or(false));
         let api = Client::with_token(&self.spec.ca, &self.spec.token, &self.spec.endpoint)?;
         loop {
             self.node.update(|state| {
                 let files = &mut state.disk.files;
-                files.entry("/var/lib/kubelet/pki/kubelet.crt".to_owned()).or_default();
+                files
+                    .entry("/var/lib/kubelet/pki/kubelet.crt".to_owned())
+                    .or_default();
                 files.remove(KUBELET_CERTIFICATE);
                 files.extend(pem.clone().map(|pem| (KUBELET_CERTIFICATE.to_owned(), pem)));
             });
             if let Some(pem) = pem {
-                return Ok(Identity { crt: pem.clone(), key: pem });
+                return Ok(Identity {
+                    crt: pem.clone(),
+                    key: pem,
+                });
             }
-            pem = self.request_certificate(&api).await.inspect_err(|error| self.node.note("kubelet", error)).ok();
+            pem = self
+                .request_certificate(&api)
+                .await
+                .inspect_err(|error| self.node.note("kubelet", error))
+                .ok();
             if pem.is_none() {
                 sys::pause(200).await;
             }
@@ -85,16 +115,29 @@ impl Kubelet<'_> {
     }
 
     /// The endpoint, or with KubePrism any API server that answers.
-    async fn connect(&self, identity: &Identity, clients: &mut BTreeMap<String, Client>) -> Result<Client> {
+    async fn connect(
+        &self,
+        identity: &Identity,
+        clients: &mut BTreeMap<String, Client>,
+    ) -> Result<Client> {
         let mut servers = vec![self.spec.endpoint.clone()];
-        if self.node.config().is_some_and(|config| config.machine.features.kube_prism.enabled) {
+        if self
+            .node
+            .config()
+            .is_some_and(|config| config.machine.features.kube_prism.enabled)
+        {
             servers.extend(self.node.state().apiserver_ready.then(|| LOCAL.to_owned()));
-            let members = discovery::members(self.node).into_iter().filter(|member| member.control_plane);
+            let members = discovery::members(self.node)
+                .into_iter()
+                .filter(|member| member.control_plane);
             servers.extend(members.map(|member| format!("https://{}:6443", member.ip)));
         }
         for server in &servers {
             if !clients.contains_key(server) {
-                clients.insert(server.clone(), Client::with_identity(&self.spec.ca, identity, server)?);
+                clients.insert(
+                    server.clone(),
+                    Client::with_identity(&self.spec.ca, identity, server)?,
+                );
             }
         }
         let attempts = (servers.iter().map(|server| clients[server].clone()))
@@ -104,8 +147,7 @@ impl Kubelet<'_> {
 
     fn status(&self, ready: bool) -> Value {
         let (domain, host, now) = (&self.node.domain, &self.spec.host, sys::timestamp());
-        let capacity =
-            json!({"cpu": domain.vcpus.to_string(), "memory": format!("{}Ki", domain.memory_kib), "pods": "110"});
+        let capacity = json!({"cpu": domain.vcpus.to_string(), "memory": format!("{}Ki", domain.memory_kib), "pods": "110"});
         json!({
             "addresses": [{"type": "InternalIP", "address": host.ip}, {"type": "Hostname", "address": host.name}],
             "capacity": capacity,
@@ -131,7 +173,11 @@ impl Kubelet<'_> {
     async fn register(&self, api: &Client) -> Result<()> {
         let name = &self.spec.host.name;
         let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": self.node.domain.arch});
-        let taints = Vec::from_iter(self.node.config().and_then(|config| metadata::control_plane_taint(&config)));
+        let taints = Vec::from_iter(
+            self.node
+                .config()
+                .and_then(|config| metadata::control_plane_taint(&config)),
+        );
         let object = json!({"metadata": {"name": name, "labels": labels}, "spec": {"taints": taints}, "status": self.status(false)});
         api.create(NODES, &object).await
     }
@@ -141,7 +187,8 @@ impl Kubelet<'_> {
         loop {
             let spec = json!({"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": sys::timestamp()});
             let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec});
-            api.apply(&format!("{LEASES}/{name}"), "kubelet", &lease).await?;
+            api.apply(&format!("{LEASES}/{name}"), "kubelet", &lease)
+                .await?;
             sys::pause(1500).await;
         }
     }
@@ -149,27 +196,52 @@ impl Kubelet<'_> {
     async fn tend_node(&self, api: &Client, changed: &Notify) -> Result<()> {
         let path = format!("{NODES}/{}", self.spec.host.name);
         let inputs = |state: &State| {
-            let has_cni = state.disk.has_cni || state.config.as_ref().is_some_and(|config| config.talos_brings_a_cni());
+            let has_cni = state.disk.has_cni
+                || state
+                    .config
+                    .as_ref()
+                    .is_some_and(|config| config.talos_brings_a_cni());
             (state.config.clone(), state.wants_cordon(), has_cni)
         };
         // Talos labels a control plane as an administrator, and a worker with the kubelet's rights.
-        let admin = self.node.state().is_control_plane().then(|| api.as_admin(&self.spec.ca)).transpose()?;
+        let admin = self
+            .node
+            .state()
+            .is_control_plane()
+            .then(|| api.as_admin(&self.spec.ca))
+            .transpose()?;
         let mut reported = false;
         loop {
             let current = inputs(&self.node.state());
-            let (config, cordon, ready) = (current.0.as_ref().context("no config")?, current.1, current.2);
+            let (config, cordon, ready) = (
+                current.0.as_ref().context("no config")?,
+                current.1,
+                current.2,
+            );
             let object = api.get::<NodeObject>(&path).await?;
             if let Some(object) = &object {
-                if let Err(error) = metadata::apply(admin.as_ref().unwrap_or(api), object, config, cordon).await {
+                if let Err(error) =
+                    metadata::apply(admin.as_ref().unwrap_or(api), object, config, cordon).await
+                {
                     self.node.note("node labels", &error);
                 }
                 if !reported || object.readiness() != Some(if ready { "True" } else { "False" }) {
-                    api.merge(&format!("{path}/status"), &json!({"status": self.status(ready)})).await?;
-                    self.node.note("kubelet", &anyhow!(if ready { "the Node is Ready" } else { NO_CNI }));
+                    api.merge(
+                        &format!("{path}/status"),
+                        &json!({"status": self.status(ready)}),
+                    )
+                    .await?;
+                    self.node.note(
+                        "kubelet",
+                        &anyhow!(if ready { "the Node is Ready" } else { NO_CNI }),
+                    );
                     reported = true;
                 }
             }
-            let registration = object.map(|object| Registration { ready, cordoned: object.spec.unschedulable });
+            let registration = object.map(|object| Registration {
+                ready,
+                cordoned: object.spec.unschedulable,
+            });
             self.node.update(|state| state.registration = registration);
             tokio::select! {
                 () = changed.notified() => {}
@@ -187,8 +259,18 @@ impl Kubelet<'_> {
         let (name, changed) = (&self.spec.host.name, Notify::new());
         let selector = format!("metadata.name={name}");
         let watch = api.watch(NODES, &selector, &changed);
-        let (pods, drain) = (pods::run(self.node, &api, &self.spec.host), drain::run(self.node, &api, name));
-        tokio::try_join!(self.heartbeat(&api), watch, self.tend_node(&api, &changed), pods, drain).map(drop)
+        let (pods, drain) = (
+            pods::run(self.node, &api, &self.spec.host),
+            drain::run(self.node, &api, name),
+        );
+        tokio::try_join!(
+            self.heartbeat(&api),
+            watch,
+            self.tend_node(&api, &changed),
+            pods,
+            drain
+        )
+        .map(drop)
     }
 
     async fn serve(self) -> Result<()> {
@@ -197,14 +279,25 @@ impl Kubelet<'_> {
         if restarted {
             sys::pause(RESTART_MILLIS).await;
         }
-        Fault::StallComponents.becomes(&self.node.domain.name, false).await;
+        Fault::StallComponents
+            .becomes(&self.node.domain.name, false)
+            .await;
         self.node.set_healthy("kubelet");
         let identity = self.identity().await?;
         let (mut registered, mut clients) = (false, BTreeMap::new());
         loop {
-            let session = async { self.session(self.connect(&identity, &mut clients).await?, &mut registered).await };
+            let session = async {
+                self.session(
+                    self.connect(&identity, &mut clients).await?,
+                    &mut registered,
+                )
+                .await
+            };
             let error = session.await.err();
-            self.node.note("kubelet", &error.unwrap_or_else(|| anyhow!("the session ended")));
+            self.node.note(
+                "kubelet",
+                &error.unwrap_or_else(|| anyhow!("the session ended")),
+            );
             sys::pause(200).await;
         }
     }
@@ -223,5 +316,8 @@ pub async fn run(node: &Node) {
             restarts: state.kubelet_restarts,
         })
     };
-    node.keep("kubelet", spec, async |spec| Kubelet { node, spec }.serve().await).await;
+    node.keep("kubelet", spec, async |spec| {
+        Kubelet { node, spec }.serve().await
+    })
+    .await;
 }

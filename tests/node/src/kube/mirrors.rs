@@ -22,7 +22,9 @@ pub struct Mirror {
 
 /// Talos writes its static pods once etcd is up.
 pub fn wanted(node: &Node, state: &State) -> Vec<Mirror> {
-    let Some(config) = state.config.as_ref().filter(|_| state.is_running("etcd")) else { return Vec::new() };
+    let Some(config) = state.config.as_ref().filter(|_| state.is_running("etcd")) else {
+        return Vec::new();
+    };
     let mirror = |pod: StaticPod| Mirror {
         component: pod.name(),
         image: config.image_of(pod, &node.release),
@@ -35,12 +37,26 @@ pub fn wanted(node: &Node, state: &State) -> Vec<Mirror> {
 impl Mirror {
     fn matches(&self, pod: &Pod) -> bool {
         pod.metadata.annotations.get(CONFIG_VERSION) == Some(&self.config_version)
-            && pod.spec.containers.iter().all(|container| container.image == self.image)
+            && pod
+                .spec
+                .containers
+                .iter()
+                .all(|container| container.image == self.image)
     }
 
     async fn create(&self, api: &Client, name: &str, host: &Host) -> Result<()> {
-        let Some(owner) = api.get::<NodeObject>(&format!("{NODES}/{}", host.name)).await? else { return Ok(()) };
-        let Self { component, image, config_version, .. } = self;
+        let Some(owner) = api
+            .get::<NodeObject>(&format!("{NODES}/{}", host.name))
+            .await?
+        else {
+            return Ok(());
+        };
+        let Self {
+            component,
+            image,
+            config_version,
+            ..
+        } = self;
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": host.name, "uid": owner.metadata.uid, "controller": true});
         let pod = json!({
             "metadata": {
@@ -51,7 +67,8 @@ impl Mirror {
             },
             "spec": {"nodeName": host.name, "hostNetwork": true, "containers": [{"name": component, "image": image}]},
         });
-        api.create("/api/v1/namespaces/kube-system/pods", &pod).await
+        api.create("/api/v1/namespaces/kube-system/pods", &pod)
+            .await
     }
 }
 
@@ -59,10 +76,15 @@ impl Mirror {
 pub async fn sync(api: &Client, host: &Host, pods: &[Pod], wanted: &[Mirror]) -> Result<()> {
     for mirror in wanted {
         let name = format!("{}-{}", mirror.component, host.name);
-        match pods.iter().find(|pod| pod.is_mirror() && pod.metadata.name == name) {
+        match pods
+            .iter()
+            .find(|pod| pod.is_mirror() && pod.metadata.name == name)
+        {
             None => mirror.create(api, &name, host).await?,
             Some(pod) if !mirror.matches(pod) => api.delete_now(&pod.path()).await?,
-            Some(pod) if pod.is_ready() != mirror.ready => pods::report_running(api, host, pod, mirror.ready).await?,
+            Some(pod) if pod.is_ready() != mirror.ready => {
+                pods::report_running(api, host, pod, mirror.ready).await?
+            }
             Some(_) => {}
         }
     }

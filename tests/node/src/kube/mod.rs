@@ -15,5 +15,10 @@ mod workloads;
 use crate::node::Node;
 
 pub async fn run(node: &Node) {
-    tokio::join!(apiserver::run(node), manifests::run(node), controllers::run(node), kubelet::run(node));
+    tokio::join!(
+        apiserver::run(node),
+        manifests::run(node),
+        controllers::run(node),
+        kubelet::run(node)
+    );
 }

@@ -45,7 +45,10 @@ sections! {
 
 impl Pod {
     pub fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods/{}", self.metadata.namespace, self.metadata.name)
+        format!(
+            "/api/v1/namespaces/{}/pods/{}",
+            self.metadata.namespace, self.metadata.name
+        )
     }
 
     pub fn is_mirror(&self) -> bool {
@@ -53,21 +56,35 @@ impl Pod {
     }
 
     pub fn is_daemon(&self) -> bool {
-        self.metadata.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+        self.metadata
+            .controller()
+            .is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
     pub fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+        self.status
+            .conditions
+            .iter()
+            .any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 
     fn installs_a_cni(&self) -> bool {
-        let named = CNI_NAMES.iter().any(|name| self.metadata.name.contains(name));
-        self.is_daemon() && (named || self.spec.volumes.iter().any(|it| it.host_path.path.starts_with("/etc/cni")))
+        let named = CNI_NAMES
+            .iter()
+            .any(|name| self.metadata.name.contains(name));
+        self.is_daemon()
+            && (named
+                || self
+                    .spec
+                    .volumes
+                    .iter()
+                    .any(|it| it.host_path.path.starts_with("/etc/cni")))
     }
 }
 
 pub async fn on_node(api: &Client, name: &str) -> Result<Vec<Pod>> {
-    api.list(&format!("{PODS}?fieldSelector=spec.nodeName={name}")).await
+    api.list(&format!("{PODS}?fieldSelector=spec.nodeName={name}"))
+        .await
 }
 
 pub async fn report_running(api: &Client, host: &Host, pod: &Pod, ready: bool) -> Result<()> {
@@ -78,9 +95,12 @@ pub async fn report_running(api: &Client, host: &Host, pod: &Pod, ready: bool) -
     let containers = Vec::from_iter(pod.spec.containers.iter().map(|Container { name, image }| {
         json!({"name": name, "image": image, "ready": ready, "state": {"running": {"startedAt": now}}})
     }));
-    let status =
-        json!({"phase": "Running", "hostIP": host.ip, "conditions": conditions, "containerStatuses": containers});
-    api.merge(&format!("{}/status", pod.path()), &json!({"status": status})).await
+    let status = json!({"phase": "Running", "hostIP": host.ip, "conditions": conditions, "containerStatuses": containers});
+    api.merge(
+        &format!("{}/status", pod.path()),
+        &json!({"status": status}),
+    )
+    .await
 }
 
 async fn tend(node: &Node, api: &Client, host: &Host, pod: &Pod) -> Result<()> {
@@ -90,7 +110,9 @@ async fn tend(node: &Node, api: &Client, host: &Host, pod: &Pod) -> Result<()> {
     }
     match pod.metadata.deletion_grace_period_seconds {
         Some(1..) => api.delete_now(&pod.path()).await,
-        None if pod.status.phase == "Pending" && !pod.is_mirror() => report_running(api, host, pod, true).await,
+        None if pod.status.phase == "Pending" && !pod.is_mirror() => {
+            report_running(api, host, pod, true).await
+        }
         _ => Ok(()),
     }
 }

@@ -26,7 +26,11 @@ async fn configure(node: &Node, nic: &Nic, addressing: Addressing) -> Result<()>
         node.update(|state| state.ip = None);
         sys::run("ip", &["address", "flush", "eth0"])?;
     }
-    for (setting, value) in [("all/rp_filter", "0"), ("eth0/rp_filter", "0"), ("eth0/arp_notify", "1")] {
+    for (setting, value) in [
+        ("all/rp_filter", "0"),
+        ("eth0/rp_filter", "0"),
+        ("eth0/arp_notify", "1"),
+    ] {
         fs::write(format!("/proc/sys/net/ipv4/conf/{setting}"), value)?;
     }
     for link in ["lo", "eth0"] {
@@ -43,7 +47,10 @@ async fn configure(node: &Node, nic: &Nic, addressing: Addressing) -> Result<()>
 /// A node asks for a name at each boot, but at a renewal only if its name came from DHCP. So a name
 /// that is added to its reservation reaches a node with a made-up one at the next boot.
 async fn hold_lease(node: &Node, nic: &Nic) -> Result<()> {
-    let own_name = |state: &State| node.full_hostname(state).filter(|name| Some(name) != state.dhcp_hostname.as_ref());
+    let own_name = |state: &State| {
+        node.full_hostname(state)
+            .filter(|name| Some(name) != state.dhcp_hostname.as_ref())
+    };
     loop {
         let told = own_name(&node.state());
         let lease = dhcp::lease(&nic.mac, told.clone()).await?;
@@ -55,17 +62,34 @@ async fn hold_lease(node: &Node, nic: &Nic) -> Result<()> {
             if held.is_some() {
                 sys::run("ip", &["address", "flush", "eth0"])?;
             }
-            assign(node, nic, &format!("{}/{}", lease.ip, lease.prefix), lease.router, hostname).await?;
+            assign(
+                node,
+                nic,
+                &format!("{}/{}", lease.ip, lease.prefix),
+                lease.router,
+                hostname,
+            )
+            .await?;
         }
-        let _ = tokio::time::timeout(lease.lasts / 2, node.when(|state| own_name(state) != told)).await;
+        let _ =
+            tokio::time::timeout(lease.lasts / 2, node.when(|state| own_name(state) != told)).await;
     }
 }
 
-async fn assign(node: &Node, nic: &Nic, cidr: &str, router: Option<Ipv4Addr>, hostname: Option<String>) -> Result<()> {
+async fn assign(
+    node: &Node,
+    nic: &Nic,
+    cidr: &str,
+    router: Option<Ipv4Addr>,
+    hostname: Option<String>,
+) -> Result<()> {
     let ip = cidr.split('/').next().context("empty address")?.parse()?;
     sys::run("ip", &["address", "replace", cidr, "dev", "eth0"])?;
     if let Some(router) = router {
-        sys::run("ip", &["route", "replace", "default", "via", &router.to_string()])?;
+        sys::run(
+            "ip",
+            &["route", "replace", "default", "via", &router.to_string()],
+        )?;
     }
     sys::log(format_args!("address: {cidr}"));
     node.update(|state| (state.ip, state.dhcp_hostname) = (Some(ip), hostname));
@@ -76,8 +100,18 @@ async fn assign(node: &Node, nic: &Nic, cidr: &str, router: Option<Ipv4Addr>, ho
 
 pub async fn run(node: &Node) {
     let Some(nic) = &node.domain.nic else { return };
-    let spec = |state: &State| Some(state.config.as_ref().map_or(Addressing::Dhcp, |config| config.addressing(nic)));
-    node.keep("network", spec, async |addressing| configure(node, nic, addressing).await).await;
+    let spec = |state: &State| {
+        Some(
+            state
+                .config
+                .as_ref()
+                .map_or(Addressing::Dhcp, |config| config.addressing(nic)),
+        )
+    };
+    node.keep("network", spec, async |addressing| {
+        configure(node, nic, addressing).await
+    })
+    .await;
 }
 
 /// Holds `vip`, or none.
@@ -89,10 +123,16 @@ pub fn set_vip(node: &Node, vip: Option<Ipv4Addr>) -> Result<()> {
     sys::log(format_args!("VIP: {vip:?}"));
     if let Some(held) = held {
         node.update(|state| state.vip = None);
-        sys::run("ip", &["address", "delete", &format!("{held}/32"), "dev", "eth0"])?;
+        sys::run(
+            "ip",
+            &["address", "delete", &format!("{held}/32"), "dev", "eth0"],
+        )?;
     }
     if let (Some(vip), Some(nic)) = (vip, &node.domain.nic) {
-        sys::run("ip", &["address", "replace", &format!("{vip}/32"), "dev", "eth0"])?;
+        sys::run(
+            "ip",
+            &["address", "replace", &format!("{vip}/32"), "dev", "eth0"],
+        )?;
         node.update(|state| state.vip = Some(vip));
         announce(nic)?;
     }

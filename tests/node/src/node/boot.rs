@@ -10,7 +10,9 @@ use tokio::sync::watch;
 
 use super::images::Image;
 use super::sequence::{self, Sequence};
-use super::{Node, Phase, State, address, discovery, extensions, files, install, relay, trustd, volumes};
+use super::{
+    Node, Phase, State, address, discovery, extensions, files, install, relay, trustd, volumes,
+};
 use crate::config::Config;
 use crate::disk::{self, SystemDisk};
 use crate::domain::Running;
@@ -38,8 +40,15 @@ fn power_on(name: &str, iso: Option<Release>) -> Result<Node> {
     let disk = SystemDisk::of(name)?;
     let mut contents = disk.load()?;
     let system = contents.installed.clone().filter(|_| iso.is_none());
-    let installed = system.as_ref().map(|system| system.installer.release.clone());
-    let config = contents.config.as_deref().map(Config::parse).transpose()?.map(Arc::new);
+    let installed = system
+        .as_ref()
+        .map(|system| system.installer.release.clone());
+    let config = contents
+        .config
+        .as_deref()
+        .map(Config::parse)
+        .transpose()?
+        .map(Arc::new);
     let node = Node {
         on_iso: iso.is_some(),
         release: iso.or(installed).context("nothing is installed")?,
@@ -53,14 +62,26 @@ fn power_on(name: &str, iso: Option<Release>) -> Result<Node> {
         domain,
         disk,
     };
-    sys::log(format_args!("booting Talos {} from {}", node.release, if node.on_iso { "the ISO" } else { "disk" }));
-    node.record("kernel", true, format!("[talos] [initramfs] booting Talos {}", node.release));
+    sys::log(format_args!(
+        "booting Talos {} from {}",
+        node.release,
+        if node.on_iso { "the ISO" } else { "disk" }
+    ));
+    node.record(
+        "kernel",
+        true,
+        format!("[talos] [initramfs] booting Talos {}", node.release),
+    );
     contents.history.boots += 1;
     contents.in_use = true;
     contents.images.retain(Image::survives_a_reboot);
     node.update(|state| {
         *state = State {
-            stage: if config.is_some() { Stage::Booting } else { Stage::Maintenance },
+            stage: if config.is_some() {
+                Stage::Booting
+            } else {
+                Stage::Maintenance
+            },
             config,
             disk: contents,
             ..State::default()
@@ -72,15 +93,21 @@ fn power_on(name: &str, iso: Option<Release>) -> Result<Node> {
 async fn finish_boot(node: &Node, needed: &[&str]) {
     let start = Instant::now();
     extensions::run(node).await;
-    node.when(|state| needed.iter().all(|id| state.is_healthy(id))).await;
+    node.when(|state| needed.iter().all(|id| state.is_healthy(id)))
+        .await;
     node.update(|state| {
         if state.stage == Stage::Booting {
             state.stage = Stage::Running;
         }
     });
     relay::say(node, &format!("boot sequence: done: {:?}", start.elapsed())).await;
-    node.when(|state| state.stage == Stage::Running && state.node_is_ready()).await;
-    node.controller_says("runtime.MachineStatusController", "machine is running and ready", None);
+    node.when(|state| state.stage == Stage::Running && state.node_is_ready())
+        .await;
+    node.controller_says(
+        "runtime.MachineStatusController",
+        "machine is running and ready",
+        None,
+    );
     if node.is_on_trial() {
         node.update(|state| state.disk.on_trial = false);
     }
@@ -95,11 +122,20 @@ async fn start_system(node: &'static Node) {
     sys::pause(MOUNT_MILLIS).await;
     if node.is_on_trial() && node.has_fault(Fault::UpgradeRollsBack) {
         let error = anyhow!("error mounting partitions: input/output error");
-        sequence::report_failure(node, "boot", "mountEphemeralPartition", "ephemeral (5/9)", &error).await;
+        sequence::report_failure(
+            node,
+            "boot",
+            "mountEphemeralPartition",
+            "ephemeral (5/9)",
+            &error,
+        )
+        .await;
         return node.update(|state| state.take_over(Sequence::Fatal));
     }
     if let Err(error) = files::write_configured(node) {
-        node.say(&format!("task writeUserFiles (1/1): writeUserFiles failed, rebooting in 35 minutes: {error:#}"));
+        node.say(&format!(
+            "task writeUserFiles (1/1): writeUserFiles failed, rebooting in 35 minutes: {error:#}"
+        ));
         return node.update(|state| state.failure = Some(format!("{error:#}")));
     }
     let mut needed = vec!["apid", "kubelet"];
@@ -111,7 +147,13 @@ async fn start_system(node: &'static Node) {
     }
     node.set_healthy("cri");
     node.update(|state| state.started = true);
-    tokio::join!(volumes::run(node), trustd::run(node), etcd::run(node), kube::run(node), finish_boot(node, &needed));
+    tokio::join!(
+        volumes::run(node),
+        trustd::run(node),
+        etcd::run(node),
+        kube::run(node),
+        finish_boot(node, &needed)
+    );
 }
 
 /// Runs everything, and never returns.
@@ -123,12 +165,24 @@ async fn live(node: &'static Node) {
         node.set_healthy(id);
     }
     node.set_service("apid", Phase::Waiting, None, "Waiting for api certificates");
-    let system = async { if node.on_iso { install::run(node).await } else { start_system(node).await } };
+    let system = async {
+        if node.on_iso {
+            install::run(node).await
+        } else {
+            start_system(node).await
+        }
+    };
     let clock = async {
         node.when(|state| state.ip.is_some()).await;
         node.query_time();
     };
-    tokio::join!(address::run(node), clock, discovery::run(node), api::run(node), system);
+    tokio::join!(
+        address::run(node),
+        clock,
+        discovery::run(node),
+        api::run(node),
+        system
+    );
 }
 
 pub async fn run(domain: &str, iso: Option<Release>) -> Result<Stop> {

@@ -10,8 +10,9 @@ const SERVER: &str = "time.cloudflare.com";
 impl Node {
     pub fn time_sync_is_off(&self) -> bool {
         self.config().is_some_and(|config| {
-            let off =
-                |document: &serde_json::Value| document["kind"] == "TimeSyncConfig" && document["enabled"] == false;
+            let off = |document: &serde_json::Value| {
+                document["kind"] == "TimeSyncConfig" && document["enabled"] == false
+            };
             config.machine.time.disabled || config.documents.iter().any(off)
         })
     }
@@ -21,18 +22,27 @@ impl Node {
     }
 
     pub fn time_is_in_sync(&self) -> bool {
-        !(self.has_fault(Fault::NoTimeSync) || self.cannot_find_time_server()) || self.time_sync_is_off()
+        !(self.has_fault(Fault::NoTimeSync) || self.cannot_find_time_server())
+            || self.time_sync_is_off()
     }
 
     /// Logs what one attempt to set the clock comes to.
     pub fn query_time(&self) {
         if self.cannot_find_time_server() {
             let error = format!("lookup {SERVER} on 127.0.0.53:53: server misbehaving");
-            self.controller_says(CONTROLLER, &format!("failed looking up {SERVER:?}, ignored"), Some(&error));
+            self.controller_says(
+                CONTROLLER,
+                &format!("failed looking up {SERVER:?}, ignored"),
+                Some(&error),
+            );
         } else if !self.time_is_in_sync() {
             let own = self.state().ip.unwrap_or(std::net::Ipv4Addr::UNSPECIFIED);
             let error = format!("read udp {own}:41234->162.159.200.1:123: i/o timeout");
-            self.controller_says(CONTROLLER, "time query error with server \"162.159.200.1\"", Some(&error));
+            self.controller_says(
+                CONTROLLER,
+                "time query error with server \"162.159.200.1\"",
+                Some(&error),
+            );
         }
     }
 

@@ -81,7 +81,14 @@ impl Client {
         packet.extend([MESSAGE_TYPE, 1, kind]);
         match &self.own_name {
             Some(name) => {
-                packet.extend([PARAMETERS, 2, NETMASK, ROUTER, HOSTNAME, u8::try_from(name.len()).ok()?]);
+                packet.extend([
+                    PARAMETERS,
+                    2,
+                    NETMASK,
+                    ROUTER,
+                    HOSTNAME,
+                    u8::try_from(name.len()).ok()?,
+                ]);
                 packet.extend(name.bytes());
             }
             None => packet.extend([PARAMETERS, 3, NETMASK, ROUTER, HOSTNAME]),
@@ -90,7 +97,10 @@ impl Client {
             packet.extend([*code, 4].into_iter().chain(address.octets()));
         }
         packet.push(END);
-        self.socket.send_to(&packet, (Ipv4Addr::BROADCAST, 67)).await.ok();
+        self.socket
+            .send_to(&packet, (Ipv4Addr::BROADCAST, 67))
+            .await
+            .ok();
         loop {
             let mut reply = Reply(vec![0; 1500]);
             self.socket.recv(&mut reply.0).await.ok()?;
@@ -102,14 +112,21 @@ impl Client {
 
     async fn negotiate(&self) -> Option<Lease> {
         let offer = self.ask(DISCOVER, &[], OFFER).await?;
-        let choice = [(REQUESTED_IP, offer.offered()?), (SERVER_ID, offer.address(SERVER_ID)?)];
+        let choice = [
+            (REQUESTED_IP, offer.offered()?),
+            (SERVER_ID, offer.address(SERVER_ID)?),
+        ];
         let ack = self.ask(REQUEST, &choice, ACK).await?;
         Some(Lease {
             ip: ack.offered()?,
             prefix: ack.address(NETMASK)?.to_bits().count_ones(),
             router: ack.address(ROUTER),
-            hostname: ack.option(HOSTNAME).map(|name| String::from_utf8_lossy(name).into_owned()),
-            lasts: Duration::from_secs(u32::from_be_bytes(*ack.option(LEASE_TIME)?.first_chunk()?).into()),
+            hostname: ack
+                .option(HOSTNAME)
+                .map(|name| String::from_utf8_lossy(name).into_owned()),
+            lasts: Duration::from_secs(
+                u32::from_be_bytes(*ack.option(LEASE_TIME)?.first_chunk()?).into(),
+            ),
         })
     }
 }
@@ -119,8 +136,15 @@ pub async fn lease(mac: &str, own_name: Option<String>) -> Result<Lease> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 68)).await?;
     socket.bind_device(Some(b"eth0"))?;
     socket.set_broadcast(true)?;
-    let mac = mac.split(':').map(|byte| u8::from_str_radix(byte, 16)).collect::<Result<_, _>>()?;
-    let client = Client { socket, mac, own_name };
+    let mac = mac
+        .split(':')
+        .map(|byte| u8::from_str_radix(byte, 16))
+        .collect::<Result<_, _>>()?;
+    let client = Client {
+        socket,
+        mac,
+        own_name,
+    };
     let mut patience = Duration::from_millis(50);
     loop {
         if let Ok(Some(lease)) = tokio::time::timeout(patience, client.negotiate()).await {

@@ -52,7 +52,8 @@ pub async fn run(node: &Node) {
             None => sys::remove(&path),
         }
     };
-    node.keep("discovery", |state| Some(own_entry(node, state)), announce).await;
+    node.keep("discovery", |state| Some(own_entry(node, state)), announce)
+        .await;
 }
 
 /// The members that this node can see, itself included.
@@ -83,7 +84,13 @@ async fn api_servers(node: &Node) -> Option<Vec<String>> {
     let cluster = &node.config()?.cluster;
     let api = Client::admin(&cluster.ca, &cluster.control_plane.endpoint).ok()?;
     let slice = api.get::<EndpointSlice>(API_SERVERS).await.ok()??;
-    Some(slice.endpoints?.into_iter().flat_map(|endpoint| endpoint.addresses).collect())
+    Some(
+        slice
+            .endpoints?
+            .into_iter()
+            .flat_map(|endpoint| endpoint.addresses)
+            .collect(),
+    )
 }
 
 /// Where a control plane looks for etcd. Without discovery it still learns of the API servers from

@@ -79,29 +79,49 @@ pub fn default_installer(release: &Release) -> String {
 /// The repository and the tag.
 pub fn split(reference: &str) -> (&str, &str) {
     let name = reference.split('@').next().unwrap_or_default();
-    name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"))
+    name.rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .unwrap_or((name, "latest"))
 }
 
 /// The installer that a name stands for, if one could be published under it.
 fn parse_installer(image: &str) -> Option<Installer> {
     let (repository, tag) = split(image);
     let release: Release = tag.parse().ok()?;
-    let is_id = |id: &str| id.len() == 64 && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    let is_id = |id: &str| {
+        id.len() == 64
+            && id
+                .bytes()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    };
     let schematic = match repository.split('/').collect::<Vec<_>>()[..] {
         _ if repository == STOCK_INSTALLER && release.minor < 14 => None,
-        [host, "metal-installer" | "installer", id] if !host.is_empty() && is_id(id) => Some(id.to_owned()),
+        [host, "metal-installer" | "installer", id] if !host.is_empty() && is_id(id) => {
+            Some(id.to_owned())
+        }
         _ => return None,
     };
-    Some(Installer { image: image.to_owned(), release, schematic, extensions: Vec::new() })
+    Some(Installer {
+        image: image.to_owned(),
+        release,
+        schematic,
+        extensions: Vec::new(),
+    })
 }
 
 /// Asks the lab's Factory, which listens in the supervisor's network namespace. A 404 is `None`.
 async fn ask_factory(path: String) -> Result<Option<String>> {
     let factory = std::env::var("MILNER_FACTORY_URL")?;
-    let lab = File::open(format!("/proc/{}/ns/net", std::os::unix::process::parent_id()))?;
+    let lab = File::open(format!(
+        "/proc/{}/ns/net",
+        std::os::unix::process::parent_id()
+    ))?;
     let ask = move || -> Result<_> {
         move_into_link_name_space(lab.as_fd(), Some(LinkNameSpaceType::Network))?;
-        let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5));
+        let client = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(Duration::from_secs(5));
         let response = client.build()?.get(format!("{factory}/{path}")).send()?;
         if response.status() == StatusCode::NOT_FOUND {
             return Ok(None);
@@ -118,55 +138,98 @@ async fn extensions_of(schematic: &str) -> Result<Option<Vec<String>>> {
     let Some(text) = ask_factory(format!("schematics/{schematic}")).await? else {
         return Ok((schematic == EMPTY_SCHEMATIC).then(Vec::new));
     };
-    let names = serde_saphyr::from_str::<Schematic>(&text)?.customization.system_extensions.official_extensions;
-    Ok(Some(names.iter().filter_map(|name| name.rsplit('/').next()).map(str::to_owned).collect()))
+    let names = serde_saphyr::from_str::<Schematic>(&text)?
+        .customization
+        .system_extensions
+        .official_extensions;
+    Ok(Some(
+        names
+            .iter()
+            .filter_map(|name| name.rsplit('/').next())
+            .map(str::to_owned)
+            .collect(),
+    ))
 }
 
 /// `None` if the registry has no such installer; an error if it does not answer.
 async fn resolve(node: &Node, installer: Installer) -> Result<Option<Installer>> {
-    let Some(schematic) = &installer.schematic else { return Ok(Some(installer)) };
+    let Some(schematic) = &installer.schematic else {
+        return Ok(Some(installer));
+    };
     let extensions = extensions_of(schematic).await;
     let Some(running) = &node.system else {
         // A first install is excused: the real Factory remembers schematics for good, but the
         // lab's starts empty and may be down on purpose.
-        return Ok(Some(Installer { extensions: extensions.ok().flatten().unwrap_or_default(), ..installer }));
+        return Ok(Some(Installer {
+            extensions: extensions.ok().flatten().unwrap_or_default(),
+            ..installer
+        }));
     };
     let known = running.installer.schematic.as_ref() == Some(schematic);
     let extensions = extensions?.or_else(|| known.then(|| running.installer.extensions.clone()));
-    let versions: Vec<String> = serde_json::from_str(&ask_factory("versions".into()).await?.unwrap_or_default())?;
+    let versions: Vec<String> =
+        serde_json::from_str(&ask_factory("versions".into()).await?.unwrap_or_default())?;
     let published = versions.contains(&installer.release.to_string());
-    Ok(extensions.filter(|_| published).map(|extensions| Installer { extensions, ..installer }))
+    Ok(extensions
+        .filter(|_| published)
+        .map(|extensions| Installer {
+            extensions,
+            ..installer
+        }))
 }
 
 /// Why the registry cannot be reached, if it cannot.
 fn obstacle(node: &Node, reference: &str, own_stall: Option<Fault>) -> Option<String> {
     let (repository, tag) = split(reference);
-    let (host, path) = repository.split_once('/').unwrap_or(("registry-1.docker.io", repository));
+    let (host, path) = repository
+        .split_once('/')
+        .unwrap_or(("registry-1.docker.io", repository));
     let cause = if node.has_fault(Fault::NoDns) {
-        format!("dial tcp: lookup {} on 127.0.0.53:53: server misbehaving", host.split(':').next()?)
-    } else if node.has_fault(Fault::StallPull) || own_stall.is_some_and(|fault| node.has_fault(fault)) {
+        format!(
+            "dial tcp: lookup {} on 127.0.0.53:53: server misbehaving",
+            host.split(':').next()?
+        )
+    } else if node.has_fault(Fault::StallPull)
+        || own_stall.is_some_and(|fault| node.has_fault(fault))
+    {
         "dial tcp 203.0.113.7:443: i/o timeout".to_owned()
     } else {
         return None;
     };
-    Some(format!("failed to do request: Head \"https://{host}/v2/{path}/manifests/{tag}\": {cause}"))
+    Some(format!(
+        "failed to do request: Head \"https://{host}/v2/{path}/manifests/{tag}\": {cause}"
+    ))
 }
 
 async fn attempt(node: &Node, store: Store, reference: &str) -> Result<Option<Image>> {
     let (repository, tag) = split(reference);
-    let pinned = format!("{repository}@sha256:{}", hex::encode(Sha256::digest(reference)));
-    let image = |installer| Image { store, name: reference.to_owned(), pinned, installer };
+    let pinned = format!(
+        "{repository}@sha256:{}",
+        hex::encode(Sha256::digest(reference))
+    );
+    let image = |installer| Image {
+        store,
+        name: reference.to_owned(),
+        pinned,
+        installer,
+    };
     if !repository.contains("installer") {
-        let patch = tag.strip_prefix("v1.").and_then(|rest| rest.split(['.', '-']).nth(1)?.parse::<u32>().ok());
-        let exists = !repository.contains("/kube") || patch.is_some_and(|patch| patch < UNRELEASED_PATCH);
+        let patch = tag
+            .strip_prefix("v1.")
+            .and_then(|rest| rest.split(['.', '-']).nth(1)?.parse::<u32>().ok());
+        let exists =
+            !repository.contains("/kube") || patch.is_some_and(|patch| patch < UNRELEASED_PATCH);
         return Ok(exists.then(|| image(None)));
     }
-    let Some(installer) = parse_installer(reference) else { return Ok(None) };
+    let Some(installer) = parse_installer(reference) else {
+        return Ok(None);
+    };
     Ok(resolve(node, installer).await?.map(Some).map(image))
 }
 
 pub fn find(node: &Node, store: Store, name: &str) -> Option<Image> {
-    let wanted = |image: &&Image| image.store == store && (image.name == name || image.pinned == name);
+    let wanted =
+        |image: &&Image| image.store == store && (image.name == name || image.pinned == name);
     node.state().disk.images.iter().find(wanted).cloned()
 }
 
@@ -175,12 +238,20 @@ pub enum Failure {
     Unreachable(String),
 }
 
-pub async fn pull_once(node: &Node, store: Store, reference: &str, own_stall: Option<Fault>) -> Result<Image, Failure> {
+pub async fn pull_once(
+    node: &Node,
+    store: Store,
+    reference: &str,
+    own_stall: Option<Fault>,
+) -> Result<Image, Failure> {
     if let Some(image) = find(node, store, reference) {
         return Ok(image);
     }
-    let words =
-        |cause| format!("failed to pull image {reference:?}: failed to resolve reference {reference:?}: {cause}");
+    let words = |cause| {
+        format!(
+            "failed to pull image {reference:?}: failed to resolve reference {reference:?}: {cause}"
+        )
+    };
     if let Some(cause) = obstacle(node, reference, own_stall) {
         return Err(Failure::Unreachable(words(cause)));
     }
@@ -192,7 +263,12 @@ pub async fn pull_once(node: &Node, store: Store, reference: &str, own_stall: Op
 }
 
 /// Tries for as long as the registry is out of reach, and fails only if it lacks the image.
-pub async fn pull(node: &Node, store: Store, reference: &str, own_stall: Option<Fault>) -> Result<Image> {
+pub async fn pull(
+    node: &Node,
+    store: Store,
+    reference: &str,
+    own_stall: Option<Fault>,
+) -> Result<Image> {
     let mut logged = String::new();
     loop {
         announce_a_try(node, reference);
@@ -242,15 +318,39 @@ mod tests {
     fn only_published_installers_can_be_pulled() {
         let id = "ab".repeat(32);
         for (image, schematic) in [
-            (format!("127.0.0.1:80/metal-installer/{id}:v1.13.9"), Some(Some(&id))),
-            (format!("factory.talos.dev/installer/{id}:v1.14.0-rc.1"), Some(Some(&id))),
-            ("ghcr.io/siderolabs/installer:v1.13.9".to_owned(), Some(None)),
+            (
+                format!("127.0.0.1:80/metal-installer/{id}:v1.13.9"),
+                Some(Some(&id)),
+            ),
+            (
+                format!("factory.talos.dev/installer/{id}:v1.14.0-rc.1"),
+                Some(Some(&id)),
+            ),
+            (
+                "ghcr.io/siderolabs/installer:v1.13.9".to_owned(),
+                Some(None),
+            ),
             ("ghcr.io/siderolabs/installer:v1.14.0".to_owned(), None),
-            ("factory.talos.dev/metal-installer/abc:v1.13.9".to_owned(), None),
-            (format!("https://factory.talos.dev/metal-installer/{id}:v1.13.9"), None),
-            (format!("factory.talos.dev/metal-installer/{id}:latest"), None),
+            (
+                "factory.talos.dev/metal-installer/abc:v1.13.9".to_owned(),
+                None,
+            ),
+            (
+                format!("https://factory.talos.dev/metal-installer/{id}:v1.13.9"),
+                None,
+            ),
+            (
+                format!("factory.talos.dev/metal-installer/{id}:latest"),
+                None,
+            ),
         ] {
-            assert_eq!(parse_installer(&image).as_ref().map(|found| found.schematic.as_ref()), schematic, "{image}");
+            assert_eq!(
+                parse_installer(&image)
+                    .as_ref()
+                    .map(|found| found.schematic.as_ref()),
+                schematic,
+                "{image}"
+            );
         }
     }
 }

@@ -20,26 +20,41 @@ pub const INSTALLER_FAILED: &str = "task \"upgrade\" failed: exit code 1";
 fn target(node: &Node, install: &Install) -> Result<(String, bool)> {
     let disks = node.domain.disk_paths();
     let found = match &install.disk_selector {
-        Some(wanted) => (disks.iter().find(|(disk, _)| wanted.serial.is_none() || wanted.serial == disk.serial))
-            .context("no disks matched the expression"),
-        None => (disks.iter().find(|(_, paths)| paths.contains(&install.disk)))
-            .with_context(|| format!("lstat {}: no such file or directory", install.disk)),
+        Some(wanted) => (disks
+            .iter()
+            .find(|(disk, _)| wanted.serial.is_none() || wanted.serial == disk.serial))
+        .context("no disks matched the expression"),
+        None => (disks
+            .iter()
+            .find(|(_, paths)| paths.contains(&install.disk)))
+        .with_context(|| format!("lstat {}: no such file or directory", install.disk)),
     };
     let (disk, paths) = found?;
-    let path = if install.disk_selector.is_some() { paths[0].clone() } else { install.disk.clone() };
+    let path = if install.disk_selector.is_some() {
+        paths[0].clone()
+    } else {
+        install.disk.clone()
+    };
     Ok((path, node.domain.system_disk() == Some(disk)))
 }
 
 /// A selector that finds no disk is refused with the config; a wrong path only fails the install.
 pub fn check_selector(node: &Node, config: &Config) -> Result<()> {
-    let selecting = config.machine.install.iter().find(|install| install.disk_selector.is_some());
+    let selecting = config
+        .machine
+        .install
+        .iter()
+        .find(|install| install.disk_selector.is_some());
     selecting.map_or(Ok(()), |install| target(node, install).map(drop))
 }
 
 async fn write_disk(node: &Node, disk: &str, failure: Fault) -> Result<()> {
     sys::pause(INSTALL_MILLIS).await;
     Fault::SlowInstall.becomes(&node.domain.name, false).await;
-    ensure!(!node.has_fault(failure), "failed to open blockdevice {disk}: input/output error");
+    ensure!(
+        !node.has_fault(failure),
+        "failed to open blockdevice {disk}: input/output error"
+    );
     Ok(())
 }
 
@@ -65,17 +80,26 @@ pub async fn upgrade(node: &Node, installer: &Installer, through: &'static str) 
     let attempt = async {
         let running = node.system.clone().context("Talos is not installed")?;
         if let Some(config) = node.config() {
-            validate::check_vocabulary(&config, &installer.release).context("error loading machine configuration")?;
+            validate::check_vocabulary(&config, &installer.release)
+                .context("error loading machine configuration")?;
         }
-        installer.release.check_upgrade_from(&node.release).context("pre-flight checks failed")?;
-        write_disk(node, &running.disk, Fault::FailUpgrade).await.map(|()| running)
+        installer
+            .release
+            .check_upgrade_from(&node.release)
+            .context("pre-flight checks failed")?;
+        write_disk(node, &running.disk, Fault::FailUpgrade)
+            .await
+            .map(|()| running)
     };
     let outcome = attempt.await;
     node.update(|state| {
         let disk = &mut state.disk;
         match &outcome {
             Ok(running) => {
-                disk.installed = Some(Installed { installer: installer.clone(), ..running.clone() });
+                disk.installed = Some(Installed {
+                    installer: installer.clone(),
+                    ..running.clone()
+                });
                 (disk.previous, disk.on_trial) = (Some(running.clone()), true);
                 disk.history.upgrades += 1;
                 disk.history.upgrade_api = Some(through.to_owned());
@@ -91,8 +115,14 @@ pub async fn upgrade(node: &Node, installer: &Installer, through: &'static str) 
 
 async fn install(node: &Node, section: &Install) -> Result<Installed> {
     let (disk, is_system_disk) = target(node, section)?;
-    node.say(&format!("task install (1/1): installing Talos to disk {disk}"));
-    let image = if section.image.is_empty() { images::default_installer(&node.release) } else { section.image.clone() };
+    node.say(&format!(
+        "task install (1/1): installing Talos to disk {disk}"
+    ));
+    let image = if section.image.is_empty() {
+        images::default_installer(&node.release)
+    } else {
+        section.image.clone()
+    };
     node.say(&format!("pulling {image:?}"));
     if node.release.minor >= 13 {
         images::fail_for_want_of_a_route(node, &image);
@@ -101,34 +131,65 @@ async fn install(node: &Node, section: &Install) -> Result<Installed> {
     print(node, greeting(&installer));
     let attempt = async {
         write_disk(node, &disk, Fault::FailInstall).await?;
-        ensure!(is_system_disk, "the installer would have overwritten the data disk {disk}");
+        ensure!(
+            is_system_disk,
+            "the installer would have overwritten the data disk {disk}"
+        );
         node.update(|state| state.disk.is_partitioned = true);
-        ensure!(!node.has_fault(Fault::FailFormat), "failed to format partition {disk}1: exit status 1");
-        if relay::is_in_use() { relay::install(node, &disk).await } else { Ok(()) }
+        ensure!(
+            !node.has_fault(Fault::FailFormat),
+            "failed to format partition {disk}1: exit status 1"
+        );
+        if relay::is_in_use() {
+            relay::install(node, &disk).await
+        } else {
+            Ok(())
+        }
     };
     let outcome = attempt.await;
     print(node, farewell(&installer, &outcome));
     outcome.context(INSTALLER_FAILED)?;
     node.say("task install (1/1): install successful");
-    Ok(Installed { installer, arch: node.domain.arch.clone(), disk })
+    Ok(Installed {
+        installer,
+        arch: node.domain.arch.clone(),
+        disk,
+    })
 }
 
 pub async fn await_config(node: &Node) {
-    node.controller_says("config.AcquireController", "entering maintenance service", None);
+    node.controller_says(
+        "config.AcquireController",
+        "entering maintenance service",
+        None,
+    );
     node.when(|state| state.config.is_some()).await;
-    node.controller_says("config.AcquireController", "leaving maintenance service", None);
+    node.controller_says(
+        "config.AcquireController",
+        "leaving maintenance service",
+        None,
+    );
 }
 
 /// Waits for a config, installs, and asks for the reboot: into the new system, or back to maintenance.
 pub async fn run(node: &Node) {
     await_config(node).await;
-    let section = node.until(|state| state.config.as_ref()?.machine.install.clone()).await;
+    let section = node
+        .until(|state| state.config.as_ref()?.machine.install.clone())
+        .await;
     node.say("install sequence: 8 phase(s)");
     // The installer is an image to pull.
     node.when(|state| state.ip.is_some()).await;
     let outcome = install(node, &section).await;
     if let Err(error) = &outcome {
-        sequence::report_failure(node, "install", "install", "install (2/8)", &anyhow!("{error}")).await;
+        sequence::report_failure(
+            node,
+            "install",
+            "install",
+            "install (2/8)",
+            &anyhow!("{error}"),
+        )
+        .await;
     }
     node.update(|state| {
         if state.sequence.is_some() {

@@ -19,7 +19,14 @@ pub struct Entry {
 
 impl Node {
     pub fn record(&self, source: &'static str, kernel: bool, text: String) {
-        self.journal.send_modify(|all| all.push(Entry { at: OffsetDateTime::now_utc(), source, kernel, text }));
+        self.journal.send_modify(|all| {
+            all.push(Entry {
+                at: OffsetDateTime::now_utc(),
+                source,
+                kernel,
+                text,
+            })
+        });
     }
 
     /// A line from machined.
@@ -29,9 +36,12 @@ impl Node {
     }
 
     pub fn controller_says(&self, controller: &str, message: &str, error: Option<&str>) {
-        let error = error.map(|error| format!(", \"error\": {}", json!(error))).unwrap_or_default();
-        let line =
-            format!("{message} {{\"component\": \"controller-runtime\", \"controller\": {controller:?}{error}}}");
+        let error = error
+            .map(|error| format!(", \"error\": {}", json!(error)))
+            .unwrap_or_default();
+        let line = format!(
+            "{message} {{\"component\": \"controller-runtime\", \"controller\": {controller:?}{error}}}"
+        );
         sys::log(&line);
         self.record("controller-runtime", true, format!("[talos] {line}"));
     }
@@ -39,7 +49,11 @@ impl Node {
     /// Logs an error, unless it is the one that `source` gave last time.
     pub fn note(&self, source: &'static str, error: &anyhow::Error) {
         let text = format!("{error:#}");
-        if self.last_notes.lock().is_ok_and(|mut last| last.insert(source, text.clone()).as_ref() != Some(&text)) {
+        if self
+            .last_notes
+            .lock()
+            .is_ok_and(|mut last| last.insert(source, text.clone()).as_ref() != Some(&text))
+        {
             sys::log(format_args!("{source}: {text}"));
             self.record(source, false, text);
         }

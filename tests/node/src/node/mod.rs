@@ -22,6 +22,8 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+pub use services::{Phase, Service};
+pub use state::{Bootstrap, Drain, Registration, State};
 use tokio::sync::watch;
 
 use crate::config::Config;
@@ -31,8 +33,6 @@ use crate::faults::Fault;
 use crate::release::Release;
 use crate::report::Report;
 use crate::sys;
-pub use services::{Phase, Service};
-pub use state::{Bootstrap, Drain, Registration, State};
 
 /// How others know the node.
 #[derive(Clone, PartialEq)]
@@ -117,17 +117,26 @@ impl Node {
     /// The hostname comes from the config, else from DHCP, else it is made up.
     pub fn full_hostname(&self, state: &State) -> Option<String> {
         let (ip, config) = (state.ip?, state.config.as_ref());
-        let name = config.and_then(|config| config.hostname()).or_else(|| state.dhcp_hostname.clone());
+        let name = config
+            .and_then(|config| config.hostname())
+            .or_else(|| state.dhcp_hostname.clone());
         Some(name.unwrap_or_else(|| match config {
             Some(config) if config.wants_stable_hostname() => {
-                format!("talos-{:.3}-{:.3}", self.disk.id, self.disk.id.get(3..).unwrap_or_default())
+                format!(
+                    "talos-{:.3}-{:.3}",
+                    self.disk.id,
+                    self.disk.id.get(3..).unwrap_or_default()
+                )
             }
             _ => format!("talos-{ip}").replace('.', "-"),
         }))
     }
 
     pub fn host(&self, state: &State) -> Option<Host> {
-        Some(Host { ip: state.ip?, name: self.full_hostname(state)?.split('.').next()?.to_owned() })
+        Some(Host {
+            ip: state.ip?,
+            name: self.full_hostname(state)?.split('.').next()?.to_owned(),
+        })
     }
 
     /// Waits until `look` finds something in the state.

@@ -22,7 +22,10 @@ pub fn is_in_use() -> bool {
 /// Our address and the guest's, in 198.18.0.0/15. Both end as the MAC does.
 fn addresses(nic: &Nic) -> Result<(Ipv4Addr, Ipv4Addr)> {
     let [.., high, low] = u64::from_str_radix(&nic.mac.replace(':', ""), 16)?.to_be_bytes();
-    Ok((Ipv4Addr::new(198, 18, high, low), Ipv4Addr::new(198, 19, high, low)))
+    Ok((
+        Ipv4Addr::new(198, 18, high, low),
+        Ipv4Addr::new(198, 19, high, low),
+    ))
 }
 
 async fn ask(nic: &Nic, order: &str) -> Result<String> {
@@ -41,12 +44,23 @@ pub async fn attach(node: &Node, nic: &Nic) -> Result<()> {
         fs::write(format!("/proc/sys/net/ipv4/conf/all/{setting}"), value)?;
     }
     let own = addresses(nic)?.0;
-    sys::run("ip", &["address", "replace", &format!("{own}/15"), "dev", "eth0"])?;
+    sys::run(
+        "ip",
+        &["address", "replace", &format!("{own}/15"), "dev", "eth0"],
+    )?;
 
-    let status = ask(nic, "status").await.context("the guest does not answer")?;
+    let status = ask(nic, "status")
+        .await
+        .context("the guest does not answer")?;
     let (medium, ip) = status.split_once(' ').context("the guest gave no status")?;
-    ensure!((medium == "iso") == node.on_iso, "the guest has booted from {medium}, against expectation");
-    sys::run("ip", &["address", "replace", &format!("{ip}/32"), "dev", "lo"])?;
+    ensure!(
+        (medium == "iso") == node.on_iso,
+        "the guest has booted from {medium}, against expectation"
+    );
+    sys::run(
+        "ip",
+        &["address", "replace", &format!("{ip}/32"), "dev", "lo"],
+    )?;
     sys::run("ip", &["route", "replace", "default", "dev", "eth0"])?;
     let ip = ip.parse()?;
     node.update(|state| state.ip = Some(ip));
@@ -55,10 +69,18 @@ pub async fn attach(node: &Node, nic: &Nic) -> Result<()> {
 
 /// Has the guest write a system that boots to the disk that `path` names.
 pub async fn install(node: &Node, path: &str) -> Result<()> {
-    let nic = node.domain.nic.as_ref().context("the domain has no network interface")?;
+    let nic = node
+        .domain
+        .nic
+        .as_ref()
+        .context("the domain has no network interface")?;
     let disks = node.domain.disk_paths();
-    let found = disks.iter().find(|(_, paths)| paths.iter().any(|known| known == path));
-    let device = found.and_then(|(_, paths)| paths.first()).with_context(|| format!("there is no disk {path}"))?;
+    let found = disks
+        .iter()
+        .find(|(_, paths)| paths.iter().any(|known| known == path));
+    let device = found
+        .and_then(|(_, paths)| paths.first())
+        .with_context(|| format!("there is no disk {path}"))?;
     let answer = ask(nic, &format!("install {device}")).await?;
     ensure!(answer == "ok", "the guest says: {answer}");
     Ok(())

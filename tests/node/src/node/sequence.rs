@@ -62,12 +62,21 @@ impl State {
     }
 
     pub fn wants_cordon(&self) -> bool {
-        matches!(self.sequence, Some(Sequence::Shutdown { .. } | Sequence::Upgrade { .. }))
+        matches!(
+            self.sequence,
+            Some(Sequence::Shutdown { .. } | Sequence::Upgrade { .. })
+        )
     }
 }
 
 /// Logs a failed task as Talos does: the cause is on the task's line, not on the sequence's.
-pub async fn report_failure(node: &Node, sequence: &str, task: &str, phase: &str, error: &anyhow::Error) {
+pub async fn report_failure(
+    node: &Node,
+    sequence: &str,
+    task: &str,
+    phase: &str,
+    error: &anyhow::Error,
+) {
     relay::say(node, &format!("task {task} (1/1): failed: {error:#}")).await;
     node.say(&format!("phase {phase}: failed"));
     relay::say(node, &format!("{sequence} sequence: failed")).await;
@@ -78,9 +87,18 @@ async fn drain(node: &Node) -> Result<()> {
         return Ok(());
     }
     node.say("task cordonAndDrainNode (1/1): waiting for node to be cordoned");
-    timeout(CORDON_PATIENCE, node.when(State::node_is_cordoned)).await.ok().context("context deadline exceeded")?;
+    timeout(CORDON_PATIENCE, node.when(State::node_is_cordoned))
+        .await
+        .ok()
+        .context("context deadline exceeded")?;
     node.update(|state| state.drain = Drain::Wanted);
-    if timeout(DRAIN_PATIENCE, node.when(|state| state.drain == Drain::Done)).await.is_err() {
+    if timeout(
+        DRAIN_PATIENCE,
+        node.when(|state| state.drain == Drain::Done),
+    )
+    .await
+    .is_err()
+    {
         node.say("WARNING: failed to evict pod: context deadline exceeded");
     }
     Ok(())
@@ -92,12 +110,19 @@ async fn stop_services(node: &Node, clean: bool) {
         node.set_finished("kubelet");
     }
     let stopped = node.when(|state| state.vip.is_none() && !state.is_running("etcd"));
-    let _ = tokio::join!(timeout(Duration::from_secs(3), stopped), sys::pause(REPLY_MILLIS));
+    let _ = tokio::join!(
+        timeout(Duration::from_secs(3), stopped),
+        sys::pause(REPLY_MILLIS)
+    );
     node.update(|state| state.disk.note_stop(clean));
 }
 
 fn reboot(mode: RebootMode) -> Stop {
-    if mode == RebootMode::Default { Stop::Kexec } else { Stop::Powercycle }
+    if mode == RebootMode::Default {
+        Stop::Kexec
+    } else {
+        Stop::Powercycle
+    }
 }
 
 /// A failure while a new system is on trial brings the old one back.
@@ -114,17 +139,34 @@ async fn give_up(node: &Node) -> Stop {
 async fn upgrade(node: &Node, installer: &Installer, staged: bool, mode: RebootMode) -> Stop {
     node.say("upgrade sequence: 13 phase(s)");
     if !staged && let Err(error) = drain(node).await {
-        report_failure(node, "upgrade", "cordonAndDrainNode", "drain (1/13)", &error).await;
+        report_failure(
+            node,
+            "upgrade",
+            "cordonAndDrainNode",
+            "drain (1/13)",
+            &error,
+        )
+        .await;
         node.update(|state| state.disk.history.failed_upgrades += 1);
         return give_up(node).await;
     }
     stop_services(node, true).await;
-    node.say(&format!("task upgrade (1/1): performing upgrade via {:?}", installer.image));
+    node.say(&format!(
+        "task upgrade (1/1): performing upgrade via {:?}",
+        installer.image
+    ));
     install::print(node, install::greeting(installer));
     let outcome = install::upgrade(node, installer, "legacy").await;
     install::print(node, install::farewell(installer, &outcome));
     if outcome.is_err() {
-        report_failure(node, "upgrade", "upgrade", "upgrade (9/13)", &anyhow!(install::INSTALLER_FAILED)).await;
+        report_failure(
+            node,
+            "upgrade",
+            "upgrade",
+            "upgrade (9/13)",
+            &anyhow!(install::INSTALLER_FAILED),
+        )
+        .await;
         return give_up(node).await;
     }
     node.say("task upgrade (1/1): upgrade successful");
@@ -135,10 +177,21 @@ async fn shut_down(node: &Node, force: bool) -> Stop {
     let mut clean = true;
     Fault::StallShutdown.becomes(&node.domain.name, false).await;
     if force {
-        let _ = timeout(POD_STOP, node.when(|state| state.registration.is_none_or(|node| node.cordoned))).await;
+        let _ = timeout(
+            POD_STOP,
+            node.when(|state| state.registration.is_none_or(|node| node.cordoned)),
+        )
+        .await;
     } else if let Err(error) = drain(node).await {
         // The machine still powers off, but without stopping its pods.
-        report_failure(node, "shutdown", "cordonAndDrainNode", "drain (2/12)", &error).await;
+        report_failure(
+            node,
+            "shutdown",
+            "cordonAndDrainNode",
+            "drain (2/12)",
+            &error,
+        )
+        .await;
         clean = false;
     }
     stop_services(node, clean).await;
@@ -156,7 +209,11 @@ async fn carry_out(node: &Node, sequence: &Sequence) -> Stop {
             reboot(*mode)
         }
         Sequence::Shutdown { force } => shut_down(node, *force).await,
-        Sequence::Upgrade { installer, staged, mode } => upgrade(node, installer, *staged, *mode).await,
+        Sequence::Upgrade {
+            installer,
+            staged,
+            mode,
+        } => upgrade(node, installer, *staged, *mode).await,
         Sequence::Fatal => give_up(node).await,
     }
 }
@@ -182,9 +239,17 @@ mod tests {
         for (stage, sequence, rebooted) in [
             (Stage::Booting, None, true),
             (Stage::Installing, None, false),
-            (Stage::ShuttingDown, Some(Sequence::Shutdown { force: true }), false),
+            (
+                Stage::ShuttingDown,
+                Some(Sequence::Shutdown { force: true }),
+                false,
+            ),
         ] {
-            let mut state = State { stage, sequence, ..State::default() };
+            let mut state = State {
+                stage,
+                sequence,
+                ..State::default()
+            };
             state.request(reboot.clone());
             assert_eq!(state.stage == Stage::Rebooting, rebooted, "{stage:?}");
         }

@@ -80,15 +80,21 @@ impl State {
     }
 
     pub fn is_healthy(&self, service: &str) -> bool {
-        self.services.get(service).is_some_and(|service| service.healthy == Some(true))
+        self.services
+            .get(service)
+            .is_some_and(|service| service.healthy == Some(true))
     }
 
     pub fn is_running(&self, service: &str) -> bool {
-        self.services.get(service).is_some_and(|service| service.phase() == Phase::Running)
+        self.services
+            .get(service)
+            .is_some_and(|service| service.phase() == Phase::Running)
     }
 
     pub fn is_control_plane(&self) -> bool {
-        self.config.as_ref().is_some_and(|config| config.is_control_plane())
+        self.config
+            .as_ref()
+            .is_some_and(|config| config.is_control_plane())
     }
 
     pub fn node_is_ready(&self) -> bool {
@@ -101,7 +107,10 @@ impl State {
 
     /// The config that the static pods run with.
     pub fn rendered(&self) -> Option<&Arc<Config>> {
-        self.config.as_ref().filter(|it| it.denied_api_server_flag().is_none()).or(self.last_rendered.as_ref())
+        self.config
+            .as_ref()
+            .filter(|it| it.denied_api_server_flag().is_none())
+            .or(self.last_rendered.as_ref())
     }
 
     /// Makes `config` the active one.
@@ -109,7 +118,10 @@ impl State {
         let rendered = self.rendered().cloned();
         let is_denied = config.denied_api_server_flag().is_some();
         for pod in StaticPod::ALL.into_iter().filter(|_| !is_denied) {
-            if rendered.as_ref().is_some_and(|old| old.settings_of(pod) != config.settings_of(pod)) {
+            if rendered
+                .as_ref()
+                .is_some_and(|old| old.settings_of(pod) != config.settings_of(pod))
+            {
                 *self.pod_changes.entry(pod).or_default() += 1;
             }
         }

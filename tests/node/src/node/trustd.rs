@@ -28,7 +28,9 @@ struct Request {
 }
 
 async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Result<()> {
-    stream.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes()).await?;
+    stream
+        .write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes())
+        .await?;
     Ok(stream.flush().await?)
 }
 
@@ -41,19 +43,30 @@ async fn receive<T: DeserializeOwned>(stream: impl AsyncRead + Unpin) -> Result<
 async fn answer(tls: TlsAcceptor, stream: TcpStream, ca: Authority, token: String) -> Result<()> {
     let mut stream = tls.accept(stream).await?;
     let request: Request = receive(&mut stream).await?;
-    let reply = if request.token == token { Ok(ca.sign(&request.csr, pki::SERVER)?) } else { Err("invalid token") };
+    let reply = if request.token == token {
+        Ok(ca.sign(&request.csr, pki::SERVER)?)
+    } else {
+        Err("invalid token")
+    };
     send(&mut stream, &reply).await
 }
 
 pub async fn run(node: &Node) {
     let spec = |state: &State| {
-        let config = state.config.as_ref().filter(|config| config.is_control_plane())?;
+        let config = state
+            .config
+            .as_ref()
+            .filter(|config| config.is_control_plane())?;
         Some((config.machine.ca.clone(), config.machine.token.clone()))
     };
     let serve = async |(ca, token): (Authority, String)| -> Result<()> {
         node.await_time("trustd").await;
         node.set_preparing("trustd");
-        let subject = Subject { common_name: SERVER_NAME, hosts: vec![SERVER_NAME.to_owned()], ..Subject::default() };
+        let subject = Subject {
+            common_name: SERVER_NAME,
+            hosts: vec![SERVER_NAME.to_owned()],
+            ..Subject::default()
+        };
         let tls = ca.issue(subject, pki::SERVER)?.tls_server(None)?;
         let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?;
         node.set_healthy("trustd");
@@ -70,13 +83,23 @@ async fn ask(host: &str, tls: &TlsConnector, request: &Request) -> Result<String
     stream.set_nodelay(true)?;
     let mut stream = tls.connect(SERVER_NAME.try_into()?, stream).await?;
     send(&mut stream, request).await?;
-    receive::<Result<String, String>>(&mut stream).await?.map_err(anyhow::Error::msg)
+    receive::<Result<String, String>>(&mut stream)
+        .await?
+        .map_err(anyhow::Error::msg)
 }
 
 /// Has any control plane sign a certificate for `subject`.
-pub async fn certificate(node: &Node, ca: &Authority, token: &str, subject: Subject<'_>) -> Result<Identity> {
+pub async fn certificate(
+    node: &Node,
+    ca: &Authority,
+    token: &str,
+    subject: Subject<'_>,
+) -> Result<Identity> {
     let (csr, key) = subject.request()?;
-    let request = Request { token: token.to_owned(), csr };
+    let request = Request {
+        token: token.to_owned(),
+        csr,
+    };
     let tls = TlsConnector::from(Arc::new(ca.tls_client(None)?));
     let hosts = discovery::control_planes(node);
     ensure!(!hosts.is_empty(), "no control plane is known");

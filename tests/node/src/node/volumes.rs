@@ -31,7 +31,12 @@ sections! {
 
 /// A size in bytes, given as a number or with a unit. Percentages are not modelled.
 fn bytes(size: &Value) -> Option<u64> {
-    size.as_u64().or_else(|| size.as_str()?.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()))
+    size.as_u64().or_else(|| {
+        size.as_str()?
+            .parse::<bytesize::ByteSize>()
+            .ok()
+            .map(|size| size.as_u64())
+    })
 }
 
 /// Evaluates the little of CEL that is modelled: terms joined by `&&`.
@@ -53,14 +58,19 @@ fn selects(expression: &str, domain: &Domain, disk: &Drive, paths: &[String]) ->
 }
 
 fn set_up(node: &Node, volume: &UserVolume) -> Result<Volume> {
-    ensure!(!node.has_fault(Fault::FailVolumes), "error formatting XFS: exit status 1");
+    ensure!(
+        !node.has_fault(Fault::FailVolumes),
+        "error formatting XFS: exit status 1"
+    );
     // Read again, because a disk may have been plugged in since boot.
     let domain = Running::read(&node.domain.name)?.domain;
     let wanted = &volume.provisioning;
     let mut matched = None;
     for (disk, paths) in domain.disk_paths() {
         // EPHEMERAL leaves no room on the system disk.
-        if selects(&wanted.disk_selector.r#match, &domain, disk, &paths)? && domain.system_disk() != Some(disk) {
+        if selects(&wanted.disk_selector.r#match, &domain, disk, &paths)?
+            && domain.system_disk() != Some(disk)
+        {
             matched = matched.or(Some(disk));
         }
     }
@@ -68,15 +78,30 @@ fn set_up(node: &Node, volume: &UserVolume) -> Result<Volume> {
     let capacity = disk::size(disk)?;
     let room = capacity.min(bytes(&wanted.max_size).unwrap_or(u64::MAX));
     // A partition table takes some of the disk, so a minimum of the whole disk cannot be met.
-    ensure!(bytes(&wanted.min_size).unwrap_or(0) < capacity, "no disks have enough space");
+    ensure!(
+        bytes(&wanted.min_size).unwrap_or(0) < capacity,
+        "no disks have enough space"
+    );
     let fixed = !wanted.grow && volume.volume_type != "disk";
-    let before = node.state().disk.partitions.get(&volume.name).copied().filter(|_| fixed);
-    Ok(Volume { serial: disk.serial.clone(), size: before.unwrap_or(room).min(capacity) })
+    let before = node
+        .state()
+        .disk
+        .partitions
+        .get(&volume.name)
+        .copied()
+        .filter(|_| fixed);
+    Ok(Volume {
+        serial: disk.serial.clone(),
+        size: before.unwrap_or(room).min(capacity),
+    })
 }
 
 /// Each configured volume, with why it could not be set up.
 pub fn statuses(state: &State) -> Vec<(String, String)> {
-    let configured = state.config.iter().flat_map(|config| config.all::<UserVolume>("UserVolumeConfig"));
+    let configured = state
+        .config
+        .iter()
+        .flat_map(|config| config.all::<UserVolume>("UserVolumeConfig"));
     configured
         .map(|it| (state.volume_errors.get(&it.name).cloned(), it.name))
         .map(|(error, name)| (name, error.unwrap_or_default()))
@@ -99,7 +124,11 @@ pub async fn run(node: &Node) {
             }
         }
         node.update(|state| {
-            state.disk.partitions.extend(mounted.iter().map(|(name, volume)| (name.clone(), volume.size)));
+            state.disk.partitions.extend(
+                mounted
+                    .iter()
+                    .map(|(name, volume)| (name.clone(), volume.size)),
+            );
             (state.volumes, state.volume_errors) = (mounted, errors);
         });
         outcome

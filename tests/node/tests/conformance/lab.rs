@@ -15,7 +15,11 @@ pub fn in_lab(test: fn()) {
             test();
         });
         let logs = "tail -n 30 $LAB_DIR/log/nodes.log $LAB_DIR/log/nodes/*.talos.log";
-        assert!(result.is_ok(), "{}", attempt(logs).unwrap_or_else(|text| text));
+        assert!(
+            result.is_ok(),
+            "{}",
+            attempt(logs).unwrap_or_else(|text| text)
+        );
         return;
     }
     let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/lab"))
@@ -24,7 +28,10 @@ pub fn in_lab(test: fn()) {
         .output()
         .unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    assert!(
+        output.status.success() && text.contains("1 passed"),
+        "{text}"
+    );
 }
 
 /// Runs a shell command. Its output on success is stdout; on failure, both streams.
@@ -36,7 +43,11 @@ pub fn attempt(command: &str) -> Result<String, String> {
         .output()
         .unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout).trim().to_owned();
-    if output.status.success() { Ok(stdout) } else { Err(stdout + &String::from_utf8_lossy(&output.stderr)) }
+    if output.status.success() {
+        Ok(stdout)
+    } else {
+        Err(stdout + &String::from_utf8_lossy(&output.stderr))
+    }
 }
 
 #[track_caller]
@@ -59,7 +70,10 @@ pub fn eventually(command: &str, expected: &str) {
         if outcome.as_deref() == Ok(expected) {
             return;
         }
-        assert!(Instant::now() < deadline, "{command}: wanted {expected:?}, got {outcome:?}");
+        assert!(
+            Instant::now() < deadline,
+            "{command}: wanted {expected:?}, got {outcome:?}"
+        );
         std::thread::sleep(Duration::from_millis(250));
     }
 }
@@ -77,7 +91,11 @@ fn define_network() {
 
 /// Writes controlplane.yaml, worker.yaml and talosconfig, for a node of `version`.
 pub fn generate_configs(version: &str, endpoint: &str, options: &str) {
-    let contract = if version.starts_with("v1.11") { "v1.11" } else { "v1.12" };
+    let contract = if version.starts_with("v1.11") {
+        "v1.11"
+    } else {
+        "v1.12"
+    };
     sh(&format!(
         "talosctl gen config test https://{endpoint}:6443 --force --with-docs=false --with-examples=false \
          --talos-version {contract} --kubernetes-version 1.34.0 --install-disk /dev/vda \
@@ -124,7 +142,9 @@ impl Vm {
             disk("data", "vdb"),
         );
         std::fs::write("domain.xml", xml).unwrap();
-        sh(&format!("virsh undefine --nvram n{n} || true; virsh define domain.xml; virsh start n{n}"));
+        sh(&format!(
+            "virsh undefine --nvram n{n} || true; virsh define domain.xml; virsh start n{n}"
+        ));
     }
 
     /// A talosctl command line that dials this node.
@@ -138,13 +158,20 @@ impl Vm {
     }
 
     pub fn report(&self) -> Value {
-        serde_json::from_slice(&std::fs::read(format!("/run/lab/nodes/n{}.json", self.0)).unwrap()).unwrap()
+        serde_json::from_slice(&std::fs::read(format!("/run/lab/nodes/n{}.json", self.0)).unwrap())
+            .unwrap()
     }
 
     /// Waits until a jq condition holds for the node's report.
     #[track_caller]
     pub fn reports(&self, condition: &str) {
-        eventually(&format!("jq 'if {condition} then true else . end' /run/lab/nodes/n{}.json", self.0), "true");
+        eventually(
+            &format!(
+                "jq 'if {condition} then true else . end' /run/lab/nodes/n{}.json",
+                self.0
+            ),
+            "true",
+        );
     }
 
     /// Waits for its Talos API. A worker's Node can be Ready before that has its certificate.
@@ -160,7 +187,10 @@ impl Vm {
     #[track_caller]
     pub fn node_shows(&self, json_path: &str, expected: &str) {
         eventually(
-            &format!("kubectl --request-timeout 3s get node n{} -o 'jsonpath={{{json_path}}}'", self.0),
+            &format!(
+                "kubectl --request-timeout 3s get node n{} -o 'jsonpath={{{json_path}}}'",
+                self.0
+            ),
             expected,
         );
     }

@@ -4,10 +4,18 @@ use milner_scenarios::{HandmadeVm, Lab, eventually, json, lab};
 
 const IMAGES: &str = "/mnt/data/images/talos-kvm";
 const PLAIN: &str = "customization: {}";
-const TAILSCALE: &str = "customization: {systemExtensions: {officialExtensions: [siderolabs/tailscale]}}";
+const TAILSCALE: &str =
+    "customization: {systemExtensions: {officialExtensions: [siderolabs/tailscale]}}";
 
 fn terraform_vm<'a>(name: &'a str, number: u8, disks: &'a [&'a str]) -> HandmadeVm<'a> {
-    HandmadeVm { name, number, network: "control-plane-net", pool: "talos-images", disks, isos: &["talos.iso"] }
+    HandmadeVm {
+        name,
+        number,
+        network: "control-plane-net",
+        pool: "talos-images",
+        disks,
+        isos: &["talos.iso"],
+    }
 }
 
 /// The network, the pool with two ISOs, and two VMs that are off. One disk has the name that milner would give it.
@@ -30,11 +38,15 @@ fn slow_a_terraform_cluster_is_adopted_without_a_restart_and_then_managed() {
     lab(|lab| {
         terraform_host(lab);
         lab.virsh("'start milner-cp-1; start milner-worker-1'");
-        let auth = json!({"registry.lan": {"auth": {"username": "me", "password": "hunter2-hunter2"}}});
+        let auth =
+            json!({"registry.lan": {"auth": {"username": "me", "password": "hunter2-hunter2"}}});
         let patch = json!({"machine": {"registries": {"config": auth}, "sysctls": {"vm.max_map_count": "262144"}}});
         let options = format!("--config-patch '{patch}' --additional-sans k8s.lan");
         lab.handmade_cluster("v1.11.1", &["10.5.0.2", "10.5.0.20"], &options);
-        lab.write("milner.local.toml", "# mine\n[cluster]\ndrain_timeout = \"2m\"\n");
+        lab.write(
+            "milner.local.toml",
+            "# mine\n[cluster]\ndrain_timeout = \"2m\"\n",
+        );
         lab.export("FILE", lab.path("secrets.yaml").to_str().unwrap());
 
         // Secrets of milner's own, which no node has.
@@ -42,24 +54,66 @@ fn slow_a_terraform_cluster_is_adopted_without_a_restart_and_then_managed() {
         let unused = lab.read(&format!("{}/secrets.yaml", lab.secrets_dir()));
         let before = lab.snapshot();
         lab.just("up").exits(1).says("just adopt");
-        lab.just("MILNER_YES=1 adopt").exits(1).says("milner-cp-1 is running Talos with a config");
-        lab.just(&format!("MILNER_YES=1 adopt {}/secrets.yaml", lab.secrets_dir())).exits(1).says("has other secrets");
-        let asked = lab.just("adopt $FILE").exits(3).says("adopt domain").says("adopt network").says("adopt pool");
-        asked.says("talos-tailscale.iso").says("worker-0.qcow2").says("set aside");
+        lab.just("MILNER_YES=1 adopt")
+            .exits(1)
+            .says("milner-cp-1 is running Talos with a config");
+        lab.just(&format!(
+            "MILNER_YES=1 adopt {}/secrets.yaml",
+            lab.secrets_dir()
+        ))
+        .exits(1)
+        .says("has other secrets");
+        let asked = lab
+            .just("adopt $FILE")
+            .exits(3)
+            .says("adopt domain")
+            .says("adopt network")
+            .says("adopt pool");
+        asked
+            .says("talos-tailscale.iso")
+            .says("worker-0.qcow2")
+            .says("set aside");
         lab.assert_unchanged(&before);
         assert_eq!(lab.read("milner.local.toml").lines().count(), 3);
 
         let nodes = ["milner-cp-1", "milner-worker-1"];
-        let lives = || nodes.map(|name| (lab.domain_id(name), lab.node(name)["boots"].as_u64().unwrap()));
+        let lives = || {
+            nodes.map(|name| {
+                (
+                    lab.domain_id(name),
+                    lab.node(name)["boots"].as_u64().unwrap(),
+                )
+            })
+        };
         let earlier = lives();
-        lab.just("MILNER_YES=1 adopt $FILE").ok().says("No changes.").never_says("hunter2");
+        lab.just("MILNER_YES=1 adopt $FILE")
+            .ok()
+            .says("No changes.")
+            .never_says("hunter2");
         lab.just("plan --check").ok().never_says("Steps:");
         assert_eq!(lives(), earlier);
-        assert_eq!(lab.sh(&format!("cat {}/secrets-*.yaml", lab.secrets_dir())).ok().stdout, unused);
-        let local = lab.sh("cat milner.local.toml").says("# mine").says("drain_timeout").never_says("hunter2");
-        let local = local.says("52:54:00:10:00:04").says("v1.11.1").says("\"/mnt/data\"").says("3GiB").stdout;
+        assert_eq!(
+            lab.sh(&format!("cat {}/secrets-*.yaml", lab.secrets_dir()))
+                .ok()
+                .stdout,
+            unused
+        );
+        let local = lab
+            .sh("cat milner.local.toml")
+            .says("# mine")
+            .says("drain_timeout")
+            .never_says("hunter2");
+        let local = local
+            .says("52:54:00:10:00:04")
+            .says("v1.11.1")
+            .says("\"/mnt/data\"")
+            .says("3GiB")
+            .stdout;
         let generated = node_names(lab);
-        assert!(generated.len() == 2 && generated.iter().all(|name| name.starts_with("talos-")), "{generated:?}");
+        assert!(
+            generated.len() == 2 && generated.iter().all(|name| name.starts_with("talos-")),
+            "{generated:?}"
+        );
         lab.just("adopt $FILE").ok().says("nothing with the names");
         assert_eq!(lab.read("milner.local.toml"), local);
 
@@ -67,18 +121,37 @@ fn slow_a_terraform_cluster_is_adopted_without_a_restart_and_then_managed() {
         let grown = local.replace("[workers]\ncount = 1", "[workers]\ncount = 2");
         lab.write("milner.local.toml", &grown);
         lab.up_with("");
-        assert_eq!(node_names(lab), ["milner-worker-2", &generated[0], &generated[1]]);
-        lab.sh("milner-state | milner-talos render --node worker-2").ok().says("vm.max_map_count").says("homelab");
+        assert_eq!(
+            node_names(lab),
+            ["milner-worker-2", &generated[0], &generated[1]]
+        );
+        lab.sh("milner-state | milner-talos render --node worker-2")
+            .ok()
+            .says("vm.max_map_count")
+            .says("homelab");
 
         // A cold start keeps its firmware, boots its disk, and does not take the name in its reservation.
-        lab.just("MILNER_YES=1 up --set nodes.worker-1.memory=4GiB").ok();
-        lab.virsh("dumpxml milner-worker-1").says("milner-worker-1-own.fd").says("4194304").says("urn:example:os");
-        lab.virsh("net-dumpxml --inactive control-plane-net").says("nas.lan");
-        assert_eq!(node_names(lab), ["milner-worker-2", &generated[0], &generated[1]]);
+        lab.just("MILNER_YES=1 up --set nodes.worker-1.memory=4GiB")
+            .ok();
+        lab.virsh("dumpxml milner-worker-1")
+            .says("milner-worker-1-own.fd")
+            .says("4194304")
+            .says("urn:example:os");
+        lab.virsh("net-dumpxml --inactive control-plane-net")
+            .says("nas.lan");
+        assert_eq!(
+            node_names(lab),
+            ["milner-worker-2", &generated[0], &generated[1]]
+        );
 
-        lab.just("MILNER_YES=1 MILNER_ALLOW=destroy up --set nodes.worker-1.absent=true").ok();
+        lab.just("MILNER_YES=1 MILNER_ALLOW=destroy up --set nodes.worker-1.absent=true")
+            .ok();
         assert_eq!(node_names(lab).len(), 2);
-        assert!(!lab.files_under(IMAGES).iter().any(|file| file.ends_with("worker-0.qcow2")));
+        assert!(
+            !lab.files_under(IMAGES)
+                .iter()
+                .any(|file| file.ends_with("worker-0.qcow2"))
+        );
         lab.just("MILNER_YES=1 down").ok();
         lab.assert_host_is_empty();
     });
@@ -92,22 +165,45 @@ fn slow_a_virt_install_node_keeps_its_other_disk_and_the_pool_that_it_shares() {
         lab.handmade_pool("default", "/var/lib/libvirt/images");
         lab.handmade_iso("default", "metal-amd64.iso", "v1.12.11", PLAIN);
         let (disks, isos) = (&["one.qcow2", "longhorn.qcow2"], &["metal-amd64.iso"]);
-        let vm = HandmadeVm { name: "talos-cp-1", number: 1, network: "default", pool: "default", disks, isos };
+        let vm = HandmadeVm {
+            name: "talos-cp-1",
+            number: 1,
+            network: "default",
+            pool: "default",
+            disks,
+            isos,
+        };
         lab.handmade_vm(&vm);
-        lab.handmade_vm(&HandmadeVm { name: "windows", number: 2, disks: &["windows.qcow2"], isos: &[], ..vm });
+        lab.handmade_vm(&HandmadeVm {
+            name: "windows",
+            number: 2,
+            disks: &["windows.qcow2"],
+            isos: &[],
+            ..vm
+        });
         lab.virsh("start talos-cp-1");
-        let lease = || lab.virsh("domifaddr talos-cp-1 | awk '{ print $4 }' | cut -d/ -f1").text();
+        let lease = || {
+            lab.virsh("domifaddr talos-cp-1 | awk '{ print $4 }' | cut -d/ -f1")
+                .text()
+        };
         eventually("it has a lease", || !lease().is_empty());
         lab.handmade_cluster("v1.12.11", &[&lease()], "");
 
-        let adopt = format!("MILNER_YES=1 adopt {}", lab.path("controlplane.yaml").display());
+        let adopt = format!(
+            "MILNER_YES=1 adopt {}",
+            lab.path("controlplane.yaml").display()
+        );
         lab.just(&format!("{adopt} --set cluster.name=k8s"))
             .exits(1)
             .says("no VM is named k8s-cp-1")
             .says("talos-cp-1");
-        lab.just(&adopt).exits(1).says("the VM windows is on the network default too");
+        lab.just(&adopt)
+            .exits(1)
+            .says("the VM windows is on the network default too");
         lab.virsh("'detach-interface windows network --config; attach-interface windows bridge virbr0 --config'");
-        lab.just(&adopt).exits(1).says("the VM windows is on the network default too");
+        lab.just(&adopt)
+            .exits(1)
+            .says("the VM windows is on the network default too");
         lab.virsh("detach-interface windows bridge --config");
         let boots = lab.node("talos-cp-1")["boots"].as_u64().unwrap();
         // Claimed while it seemed to be a leftover, then cut short, then with its secrets from a pipe.
@@ -120,19 +216,51 @@ fn slow_a_virt_install_node_keeps_its_other_disk_and_the_pool_that_it_shares() {
         let mut run = lab.spawn_just(&adopt);
         run.until_it_says("Note:");
         run.kill();
-        lab.just(&format!("MILNER_YES=1 adopt <(cat {})", lab.path("controlplane.yaml").display())).ok();
+        lab.just(&format!(
+            "MILNER_YES=1 adopt <(cat {})",
+            lab.path("controlplane.yaml").display()
+        ))
+        .ok();
         lab.just("up").ok();
         lab.just("plan --check").ok();
         assert_eq!(lab.node("talos-cp-1")["boots"], boots);
 
-        lab.just("MILNER_YES=1 up --set network.name=renamed --set control_plane.volumes.data=1GiB").ok();
+        lab.just(
+            "MILNER_YES=1 up --set network.name=renamed --set control_plane.volumes.data=1GiB",
+        )
+        .ok();
         let attached = lab.attached_files("talos-cp-1").join(" ");
-        assert!(attached.contains("longhorn.qcow2") && attached.contains("talos-cp-1-data.qcow2"), "{attached}");
-        lab.virsh("dumpxml talos-cp-1").says("<serial>system</serial>");
+        assert!(
+            attached.contains("longhorn.qcow2") && attached.contains("talos-cp-1-data.qcow2"),
+            "{attached}"
+        );
+        lab.virsh("dumpxml talos-cp-1")
+            .says("<serial>system</serial>");
+        // A volume whose name sorts first is attached last, which is no difference.
+        let volumes =
+            "--set control_plane.volumes.data=1GiB --set control_plane.volumes.cache=1GiB";
+        lab.just(&format!(
+            "MILNER_YES=1 up --set network.name=renamed {volumes}"
+        ))
+        .ok();
+        lab.just(&format!(
+            "plan --check --set network.name=renamed {volumes}"
+        ))
+        .ok();
         lab.just("MILNER_YES=1 down").ok();
         assert_eq!(lab.domains(), ["windows"]);
-        let kept = lab.virsh("'pool-refresh default; vol-list default' | awk 'NF { print $1 }'").lines();
-        assert_eq!(kept, ["longhorn.qcow2", "metal-amd64.iso", "one.qcow2", "windows.qcow2"]);
+        let kept = lab
+            .virsh("'pool-refresh default; vol-list default' | awk 'NF { print $1 }'")
+            .lines();
+        assert_eq!(
+            kept,
+            [
+                "longhorn.qcow2",
+                "metal-amd64.iso",
+                "one.qcow2",
+                "windows.qcow2"
+            ]
+        );
     });
 }
 
@@ -144,13 +272,23 @@ fn leftovers_are_claimed_so_that_down_clears_them_and_nothing_else() {
         lab.virsh("vol-create-as talos-images photos.qcow2 1G --format qcow2");
         lab.just("MILNER_YES=1 down").ok();
         lab.just("up").exits(1).says("just adopt");
-        lab.just("MILNER_YES=1 adopt /dev/null").exits(1).says("milner-cp-1 is stopped");
-        lab.sh("milner-vm adopt --config milner.toml").error(3, "needs-consent");
-        lab.virsh("'destroy milner-worker-1; pool-destroy talos-images; net-destroy control-plane-net'");
+        lab.just("MILNER_YES=1 adopt /dev/null")
+            .exits(1)
+            .says("milner-cp-1 is stopped");
+        lab.sh("milner-vm adopt --config milner.toml")
+            .error(3, "needs-consent");
+        lab.virsh(
+            "'destroy milner-worker-1; pool-destroy talos-images; net-destroy control-plane-net'",
+        );
 
-        lab.just("adopt").exits(3).says("with the Talos ISOs and system disks in it");
+        lab.just("adopt")
+            .exits(3)
+            .says("with the Talos ISOs and system disks in it");
         assert_eq!(lab.domains(), ["milner-cp-1", "milner-worker-1"]);
-        lab.just("MILNER_YES=1 adopt").ok().says("milner-cp-2-disk.qcow2").never_says("photos");
+        lab.just("MILNER_YES=1 adopt")
+            .ok()
+            .says("milner-cp-2-disk.qcow2")
+            .never_says("photos");
         lab.just("MILNER_YES=1 down").ok();
         assert_eq!(lab.files_under("/mnt"), [format!("{IMAGES}/photos.qcow2")]);
         lab.root(&format!("rm {IMAGES}/photos.qcow2")).ok();

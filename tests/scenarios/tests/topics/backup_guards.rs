@@ -24,21 +24,31 @@ fn slow_nothing_is_wiped_while_the_backup_before_it_fails() {
         nas.unmount();
         lab.root("install -d -o lab /mnt/nas/milner").ok();
         refused(lab, "backup", 1).says("/mnt/nas is not mounted");
-        refused(lab, "MILNER_YES=1 down", 1).says("/mnt/nas is not mounted").says("--no-backup");
+        refused(lab, "MILNER_YES=1 down", 1)
+            .says("/mnt/nas is not mounted")
+            .says("--no-backup");
         nas.mount();
 
         nas.leave_free(8);
         for recipe in ["down".to_owned(), format!("restore {archive}")] {
-            refused(lab, &format!("MILNER_YES=1 {recipe}"), 1).says("No space left").says("--no-backup");
+            refused(lab, &format!("MILNER_YES=1 {recipe}"), 1)
+                .says("No space left")
+                .says("--no-backup");
         }
         settled(lab, &[CP1]);
-        converge(lab, &format!("MILNER_YES=1 restore {archive} --no-backup"), &[CP1]);
+        converge(
+            lab,
+            &format!("MILNER_YES=1 restore {archive} --no-backup"),
+            &[CP1],
+        );
         assert_eq!(archives(lab), [&*archive]);
 
         nas.resize("16m");
         lab.kubectl("create configmap latest").ok();
         lab.just("MILNER_YES=1 down").ok();
-        let [_, last] = &archives(lab)[..] else { panic!("{:?}", archives(lab)) };
+        let [_, last] = &archives(lab)[..] else {
+            panic!("{:?}", archives(lab))
+        };
         converge(lab, &format!("restore {last}"), &[CP1]);
         lab.kubectl("get configmap latest").ok();
 
@@ -46,17 +56,27 @@ fn slow_nothing_is_wiped_while_the_backup_before_it_fails() {
         let secrets = format!("{}/secrets.yaml", lab.secrets_dir());
         lab.write(&secrets, "[");
         refused(lab, "backup --if-answering", 1).says(&secrets);
-        refused(lab, "MILNER_YES=1 down", 1).says(&secrets).says("--no-backup");
+        refused(lab, "MILNER_YES=1 down", 1)
+            .says(&secrets)
+            .says("--no-backup");
         converge(lab, &format!("MILNER_YES=1 restore {last}"), &[CP1]).says("create backup");
 
         // With no config, the archive goes beside the secrets.
         lab.sh("rm milner.toml").ok();
-        lab.just("MILNER_YES=1 down milner").ok().says("create backup");
+        lab.just("MILNER_YES=1 down milner")
+            .ok()
+            .says("create backup");
         lab.config("");
-        let beside = lab.sh(&format!("ls {}/backups/*", lab.secrets_dir())).ok().text();
-        lab.just(&format!("restore {beside} --set workers.count=0")).ok();
+        let beside = lab
+            .sh(&format!("ls {}/backups/*", lab.secrets_dir()))
+            .ok()
+            .text();
+        lab.just(&format!("restore {beside} --set workers.count=0"))
+            .ok();
         lab.assert_keepsake();
-        lab.just("MILNER_YES=1 down --no-backup").ok().never_says("create backup");
+        lab.just("MILNER_YES=1 down --no-backup")
+            .ok()
+            .never_says("create backup");
     });
 }
 
@@ -66,9 +86,13 @@ fn if_answering_passes_over_a_cluster_that_is_off_and_not_one_that_cannot_be_see
         lab.config("workers.count = 0");
         lab.up_without_talos();
         power_off(lab, CP1);
-        lab.just("backup --if-answering").ok().says("no backup is taken");
+        lab.just("backup --if-answering")
+            .ok()
+            .says("no backup is taken");
         lab.sh("lab-host stop-libvirtd").ok();
-        lab.just("backup --if-answering").exits(1).says("cannot connect to libvirt");
+        lab.just("backup --if-answering")
+            .exits(1)
+            .says("cannot connect to libvirt");
     });
 }
 
@@ -89,11 +113,16 @@ fn slow_the_cluster_itself_tells_whether_a_killed_restore_is_done() {
 
         kill_once_etcd_is_called();
         lab.kubectl("create configmap newer").ok();
-        refused(lab, &format!("restore {archive}"), 3).says("all later changes are lost").never_says("going on");
+        refused(lab, &format!("restore {archive}"), 3)
+            .says("all later changes are lost")
+            .never_says("going on");
         kill_once_etcd_is_called();
         lab.kubectl("get configmap newer").exits(1).says("NotFound");
 
         converge(lab, "up", &[CP1]);
-        assert!(!lab.path(&format!("{}/restoring.json", lab.secrets_dir())).exists());
+        assert!(
+            !lab.path(&format!("{}/restoring.json", lab.secrets_dir()))
+                .exists()
+        );
     });
 }

@@ -10,7 +10,11 @@ const THEIRS: &str = "/mnt/theirs.raw";
 fn assert_attached(lab: &Lab) {
     for which in ["", "--inactive"] {
         let xml = lab.virsh(&format!("dumpxml {CP1} {which}"));
-        xml.says(THEIRS).says("52:54:00:ab:cd:ef").says("i6300esb").says("qemu-xhci").says("type='tablet'");
+        xml.says(THEIRS)
+            .says("52:54:00:ab:cd:ef")
+            .says("i6300esb")
+            .says("qemu-xhci")
+            .says("type='tablet'");
     }
     lab.just("plan --check").ok();
 }
@@ -28,7 +32,10 @@ fn slow_devices_stay_through_a_new_volume_and_a_replacement() {
              <watchdog model='i6300esb' action='none'/><input type='tablet' bus='usb'/></devices>"
         );
         let xml = lab.virsh(&format!("dumpxml --inactive {CP1}")).stdout;
-        let xml = xml.replace("type='usb' index='0' model='none'", "type='usb' index='0' model='qemu-xhci'");
+        let xml = xml.replace(
+            "type='usb' index='0' model='none'",
+            "type='usb' index='0' model='qemu-xhci'",
+        );
         lab.write("edited.xml", xml.replace("</devices>", &devices));
         lab.virsh("define edited.xml");
         lab.just("plan --check").ok();
@@ -42,7 +49,9 @@ fn slow_devices_stay_through_a_new_volume_and_a_replacement() {
         converge(lab, "MILNER_YES=1 replace cp-1", &[CP1]);
         assert_attached(lab);
 
-        lab.just("MILNER_YES=1 down").ok().says("attached to milner-cp-1 by hand");
+        lab.just("MILNER_YES=1 down")
+            .ok()
+            .says("attached to milner-cp-1 by hand");
         assert!(lab.path(THEIRS).exists());
     });
 }

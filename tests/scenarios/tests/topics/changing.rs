@@ -42,7 +42,13 @@ pub fn settled(lab: &Lab, nodes: &[&str]) {
 /// Runs a recipe that must end with `exit` and leave the host and the nodes' configs as they were.
 #[track_caller]
 pub fn refused(lab: &Lab, recipe: &str, exit: i32) -> Output {
-    let applies = || Vec::from_iter(lab.domains().iter().map(|node| lab.node(node)["applies"].clone()));
+    let applies = || {
+        Vec::from_iter(
+            lab.domains()
+                .iter()
+                .map(|node| lab.node(node)["applies"].clone()),
+        )
+    };
     let before = (lab.snapshot(), applies());
     let run = lab.just(recipe).exits(exit);
     lab.assert_unchanged(&before.0);
@@ -52,47 +58,73 @@ pub fn refused(lab: &Lab, recipe: &str, exit: i32) -> Output {
 
 /// What changes whenever a node reboots or gets a new VM.
 pub fn boots(lab: &Lab, nodes: &[&str]) -> Vec<(String, Value)> {
-    nodes.iter().map(|node| (lab.domain_id(node), lab.node(node)["boot_id"].clone())).collect()
+    nodes
+        .iter()
+        .map(|node| (lab.domain_id(node), lab.node(node)["boot_id"].clone()))
+        .collect()
 }
 
 /// The plan's changes.
 #[track_caller]
 pub fn changes(lab: &Lab) -> Vec<Value> {
-    lab.sh("milner-state plan").ok().at("/changes").as_array().unwrap().clone()
+    lab.sh("milner-state plan")
+        .ok()
+        .at("/changes")
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 /// The names of what the plan changes with this impact, sorted, each once.
 #[track_caller]
 pub fn with_impact(lab: &Lab, impact: &str) -> Vec<String> {
     let filter = format!(r#".changes[] | select(.impact == "{impact}") | .name"#);
-    lab.sh(&format!("milner-state plan | jq -r '{filter}' | sort -u")).ok().lines()
+    lab.sh(&format!("milner-state plan | jq -r '{filter}' | sort -u"))
+        .ok()
+        .lines()
 }
 
 /// Cuts a node's power, and waits until the stand-in has noticed.
 pub fn power_off(lab: &Lab, node: &str) {
     lab.virsh(&format!("destroy {node}"));
-    eventually(&format!("{node} is off"), || lab.node(node)["stage"] == "off");
+    eventually(&format!("{node} is off"), || {
+        lab.node(node)["stage"] == "off"
+    });
 }
 
 /// Waits until the API answers, which takes a moment after a control plane has died.
 pub fn until_kubernetes_answers(lab: &Lab) {
-    eventually("Kubernetes answers", || lab.kubectl("get configmap keepsake --request-timeout=3s").succeeded());
+    eventually("Kubernetes answers", || {
+        lab.kubectl("get configmap keepsake --request-timeout=3s")
+            .succeeded()
+    });
 }
 
 /// No domain, NVRAM, disk or reservation is left of the node.
 #[track_caller]
 pub fn assert_gone(lab: &Lab, node: &str) {
-    let left = Vec::from_iter(lab.snapshot().0.into_iter().filter(|line| line.contains(node)));
+    let left = Vec::from_iter(
+        lab.snapshot()
+            .0
+            .into_iter()
+            .filter(|line| line.contains(node)),
+    );
     assert!(left.is_empty(), "{left:#?}");
     for flag in ["", "--inactive"] {
-        lab.virsh(&format!("net-dumpxml control-plane-net {flag}")).never_says(node);
+        lab.virsh(&format!("net-dumpxml control-plane-net {flag}"))
+            .never_says(node);
     }
 }
 
 /// Pods' tokens are issued by this endpoint.
 #[track_caller]
 pub fn assert_issuer(lab: &Lab, endpoint: &str) {
-    assert_eq!(lab.kubectl("get --raw /.well-known/openid-configuration").ok().text_at("/issuer"), endpoint);
+    assert_eq!(
+        lab.kubectl("get --raw /.well-known/openid-configuration")
+            .ok()
+            .text_at("/issuer"),
+        endpoint
+    );
 }
 
 /// Runs `just up`, which must drain and cleanly restart `nodes` one at a time, each healthy before the next.
@@ -107,13 +139,21 @@ pub fn roll(lab: &Lab, nodes: &[&str], mut held: impl FnMut(&str)) {
 
     let mut up = lab.spawn_just(RESTART);
     while !waiting.is_empty() {
-        let blocked = |line: &str| waiting.iter().position(|node| line.contains(&format!("on-{node}")));
+        let blocked = |line: &str| {
+            waiting
+                .iter()
+                .position(|node| line.contains(&format!("on-{node}")))
+        };
         let node = waiting.remove(until_line(&mut up, "a pod that holds a drain", blocked));
         assert_eq!(lab.cordoned(), [node]);
         lab.kubectl("get nodes").ok().never_says("NotReady");
         for other in nodes {
             assert_eq!(lab.node(other)["stage"], "running", "{other}");
-            assert_eq!(restarted(other), *other != node && !waiting.contains(other), "{other}");
+            assert_eq!(
+                restarted(other),
+                *other != node && !waiting.contains(other),
+                "{other}"
+            );
         }
         held(node);
 
@@ -124,7 +164,11 @@ pub fn roll(lab: &Lab, nodes: &[&str], mut held: impl FnMut(&str)) {
             (line.contains(node) && line.contains("time is not synced")).then_some(())
         });
         assert!(restarted(node));
-        assert!(!waiting.iter().any(|other| restarted(other) || lab.node(other)["stage"] != "running"));
+        assert!(
+            !waiting
+                .iter()
+                .any(|other| restarted(other) || lab.node(other)["stage"] != "running")
+        );
         lab.faults(node, &[]);
     }
     up.wait().ok();
@@ -141,7 +185,10 @@ fn until_line<T>(run: &mut Running, what: &str, find: impl Fn(&str) -> Option<T>
     eventually(&format!("the run names {what}"), || {
         let (done, said) = (run.is_done(), run.stderr());
         found = said.lines().find_map(&find);
-        assert!(found.is_some() || !done, "the run ended without naming {what}\n{said}");
+        assert!(
+            found.is_some() || !done,
+            "the run ended without naming {what}\n{said}"
+        );
         found.is_some()
     });
     found.unwrap()
@@ -149,9 +196,14 @@ fn until_line<T>(run: &mut Running, what: &str, find: impl Fn(&str) -> Option<T>
 
 /// Freezes a node whose VM goes on running.
 pub fn hang(lab: &Lab, node: &str) {
-    let connect = format!("timeout 1 bash -c ': </dev/tcp/{}/50000'", lab.node(node)["ip"].as_str().unwrap());
+    let connect = format!(
+        "timeout 1 bash -c ': </dev/tcp/{}/50000'",
+        lab.node(node)["ip"].as_str().unwrap()
+    );
     lab.faults(node, &["hang"]);
-    eventually(&format!("{node} is silent"), || !lab.sh(&connect).succeeded());
+    eventually(&format!("{node} is silent"), || {
+        !lab.sh(&connect).succeeded()
+    });
 }
 
 /// What changes whenever the network restarts: its bridge's index.

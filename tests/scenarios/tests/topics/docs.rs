@@ -8,7 +8,8 @@ use milner_scenarios::{Lab, checkout, json, lab};
 use super::backup::{IDENTITY, back_up};
 
 /// In an order in which each page finds what the one before it has left. lab.md and real-talos.md are about running the tests.
-const PAGES: [&str; 13] = [
+const PAGES: [&str; 14] = [
+    "codes",
     "config",
     "tools",
     "findings",
@@ -47,10 +48,22 @@ const EXCEPTIONS: &[(&str, Way)] = &[
     ("just delete-volume", Way::Exits(1)),
     ("workers.count=3", Way::With("workers.count=1")),
     ("rebuild cp-2", Way::With("rebuild worker-1")),
-    ("just adopt ~/", Way::Elsewhere("a_terraform_cluster_is_adopted", "adopt $FILE")),
-    ("# No changes.", Way::Elsewhere("a_terraform_cluster_is_adopted", "plan --check")),
-    ("HTTPS_PROXY", Way::Elsewhere("a_proxy_is_used", "HTTPS_PROXY=")),
-    ("just smoke", Way::Elsewhere("the_smoke_test_reports", "just(\"smoke\")")),
+    (
+        "just adopt ~/",
+        Way::Elsewhere("a_terraform_cluster_is_adopted", "adopt $FILE"),
+    ),
+    (
+        "# No changes.",
+        Way::Elsewhere("a_terraform_cluster_is_adopted", "plan --check"),
+    ),
+    (
+        "HTTPS_PROXY",
+        Way::Elsewhere("a_proxy_is_used", "HTTPS_PROXY="),
+    ),
+    (
+        "just smoke",
+        Way::Elsewhere("the_smoke_test_reports", "just(\"smoke\")"),
+    ),
     ("just dist", Way::Elsewhere("the_tarball_builds", "\"dist ")),
     ("tofu ", Way::Never),
     ("helm ", Way::Never),
@@ -62,16 +75,29 @@ const EXCEPTIONS: &[(&str, Way)] = &[
 ];
 
 fn commands(project: &Path, page: &str) -> Vec<String> {
-    let text = fs::read_to_string(project.join(format!("docs/{page}.md"))).unwrap();
-    let blocks = text.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
-    blocks.flat_map(str::lines).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+    let text = match fs::read_to_string(project.join(format!("docs/{page}.md"))) {
+        // An earlier release has fewer pages.
+        Err(_) if project != checkout() => String::new(),
+        text => text.unwrap(),
+    };
+    let blocks = text
+        .split("```sh\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap());
+    blocks
+        .flat_map(str::lines)
+        .filter(|line| !line.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The source of the one scenario that has this in its name.
 #[track_caller]
 fn scenario(name: &str) -> String {
     let topics = fs::read_dir(checkout().join("tests/scenarios/tests/topics")).unwrap();
-    let all: String = topics.map(|topic| fs::read_to_string(topic.unwrap().path()).unwrap()).collect();
+    let all: String = topics
+        .map(|topic| fs::read_to_string(topic.unwrap().path()).unwrap())
+        .collect();
     let is_it = |test: &&str| test.lines().next().unwrap().contains(name);
     let found: Vec<&str> = all.split("\n#[test]\nfn ").skip(1).filter(is_it).collect();
     assert_eq!(found.len(), 1, "scenarios with {name} in their names");
@@ -80,15 +106,38 @@ fn scenario(name: &str) -> String {
 
 #[test]
 fn every_page_and_every_exception_is_accounted_for() {
-    let stem = |page: fs::DirEntry| page.path().file_stem().unwrap().to_str().unwrap().to_owned();
-    for page in fs::read_dir(checkout().join("docs")).unwrap().flatten().map(stem) {
-        assert!(PAGES.contains(&page.as_str()) || ["lab", "real-talos"].contains(&page.as_str()), "{page} is not run");
+    let stem = |page: fs::DirEntry| {
+        page.path()
+            .file_stem()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .to_owned()
+    };
+    for page in fs::read_dir(checkout().join("docs"))
+        .unwrap()
+        .flatten()
+        .map(stem)
+    {
+        assert!(
+            PAGES.contains(&page.as_str()) || ["lab", "real-talos"].contains(&page.as_str()),
+            "{page} is not run"
+        );
     }
-    let lines: Vec<String> = PAGES.iter().flat_map(|page| commands(checkout(), page)).collect();
+    let lines: Vec<String> = PAGES
+        .iter()
+        .flat_map(|page| commands(checkout(), page))
+        .collect();
     for (text, way) in EXCEPTIONS {
-        assert!(lines.iter().any(|line| line.contains(text)), "no page has {text:?}");
+        assert!(
+            lines.iter().any(|line| line.contains(text)),
+            "no page has {text:?}"
+        );
         if let Way::Elsewhere(name, command) = way {
-            assert!(scenario(name).contains(command), "{name} does not run {command}");
+            assert!(
+                scenario(name).contains(command),
+                "{name} does not run {command}"
+            );
         }
     }
 }
@@ -96,7 +145,10 @@ fn every_page_and_every_exception_is_accounted_for() {
 /// Types the manual of `project` into today's tools. The lab has a cluster whose one worker has the volume "data".
 pub fn follow_the_manual(lab: &Lab, project: &Path) {
     let (secrets, archive) = (lab.secrets_dir(), back_up(lab));
-    lab.sh(&format!("cp {secrets}/secrets.yaml . && cp secrets.yaml FILE && cp {archive} ARCHIVE")).ok();
+    lab.sh(&format!(
+        "cp {secrets}/secrets.yaml . && cp secrets.yaml FILE && cp {archive} ARCHIVE"
+    ))
+    .ok();
     let instances = [json!({"attributes": {"machine_secrets": lab.read("secrets.yaml")}})];
     let resource = json!({"module": "module.lab", "mode": "managed", "type": "talos_machine_secrets", "name": "this", "instances": instances});
     lab.write(
@@ -104,12 +156,17 @@ pub fn follow_the_manual(lab: &Lab, project: &Path) {
         json!({"version": 4, "terraform_version": "1.9.0", "resources": [resource]}).to_string(),
     );
     lab.sh(&format!("echo {IDENTITY} >~/age.key")).ok();
-    lab.export("JUST_JUSTFILE", checkout().join("Justfile").to_str().unwrap());
+    lab.export(
+        "JUST_JUSTFILE",
+        checkout().join("Justfile").to_str().unwrap(),
+    );
     lab.export("MILNER_YES", "1");
     // On a terminal, as the reader is: a tool then reads the config and not its stdin.
     let type_in = |before: &str, line: &str| {
         lab.write("line", format!("PATH=$PATH:~/.local/bin\n{line}\n"));
-        lab.sh(&format!("script -qefc '{before} bash -e -o pipefail line' /dev/null"))
+        lab.sh(&format!(
+            "script -qefc '{before} bash -e -o pipefail line' /dev/null"
+        ))
     };
     for line in PAGES.iter().flat_map(|page| commands(project, page)) {
         match EXCEPTIONS.iter().find(|(text, _)| line.contains(text)) {
@@ -120,7 +177,9 @@ pub fn follow_the_manual(lab: &Lab, project: &Path) {
             Some((_, Way::Elsewhere(..))) if line.starts_with("just ") => {
                 type_in("", &line.replacen("just ", "just --dry-run ", 1)).ok()
             }
-            Some((_, Way::Elsewhere(..) | Way::Never)) => type_in("", &format!("set -n\n{line}")).ok(),
+            Some((_, Way::Elsewhere(..) | Way::Never)) => {
+                type_in("", &format!("set -n\n{line}")).ok()
+            }
         };
     }
     assert!(lab.domains().is_empty());

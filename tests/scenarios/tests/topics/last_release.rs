@@ -11,13 +11,19 @@ use super::safekeeping::copy_of_the_secrets;
 const CONFIG: &str = "[workers]\nvolumes = { data = '1GiB' }\npatches = [{ machine.sysctls.'vm.swappiness' = '17' }]";
 
 fn old_project() -> PathBuf {
-    std::env::var("MILNER_RELEASE").expect("this test needs the last release; run: just test-release").into()
+    std::env::var("MILNER_RELEASE")
+        .expect("this test needs the last release; run: just test-release")
+        .into()
 }
 
 #[track_caller]
 fn old_just(lab: &Lab, recipe: &str) -> Output {
     let project = old_project();
-    lab.sh(&format!("MILNER_BIN={0}/target/debug just --justfile {0}/Justfile {recipe}", project.display())).ok()
+    lab.sh(&format!(
+        "MILNER_BIN={0}/target/debug just --justfile {0}/Justfile {recipe}",
+        project.display()
+    ))
+    .ok()
 }
 
 fn uuid(lab: &Lab) -> String {
@@ -32,7 +38,12 @@ fn release_its_cluster_goes_on_untouched_and_its_backup_restores() {
         lab.create_keepsake();
         let volume = lab.write_bytes(W1, "data", 7);
         let archive = old_just(lab, "backup").text();
-        let lives = || (boots(lab, &[CP1, W1]), [CP1, W1].map(|node| lab.node(node)["applies"].clone()));
+        let lives = || {
+            (
+                boots(lab, &[CP1, W1]),
+                [CP1, W1].map(|node| lab.node(node)["applies"].clone()),
+            )
+        };
         let (before, host, first) = (lives(), lab.snapshot(), uuid(lab));
 
         assert_eq!(changes(lab), [""; 0]);
@@ -46,7 +57,10 @@ fn release_its_cluster_goes_on_untouched_and_its_backup_restores() {
 
         lab.just("MILNER_YES=1 down").ok();
         converge(lab, &format!("restore {archive}"), &[CP1, W1]);
-        assert_eq!((uuid(lab), lab.image_of(W1, "data")), (first, volume.clone()));
+        assert_eq!(
+            (uuid(lab), lab.image_of(W1, "data")),
+            (first, volume.clone())
+        );
         lab.assert_bytes(&volume, 7);
     });
 }

@@ -17,7 +17,11 @@ fn configure(lab: &Lab, tap: &Tap, root: &str) {
 fn assert_one_cluster(lab: &Lab) {
     lab.assert_ready(&[CP]);
     assert_eq!(lab.etcd_members("10.5.0.2"), [CP]);
-    assert!(lab.node(CP)["installs"] == 1 && lab.node(CP)["bootstraps"] == 1, "{}", lab.node(CP));
+    assert!(
+        lab.node(CP)["installs"] == 1 && lab.node(CP)["bootstraps"] == 1,
+        "{}",
+        lab.node(CP)
+    );
 }
 
 #[test]
@@ -36,7 +40,11 @@ fn a_drive_that_fills_up_during_the_upload_leaves_no_half_iso_in_use() {
         drive.resize("64m");
         lab.up_with("");
         assert_one_cluster(lab);
-        lab.root(&format!("cmp $(find $XDG_CACHE_HOME -name '*.iso') {}", lab.attached_files(CP)[2])).ok();
+        lab.root(&format!(
+            "cmp $(find $XDG_CACHE_HOME -name '*.iso') {}",
+            lab.attached_files(CP)[2]
+        ))
+        .ok();
     });
 }
 
@@ -54,7 +62,10 @@ fn long_libvirtd_restarts_while_the_cluster_is_built_and_while_it_moves() {
             tap.release();
             let up = up.wait();
             if !up.succeeded() {
-                up.exits(1).says_once("error:  ").says("libvirt").never_says("panicked");
+                up.exits(1)
+                    .says_once("error:  ")
+                    .says("libvirt")
+                    .never_says("panicked");
             }
         };
         restart_at("upload to a volume", 1);

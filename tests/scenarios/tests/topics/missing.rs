@@ -17,10 +17,24 @@ fn drive_with_root(lab: &Lab) -> Drive<'_> {
 #[track_caller]
 fn assert_refused(lab: &Lab, recipe: &str) {
     // libvirt lists a pool's volumes from memory until someone asks it to look again.
-    let host = || lab.snapshot().0.into_iter().filter(|line| !line.starts_with("volume ")).collect::<Vec<_>>();
+    let host = || {
+        lab.snapshot()
+            .0
+            .into_iter()
+            .filter(|line| !line.starts_with("volume "))
+            .collect::<Vec<_>>()
+    };
     let before = host();
     let refused = lab.just(&format!("{DESTROY} {recipe}")).exits(1);
-    assert!(refused.stderr.rsplit("error:").next().unwrap().contains("/mnt/data"), "{refused}");
+    assert!(
+        refused
+            .stderr
+            .rsplit("error:")
+            .next()
+            .unwrap()
+            .contains("/mnt/data"),
+        "{refused}"
+    );
     assert_eq!(host(), before);
     assert_eq!(lab.root("find /mnt/data -mindepth 1").ok().text(), "");
 }
@@ -76,12 +90,17 @@ fn slow_an_unmounted_drive_is_waited_for_before_and_after_a_down() {
 fn a_drive_in_fstab_is_waited_for_with_nothing_recorded() {
     lab(|lab| {
         lab.config(ON_DRIVE);
-        lab.sh("mkdir /mnt/data && echo 'LABEL=data /mnt/data ext4 nofail 0 2' > /etc/fstab").ok();
+        lab.sh("mkdir /mnt/data && echo 'LABEL=data /mnt/data ext4 nofail 0 2' > /etc/fstab")
+            .ok();
         assert_refused(lab, "up");
         lab.assert_host_is_empty();
         let drive = drive_with_root(lab);
         lab.up_without_talos();
-        assert!(lab.files_under(&drive.shelf).iter().any(|file| file.ends_with("milner-cp-1-data.qcow2")));
+        assert!(
+            lab.files_under(&drive.shelf)
+                .iter()
+                .any(|file| file.ends_with("milner-cp-1-data.qcow2"))
+        );
     });
 }
 
@@ -106,7 +125,8 @@ fn long_a_down_without_the_drive_is_finished_later_unless_the_drive_is_forgotten
 
         drive.unmount();
         lab.sh("lab-host reboot").ok();
-        let (_replacement, on_the_old_drive) = (lab.drive("/mnt/data", "64m"), lab.files_under(&drive.shelf));
+        let (_replacement, on_the_old_drive) =
+            (lab.drive("/mnt/data", "64m"), lab.files_under(&drive.shelf));
         lab.just("up").exits(1).says("just forget-drive");
         lab.just("forget-drive").exits(3).says("/mnt/data");
         assert_refused(lab, "up");
@@ -127,21 +147,39 @@ fn slow_nodes_whose_secrets_are_missing_or_different_are_left_alone() {
         lab.config("[workers]\ncount = 0");
         lab.up_with("");
         lab.kubectl("create configmap kept").ok();
-        lab.root(&format!("rm {}", super::safekeeping::copy_of_the_secrets(lab))).ok();
+        lab.root(&format!(
+            "rm {}",
+            super::safekeeping::copy_of_the_secrets(lab)
+        ))
+        .ok();
         lab.virsh("pool-refresh talos-images");
         let (folder, host, node) = (lab.secrets_dir(), lab.snapshot(), lab.node(CP));
-        let refused = |recipe: &str| drop(lab.just(&format!("{DESTROY} {recipe}")).exits(1).says(&folder));
-        let files = || lab.sh(&format!("find {folder} -type f -exec sha256sum {{}} +")).stdout;
+        let refused = |recipe: &str| {
+            drop(
+                lab.just(&format!("{DESTROY} {recipe}"))
+                    .exits(1)
+                    .says(&folder),
+            )
+        };
+        let files = || {
+            lab.sh(&format!("find {folder} -type f -exec sha256sum {{}} +"))
+                .stdout
+        };
         // With a worker to add, which would get secrets of its own.
         lab.config("");
 
         lab.sh(&format!("mv {folder} right")).ok();
-        ["up", "workers", "replace cp-1"].into_iter().for_each(refused);
+        ["up", "workers", "replace cp-1"]
+            .into_iter()
+            .for_each(refused);
         let by_hand = "milner-state spec --node cp-1 | milner-image fetch | milner-vm apply | milner-talos apply --yes";
         lab.sh(by_hand).exits(1).says(&folder);
         assert_eq!(files(), "");
 
-        lab.sh(&format!("mkdir -pm 700 {folder} && talosctl gen secrets -o {folder}/secrets.yaml")).ok();
+        lab.sh(&format!(
+            "mkdir -pm 700 {folder} && talosctl gen secrets -o {folder}/secrets.yaml"
+        ))
+        .ok();
         let different = files();
         ["up", "workers"].into_iter().for_each(refused);
         assert_eq!((files(), lab.node(CP)), (different, node));
@@ -152,7 +190,8 @@ fn slow_nodes_whose_secrets_are_missing_or_different_are_left_alone() {
         refused("up");
         assert_eq!(files(), "");
 
-        lab.sh(&format!("rm -rf {folder} && mv right {folder}")).ok();
+        lab.sh(&format!("rm -rf {folder} && mv right {folder}"))
+            .ok();
         lab.up_with("");
         lab.assert_ready(&[CP, "milner-worker-1"]);
         lab.kubectl("get configmap kept").ok();

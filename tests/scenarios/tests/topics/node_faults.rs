@@ -10,10 +10,24 @@ const WORKER: &str = "milner-worker-1";
 #[track_caller]
 fn assert_stuck_at(lab: &Lab, layer: &str) {
     let mut errors = (0..15).map(|_| {
-        let failed = lab.just("MILNER_TIMEOUT=3s up").exits(1).says_once("error:  ");
-        failed.stderr.split("error:  ").nth(1).unwrap().split("hint:").next().unwrap().to_owned()
+        let failed = lab
+            .just("MILNER_TIMEOUT=3s up")
+            .exits(1)
+            .says_once("error:  ");
+        failed
+            .stderr
+            .split("error:  ")
+            .nth(1)
+            .unwrap()
+            .split("hint:")
+            .next()
+            .unwrap()
+            .to_owned()
     });
-    assert!(errors.any(|error| error.contains(CP) && error.contains(layer)), "no error named {layer:?}");
+    assert!(
+        errors.any(|error| error.contains(CP) && error.contains(layer)),
+        "no error named {layer:?}"
+    );
 }
 
 #[test]
@@ -29,7 +43,10 @@ fn a_slow_install_and_dropped_connections_are_waited_out() {
         lab.faults(CP, &[]);
         up.wait().ok();
         lab.assert_ready(&[CP, WORKER]);
-        assert_eq!((&lab.node(CP)["installs"], &lab.node(CP)["bootstraps"]), (&1.into(), &1.into()));
+        assert_eq!(
+            (&lab.node(CP)["installs"], &lab.node(CP)["bootstraps"]),
+            (&1.into(), &1.into())
+        );
     });
 }
 
@@ -37,7 +54,11 @@ fn a_slow_install_and_dropped_connections_are_waited_out() {
 fn slow_each_fault_on_the_way_up_is_named_and_the_next_up_carries_on() {
     lab(|lab| {
         lab.config("[workers]\ncount = 0");
-        for (fault, text) in [("fail-install", "install"), ("slow-install", "installing"), ("no-time-sync", "sync")] {
+        for (fault, text) in [
+            ("fail-install", "install"),
+            ("slow-install", "installing"),
+            ("no-time-sync", "sync"),
+        ] {
             lab.faults(CP, &[fault]);
             assert_stuck_at(lab, text);
         }
@@ -46,7 +67,9 @@ fn slow_each_fault_on_the_way_up_is_named_and_the_next_up_carries_on() {
         lab.just("up").ok();
         lab.assert_ready(&[CP]);
         assert_eq!(lab.etcd_members("10.5.0.2"), [CP]);
-        lab.kubectl("get nodes -o jsonpath='{..taints}'").ok().never_says("control-plane");
+        lab.kubectl("get nodes -o jsonpath='{..taints}'")
+            .ok()
+            .never_says("control-plane");
 
         let (host, node) = (lab.snapshot(), lab.node(CP));
         for (fault, text) in [("foreign-ca", "another"), ("drop-connections", "50000")] {
@@ -68,7 +91,10 @@ fn slow_up_waits_for_the_scheduler_and_a_busy_node_is_neither_dead_nor_hurried()
         let mut up = lab.spawn_just("up");
         up.until_it_says("the control plane's pods are not ready");
         lab.assert_ready(&[CP]);
-        lab.just("health").exits(4).says("talos-not-ready").says("kube-scheduler-milner-cp-1 not ready");
+        lab.just("health")
+            .exits(4)
+            .says("talos-not-ready")
+            .says("kube-scheduler-milner-cp-1 not ready");
         assert!(!up.is_done());
         lab.faults(CP, &[]);
         up.wait().ok();
@@ -77,10 +103,17 @@ fn slow_up_waits_for_the_scheduler_and_a_busy_node_is_neither_dead_nor_hurried()
         lab.just("health").ok();
 
         // A look takes 13.5 s and asks for the version twice, so without a rest a second one would begin in this time.
-        let asked = || lab.sh(&format!("grep -c 'slow call.*/Version' $LAB_DIR/log/nodes/{CP}.talos.log")).ok().json();
+        let asked = || {
+            lab.sh(&format!(
+                "grep -c 'slow call.*/Version' $LAB_DIR/log/nodes/{CP}.talos.log"
+            ))
+            .ok()
+            .json()
+        };
         assert_eq!(asked(), 2);
         lab.faults(CP, &["slow-api", "stall-scheduler"]);
-        lab.sh("milner-state spec | timeout 20 milner-talos wait").exits(124);
+        lab.sh("milner-state spec | timeout 20 milner-talos wait")
+            .exits(124);
         assert_eq!(asked(), 4);
     });
 }
@@ -92,9 +125,15 @@ fn slow_a_pull_that_failed_at_first_is_no_finding_and_a_half_written_disk_is_reb
         lab.faults(CP, &["slow-install", "fail-format"]);
         let mut up = lab.spawn_just("up");
         lab.until_stage(CP, "installing", &mut up);
-        eventually("the installer runs", || lab.just("logs cp-1").stdout.contains("running Talos installer"));
+        eventually("the installer runs", || {
+            lab.just("logs cp-1")
+                .stdout
+                .contains("running Talos installer")
+        });
         lab.just("logs cp-1").ok().says("network is unreachable");
-        lab.sh("milner-state doctor").says("Talos is installing").never_says("image-pull");
+        lab.sh("milner-state doctor")
+            .says("Talos is installing")
+            .never_says("image-pull");
 
         lab.faults(CP, &["fail-format"]);
         eventually("the ISO has halted", || lab.node(CP)["stage"] == "stuck");

@@ -25,13 +25,22 @@ fn rebuild(lab: &Lab, node: &str, nodes: &[&str]) {
     alone(lab, "rebuild", node, nodes).never_says("state is lost");
     let after = lab.node(node);
     assert_ne!(after["disk_id"], before["disk_id"]);
-    assert_eq!((&after["volumes"], &after["bootstraps"]), (&before["volumes"], &0.into()));
+    assert_eq!(
+        (&after["volumes"], &after["bootstraps"]),
+        (&before["volumes"], &0.into())
+    );
 }
 
 #[track_caller]
 fn alone(lab: &Lab, recipe: &str, node: &str, nodes: &[&str]) -> Output {
     let siblings = Vec::from_iter(nodes.iter().copied().filter(|other| *other != node));
-    let applies = || Vec::from_iter(siblings.iter().map(|sibling| lab.node(sibling)["applies"].clone()));
+    let applies = || {
+        Vec::from_iter(
+            siblings
+                .iter()
+                .map(|sibling| lab.node(sibling)["applies"].clone()),
+        )
+    };
     let before = (boots(lab, &siblings), applies(), network_run(lab));
     let run = converge(lab, &format!("MILNER_YES=1 {recipe} {node}"), nodes);
     assert_eq!((boots(lab, &siblings), applies(), network_run(lab)), before);
@@ -48,12 +57,17 @@ fn long_a_worker_is_replaced_and_rebuilt_alone() {
         );
         for recipe in ["replace", "rebuild"] {
             refused(lab, &format!("{recipe} worker-1"), 3).says(W1);
-            refused(lab, &format!("MILNER_YES=1 {recipe} worker-9"), 2).says("worker-9").says(W2);
+            refused(lab, &format!("MILNER_YES=1 {recipe} worker-9"), 2)
+                .says("worker-9")
+                .says(W2);
         }
         lab.run_pods(&[W1, W2]);
         lab.write_bytes(W1, "data", 7);
         replace(lab, W1, &nodes);
-        assert_eq!((lab.nodes_with_pods(), &lab.node(W1)["unclean_stops"]), (vec![W2.into()], &0.into()));
+        assert_eq!(
+            (lab.nodes_with_pods(), &lab.node(W1)["unclean_stops"]),
+            (vec![W2.into()], &0.into())
+        );
         lab.run_pods(&[W1]);
         rebuild(lab, W1, &nodes);
         assert_eq!(lab.nodes_with_pods(), [W2]);
@@ -97,7 +111,11 @@ fn long_a_hung_worker_is_replaced_and_a_stopped_one_rebuilt() {
 fn long_one_of_three_control_planes_is_replaced_and_rebuilt_into_the_same_etcd() {
     big_lab(|lab| {
         let nodes = [CP1, CP2, CP3];
-        let members = || lab.talosctl("-n 10.5.0.4 etcd members | awk 'NR > 1 { print $3, $2 }'").ok().lines();
+        let members = || {
+            lab.talosctl("-n 10.5.0.4 etcd members | awk 'NR > 1 { print $3, $2 }'")
+                .ok()
+                .lines()
+        };
         start(lab, "[control_plane]\ncount = 3\n[workers]\ncount = 0");
         let before = members();
         replace(lab, CP2, &nodes);
@@ -106,7 +124,10 @@ fn long_one_of_three_control_planes_is_replaced_and_rebuilt_into_the_same_etcd()
         rebuild(lab, CP1, &nodes);
         assert_eq!(lab.etcd_members("10.5.0.2"), nodes);
         let after = members();
-        assert!(after[0] != before[0] && after[1..] == before[1..], "{before:?} became {after:?}");
+        assert!(
+            after[0] != before[0] && after[1..] == before[1..],
+            "{before:?} became {after:?}"
+        );
 
         power_off(lab, CP2);
         until_kubernetes_answers(lab);

@@ -10,17 +10,38 @@ const RENDER: &str = "milner-talos --config milner.toml render --node worker-1";
 fn a_folder_applies_in_name_order_and_an_error_names_its_file_and_line() {
     let desk = Desk::http();
     desk.sh("mkdir 'my patches'").ok();
-    desk.write("my patches/2-last.yaml", "- {op: add, path: /machine/certSANs/-, value: last}");
+    desk.write(
+        "my patches/2-last.yaml",
+        "- {op: add, path: /machine/certSANs/-, value: last}",
+    );
     let first = "\u{feff}---\r\nmachine:\r\n  certSANs: [first]\r\n---\r\n";
-    desk.write("my patches/1-first.yml", first.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    desk.write(
+        "my patches/1-first.yml",
+        first
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
     desk.config("[cluster]\npatches = ['my patches/']\n[workers]\npatches = [{ machine.certSANs = ['role'] }]");
-    let rendered = desk.sh(RENDER).ok().says("- first\n    - last\n    - role\n").text();
+    let rendered = desk
+        .sh(RENDER)
+        .ok()
+        .says("- first\n    - last\n    - role\n")
+        .text();
     assert_eq!(desk.sh(RENDER).ok().text(), rendered);
 
-    desk.write("my patches/15-disk.yaml", "machine:\n  install:\n    disk: /dev/sda\n");
-    desk.sh(RENDER).error(2, "bad-patch").says("my patches/15-disk.yaml:3: ").says("which the VM lacks");
+    desk.write(
+        "my patches/15-disk.yaml",
+        "machine:\n  install:\n    disk: /dev/sda\n",
+    );
+    desk.sh(RENDER)
+        .error(2, "bad-patch")
+        .says("my patches/15-disk.yaml:3: ")
+        .says("which the VM lacks");
     desk.config("[workers]\npatches = [\n'''\nmachine:\n  kublet: {}\n''']");
-    desk.sh(RENDER).error(2, "bad-patch").says("milner.toml:5: ");
+    desk.sh(RENDER)
+        .error(2, "bad-patch")
+        .says("milner.toml:5: ");
 }
 
 #[test]
@@ -28,11 +49,20 @@ fn a_plan_refuses_what_would_fail_on_a_node_and_changes_nothing() {
     lab(|lab| {
         lab.write("chart.yaml", "Pulled: quay.io/cilium");
         for (config, words) in [
-            ("[cluster]\npatches = [{ machine.install.disk = '/dev/sda' }]", "which the VM lacks"),
+            (
+                "[cluster]\npatches = [{ machine.install.disk = '/dev/sda' }]",
+                "which the VM lacks",
+            ),
             ("[cluster]\nkubernetes_version = '1.30.1'", "v1.31 to v1.36"),
-            ("[workers]\npatches = [{ machine.kubelet.image = 'a/kubelet:v1.37.0' }]", "v1.31 to v1.36"),
+            (
+                "[workers]\npatches = [{ machine.kubelet.image = 'a/kubelet:v1.37.0' }]",
+                "v1.31 to v1.36",
+            ),
             ("[cluster]\nmanifests = ['chart.yaml']", "chart.yaml:1: "),
-            ("[image]\nextensions = ['tailscale']", "kind: ExtensionServiceConfig"),
+            (
+                "[image]\nextensions = ['tailscale']",
+                "kind: ExtensionServiceConfig",
+            ),
         ] {
             lab.config(config);
             lab.just("plan").exits(2).says(words);
@@ -41,8 +71,12 @@ fn a_plan_refuses_what_would_fail_on_a_node_and_changes_nothing() {
         lab.assert_host_is_empty();
 
         // The printed patch is the whole fix, and its absence counts once the ISO is uploaded too.
-        lab.sh("milner-state plan | jq -r .hint | sed 1d > tailscale.yaml").exits(2);
-        lab.edit("[image]", "[cluster]\npatches = ['tailscale.yaml']\n[image]");
+        lab.sh("milner-state plan | jq -r .hint | sed 1d > tailscale.yaml")
+            .exits(2);
+        lab.edit(
+            "[image]",
+            "[cluster]\npatches = ['tailscale.yaml']\n[image]",
+        );
         lab.up_without_talos();
         lab.sh("milner-state plan").ok();
         lab.edit("[cluster]", "[control_plane]");
@@ -55,8 +89,15 @@ fn slow_labels_and_patches_are_applied_live_and_taken_back() {
     lab(|lab| {
         start(lab, "");
         let running = boots(lab, &[CP1, W1]);
-        lab.kubectl(&format!("label node {W1} node-role.kubernetes.io/by-hand=yes")).ok();
-        let annotations = || lab.kubectl("get nodes -o jsonpath='{.items[*].metadata.annotations.rack}'").ok().text();
+        lab.kubectl(&format!(
+            "label node {W1} node-role.kubernetes.io/by-hand=yes"
+        ))
+        .ok();
+        let annotations = || {
+            lab.kubectl("get nodes -o jsonpath='{.items[*].metadata.annotations.rack}'")
+                .ok()
+                .text()
+        };
 
         lab.config(
             "[cluster]\npatches = [{ machine.nodeAnnotations.rack = 'any' }]\n\
@@ -65,12 +106,18 @@ fn slow_labels_and_patches_are_applied_live_and_taken_back() {
              [nodes.worker-1]\npatches = [{ machine.nodeAnnotations.rack = 'left' }]",
         );
         converge(lab, "up", &[CP1, W1]);
-        assert_eq!(lab.labelled("tier=gold,node-role.kubernetes.io/worker"), [W1]);
+        assert_eq!(
+            lab.labelled("tier=gold,node-role.kubernetes.io/worker"),
+            [W1]
+        );
         assert_eq!(lab.labelled("node-role.kubernetes.io/infra=yes"), [CP1]);
         assert_eq!(annotations(), "any left");
 
-        lab.kubectl(&format!("label node {W1} node-role.kubernetes.io/worker-")).ok();
-        lab.just("plan --check").exits(4).says("node-role.kubernetes.io/worker");
+        lab.kubectl(&format!("label node {W1} node-role.kubernetes.io/worker-"))
+            .ok();
+        lab.just("plan --check")
+            .exits(4)
+            .says("node-role.kubernetes.io/worker");
         lab.edit("'yes'", "'no'");
         converge(lab, "up", &[CP1, W1]);
         assert_eq!(lab.labelled("node-role.kubernetes.io/worker"), [W1]);
@@ -78,13 +125,22 @@ fn slow_labels_and_patches_are_applied_live_and_taken_back() {
 
         lab.config("");
         converge(lab, "up", &[CP1, W1]);
-        lab.kubectl("get nodes --show-labels").ok().never_says("tier").never_says("io/worker").never_says("io/infra");
-        assert_eq!(lab.labelled("node-role=worker,node-role.kubernetes.io/by-hand"), [W1]);
+        lab.kubectl("get nodes --show-labels")
+            .ok()
+            .never_says("tier")
+            .never_says("io/worker")
+            .never_says("io/infra");
+        assert_eq!(
+            lab.labelled("node-role=worker,node-role.kubernetes.io/by-hand"),
+            [W1]
+        );
         assert_eq!(lab.labelled("node-role.kubernetes.io/control-plane"), [CP1]);
         assert_eq!(annotations(), "");
 
         lab.config("[workers]\npatches = [{ machine.kubelet.nonsense = 'yes' }]");
-        refused(lab, RESTART, 2).says("nonsense").says(&format!("render --node {W1}"));
+        refused(lab, RESTART, 2)
+            .says("nonsense")
+            .says(&format!("render --node {W1}"));
         assert_eq!(boots(lab, &[CP1, W1]), running);
     });
 }
@@ -97,7 +153,8 @@ fn a_file_takes_a_rolling_restart_on(lab: &Lab, version: &str) {
     lab.config(&format!("{base}patches = [{{ machine.files = [{file}] }}]"));
     assert_eq!(with_impact(lab, "restart"), [W1, W2]);
     refused(lab, "up", 3);
-    lab.sh("milner-state spec | milner-talos apply").any_error(3);
+    lab.sh("milner-state spec | milner-talos apply")
+        .any_error(3);
 
     // Talos has the config by now, and the restart that it needs must not be forgotten.
     lab.run_pods(&[W1]);
@@ -111,7 +168,12 @@ fn a_file_takes_a_rolling_restart_on(lab: &Lab, version: &str) {
     roll(lab, &[W1, W2], |_| ());
     settled(lab, &[CP1, W1, W2]);
     for (node, ip) in [(W1, "10.5.0.20"), (W2, "10.5.0.21")] {
-        assert_eq!(lab.talosctl(&format!("-n {ip} read /var/greeting")).ok().text(), "hello");
+        assert_eq!(
+            lab.talosctl(&format!("-n {ip} read /var/greeting"))
+                .ok()
+                .text(),
+            "hello"
+        );
         assert_eq!(lab.node(node)["boots"], 3);
     }
     assert_eq!(boots(lab, &[CP1]), control_plane);

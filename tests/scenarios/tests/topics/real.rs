@@ -32,7 +32,9 @@ fn ip_of(node: &str) -> &'static str {
 /// A file on a node, as talosctl reads it.
 #[track_caller]
 fn read(lab: &Lab, node: &str, path: &str) -> String {
-    lab.talosctl(&format!("-e {0} -n {0} read {path}", ip_of(node))).ok().text()
+    lab.talosctl(&format!("-e {0} -n {0} read {path}", ip_of(node)))
+        .ok()
+        .text()
 }
 
 #[track_caller]
@@ -63,11 +65,18 @@ fn in_a_pod(lab: &Lab, line: &str) -> String {
         },
     });
     lab.write("pod.json", pod.to_string());
-    eventually("pods have their service account", || lab.kubectl("get serviceaccount default").succeeded());
+    eventually("pods have their service account", || {
+        lab.kubectl("get serviceaccount default").succeeded()
+    });
     lab.kubectl("create -f pod.json").ok();
 
-    let phase = || lab.kubectl("get pod app -o jsonpath={.status.phase}").text();
-    eventually("the pod has ended", || ["Succeeded", "Failed"].contains(&phase().as_str()));
+    let phase = || {
+        lab.kubectl("get pod app -o jsonpath={.status.phase}")
+            .text()
+    };
+    eventually("the pod has ended", || {
+        ["Succeeded", "Failed"].contains(&phase().as_str())
+    });
     let printed = lab.kubectl("logs app").ok().text();
     assert_eq!(phase(), "Succeeded", "{printed}");
     lab.kubectl("delete pod app").ok();
@@ -95,12 +104,20 @@ fn real_a_cluster_keeps_its_volume_through_patches_a_stop_and_a_rebuild() {
 
 fn is_healthy_and_stays_as_it_is(lab: &Lab) {
     // Until these have their images, an emulated node is too busy to pass its own health checks.
-    for workload in ["daemonset/kube-flannel", "daemonset/kube-proxy", "deployment/coredns"] {
-        lab.kubectl(&format!("-n kube-system rollout status {workload} --timeout 20m --request-timeout 0")).ok();
+    for workload in [
+        "daemonset/kube-flannel",
+        "daemonset/kube-proxy",
+        "deployment/coredns",
+    ] {
+        lab.kubectl(&format!(
+            "-n kube-system rollout status {workload} --timeout 20m --request-timeout 0"
+        ))
+        .ok();
     }
     settled(lab, &[CP1, W1]);
     lab.just("health --wait").ok();
-    lab.sh("milner-state spec | milner-talos inspect --table").ok();
+    lab.sh("milner-state spec | milner-talos inspect --table")
+        .ok();
     // The one processor is all that is wrong with the nodes.
     let findings = lab.sh("milner-state doctor | jq '[.findings[] | select(.node != null).code]'");
     assert_eq!(findings.json(), json!(["below-minimum"]));
@@ -113,16 +130,22 @@ fn is_healthy_and_stays_as_it_is(lab: &Lab) {
 
 fn takes_a_live_patch(lab: &Lab) {
     let boot = boot_id(lab, W1);
-    lab.config(&format!("{WITH_A_VOLUME}patches = [{{ machine.sysctls.'vm.swappiness' = '17' }}]"));
+    lab.config(&format!(
+        "{WITH_A_VOLUME}patches = [{{ machine.sysctls.'vm.swappiness' = '17' }}]"
+    ));
     converge(lab, "up", &[CP1, W1]);
-    eventually("the sysctl is set", || read(lab, W1, "/proc/sys/vm/swappiness") == "17");
+    eventually("the sysctl is set", || {
+        read(lab, W1, "/proc/sys/vm/swappiness") == "17"
+    });
     assert_eq!(boot_id(lab, W1), boot);
 }
 
 fn takes_a_patch_that_needs_a_reboot(lab: &Lab) {
     let boot = boot_id(lab, W1);
     let file = "{ path = '/var/note', op = 'create', permissions = 0o644, content = 'new' }";
-    lab.config(&format!("{WITH_A_VOLUME}patches = [{{ machine.files = [{file}] }}]"));
+    lab.config(&format!(
+        "{WITH_A_VOLUME}patches = [{{ machine.files = [{file}] }}]"
+    ));
     lab.just("up").exits(3);
     converge(lab, RESTART, &[CP1, W1]);
     assert_ne!(boot_id(lab, W1), boot);
@@ -141,7 +164,9 @@ fn stops_and_starts(lab: &Lab) {
 fn rebuilds_its_worker(lab: &Lab) {
     lab.config(WITH_A_VOLUME);
     converge(lab, "MILNER_YES=1 rebuild worker-1", &[CP1, W1]);
-    lab.talosctl(&format!("-n {} read /var/note", ip_of(W1))).exits(1).says("no such file");
+    lab.talosctl(&format!("-n {} read /var/note", ip_of(W1)))
+        .exits(1)
+        .says("no such file");
     assert_the_volume_is_whole(lab);
 }
 
@@ -167,15 +192,27 @@ fn goes_down_but_for_its_volume(lab: &Lab) {
     let volume = lab.image_of(W1, "data");
     lab.just("MILNER_YES=1 down").ok();
     assert_eq!(lab.domains(), [""; 0]);
-    assert_eq!(lab.root("find /var/lib/libvirt -name '*.qcow2' -o -name '*.iso'").ok().lines(), [volume]);
+    assert_eq!(
+        lab.root("find /var/lib/libvirt -name '*.qcow2' -o -name '*.iso'")
+            .ok()
+            .lines(),
+        [volume]
+    );
 }
 
 #[test]
 fn real_a_control_plane_from_a_disk_image_is_upgraded() {
     real_lab(|lab| {
         fit_the_config_to_the_lab(lab);
-        let system = || lab.kubectl("get nodes -o jsonpath='{.items[*].status.nodeInfo.osImage}'").ok().text();
-        start(lab, "cluster.talos_version = 'v1.13.8'\nimage.boot = 'disk'\nworkers.count = 0");
+        let system = || {
+            lab.kubectl("get nodes -o jsonpath='{.items[*].status.nodeInfo.osImage}'")
+                .ok()
+                .text()
+        };
+        start(
+            lab,
+            "cluster.talos_version = 'v1.13.8'\nimage.boot = 'disk'\nworkers.count = 0",
+        );
         assert_eq!(system(), "Talos (v1.13.8)");
 
         lab.edit("v1.13.8", "v1.13.9");
@@ -188,12 +225,17 @@ fn real_a_control_plane_from_a_disk_image_is_upgraded() {
 fn real_one_control_plane_grows_to_three_and_back() {
     real_lab(|lab| {
         fit_the_config_to_the_lab(lab);
-        start(lab, "image.boot = 'disk'\ncontrol_plane.count = 1\nworkers.count = 0");
+        start(
+            lab,
+            "image.boot = 'disk'\ncontrol_plane.count = 1\nworkers.count = 0",
+        );
 
         lab.edit("control_plane.count = 1", "control_plane.count = 3");
         converge(lab, "up", &[CP1, CP2, CP3]);
         assert_eq!(lab.etcd_members("10.5.0.4"), [CP1, CP2, CP3]);
-        lab.kubectl("config view").ok().says("https://10.5.0.10:6443");
+        lab.kubectl("config view")
+            .ok()
+            .says("https://10.5.0.10:6443");
 
         lab.edit("control_plane.count = 3", "control_plane.count = 1");
         converge(lab, DESTROY, &[CP1]);

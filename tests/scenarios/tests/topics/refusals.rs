@@ -5,7 +5,12 @@ use milner_scenarios::{Lab, Output, json, lab};
 #[track_caller]
 fn refused(lab: &Lab, exit: i32) -> Output {
     let before = lab.snapshot();
-    let output = lab.just("up").exits(exit).says_once("error:  ").says_once("hint:").never_says("panicked");
+    let output = lab
+        .just("up")
+        .exits(exit)
+        .says_once("error:  ")
+        .says_once("hint:")
+        .never_says("panicked");
     lab.assert_unchanged(&before);
     output
 }
@@ -30,11 +35,21 @@ fn a_bad_iso_or_a_factory_error_makes_nothing() {
 #[test]
 fn with_no_way_to_the_factory_up_names_iso_and_demo() {
     lab(|lab| {
-        lab.root("iptables -A INPUT -p tcp --dport 8480 -j DROP").ok();
+        lab.root("iptables -A INPUT -p tcp --dport 8480 -j DROP")
+            .ok();
         // Silently dropped, refused, no route, no such name. None of these leaves the lab.
-        for factory in [&lab.factory.url, "http://127.0.0.1:8481", "https://10.5.0.99", "https://factory.invalid"] {
+        for factory in [
+            &lab.factory.url,
+            "http://127.0.0.1:8481",
+            "https://10.5.0.99",
+            "https://factory.invalid",
+        ] {
             lab.config(&format!("[image]\nfactory = '{factory}'"));
-            refused(lab, 1).says(factory).says("[image] iso").says("just demo").never_says("again");
+            refused(lab, 1)
+                .says(factory)
+                .says("[image] iso")
+                .says("just demo")
+                .never_says("again");
         }
         lab.sh(&format!("test ! -e {}", lab.secrets_dir())).ok();
     });
@@ -67,12 +82,17 @@ fn an_absent_libvirt_is_named() {
     lab(|lab| {
         lab.sh("lab-host stop-libvirtd").ok();
         for recipe in ["up", "MILNER_YES=1 down"] {
-            lab.just(recipe).exits(1).says_once("error:  ").says("qemu:///system");
+            lab.just(recipe)
+                .exits(1)
+                .says_once("error:  ")
+                .says("qemu:///system");
         }
         for tool in ["milner-net", "milner-vm"] {
-            lab.sh(&format!("milner-state spec | milner-image fetch | {tool} apply"))
-                .any_error(1)
-                .says("qemu:///system");
+            lab.sh(&format!(
+                "milner-state spec | milner-image fetch | {tool} apply"
+            ))
+            .any_error(1)
+            .says("qemu:///system");
         }
         lab.sh("lab-host start-libvirtd").ok();
         lab.assert_host_is_empty();
@@ -85,8 +105,16 @@ fn what_has_our_name_and_is_not_ours_is_refused_and_left_alone() {
         let domain = "<domain type='qemu'><name>milner-worker-1</name><memory>65536</memory><os><type arch='x86_64'>hvm</type></os></domain>";
         let pool = "<pool type='dir'><name>talos-images</name><target><path>/mnt/theirs</path></target></pool>";
         for (kind, name, xml) in [
-            ("net-", "control-plane-net", "<network><name>control-plane-net</name></network>"),
-            ("net-", "milner-milner-record", "<network><name>milner-milner-record</name></network>"),
+            (
+                "net-",
+                "control-plane-net",
+                "<network><name>control-plane-net</name></network>",
+            ),
+            (
+                "net-",
+                "milner-milner-record",
+                "<network><name>milner-milner-record</name></network>",
+            ),
             ("pool-", "talos-images", pool),
             ("", "milner-worker-1", domain),
         ] {
@@ -105,7 +133,10 @@ fn what_has_our_name_and_is_not_ours_is_refused_and_left_alone() {
 fn a_strangers_file_where_a_disk_belongs_is_refused_and_left_alone() {
     lab(|lab| {
         let file = "/var/lib/libvirt/images/talos-kvm/milner-cp-1-disk.qcow2";
-        lab.root(&format!("mkdir -p $(dirname {file}) && echo precious > {file}")).ok();
+        lab.root(&format!(
+            "mkdir -p $(dirname {file}) && echo precious > {file}"
+        ))
+        .ok();
         lab.just("up").exits(1).says("milner-cp-1-disk.qcow2");
         assert_eq!(lab.domains(), [""; 0]);
         lab.just("MILNER_YES=1 down").ok();

@@ -14,7 +14,10 @@ fn uuid(lab: &Lab) -> String {
 
 #[track_caller]
 pub fn copy_of_the_secrets(lab: &Lab) -> String {
-    let copies = lab.root("find /mnt /var/lib/libvirt -name '*.secrets.yaml'").ok().lines();
+    let copies = lab
+        .root("find /mnt /var/lib/libvirt -name '*.secrets.yaml'")
+        .ok()
+        .lines();
     assert_eq!(copies.len(), 1, "{copies:?}");
     copies[0].clone()
 }
@@ -22,11 +25,17 @@ pub fn copy_of_the_secrets(lab: &Lab) -> String {
 /// Deletes the secrets and their copy.
 #[track_caller]
 pub fn lose_the_secrets(lab: &Lab) {
-    lab.root(&format!("rm -r {} {}", copy_of_the_secrets(lab), lab.secrets_dir())).ok();
+    lab.root(&format!(
+        "rm -r {} {}",
+        copy_of_the_secrets(lab),
+        lab.secrets_dir()
+    ))
+    .ok();
 }
 
 fn reinstall_the_host(lab: &Lab) {
-    lab.sh("lab-host wipe-libvirt && rm -r $XDG_DATA_HOME/milner").ok();
+    lab.sh("lab-host wipe-libvirt && rm -r $XDG_DATA_HOME/milner")
+        .ok();
 }
 
 #[test]
@@ -37,7 +46,9 @@ fn slow_a_reinstalled_host_finds_the_secrets_and_the_uuid_beside_the_disks() {
         let (first, file) = (uuid(lab), format!("{}/secrets.yaml", lab.secrets_dir()));
         let (secrets, copy) = (lab.read(&file), copy_of_the_secrets(lab));
         assert_eq!(lab.root(&format!("stat -c %a {copy}")).ok().text(), "600");
-        lab.sh(&format!("cat {copy}")).exits(1).says("Permission denied");
+        lab.sh(&format!("cat {copy}"))
+            .exits(1)
+            .says("Permission denied");
 
         lab.root(&format!("rm {copy}")).ok();
         lab.just("doctor").says("secrets-not-kept");
@@ -45,7 +56,10 @@ fn slow_a_reinstalled_host_finds_the_secrets_and_the_uuid_beside_the_disks() {
         lab.just("doctor").never_says("secrets-not-kept");
 
         // Other secrets never take the place of the only copy of the right ones.
-        lab.sh(&format!("rm {file} && milner-talos --config milner.toml secrets")).ok();
+        lab.sh(&format!(
+            "rm {file} && milner-talos --config milner.toml secrets"
+        ))
+        .ok();
         lab.sh("milner-vm --config milner.toml safekeep").ok();
         refused(lab, "up", 1).says("is not the secrets of");
         lab.sh(&format!("rm {file}")).ok();

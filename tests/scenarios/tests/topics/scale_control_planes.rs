@@ -7,7 +7,9 @@ use super::changing::*;
 const THREE: &str = "[control_plane]\ncount = 3\n[workers]\ncount = 0\n";
 
 fn kubelets(lab: &Lab) -> Vec<String> {
-    lab.kubectl("get nodes --no-headers | awk '{ print $NF }' | sort -u").ok().lines()
+    lab.kubectl("get nodes --no-headers | awk '{ print $NF }' | sort -u")
+        .ok()
+        .lines()
 }
 
 #[test]
@@ -21,13 +23,23 @@ fn slow_one_control_plane_grows_to_three_and_shrinks_to_one() {
         converge(lab, "up", &[CP1, CP2, CP3, W1]).says(r#"endpoint = "https://10.5.0.10:6443""#);
         for ip in ["10.5.0.2", "10.5.0.3", "10.5.0.4"] {
             assert_eq!(lab.etcd_members(ip), [CP1, CP2, CP3]);
-            let discovery = lab.kubectl(&format!("-s https://{ip}:6443 get --raw /.well-known/openid-configuration"));
+            let discovery = lab.kubectl(&format!(
+                "-s https://{ip}:6443 get --raw /.well-known/openid-configuration"
+            ));
             assert_eq!(discovery.ok().text_at("/issuer"), "https://10.5.0.2:6443");
         }
-        assert_eq!([CP1, CP2, CP3].map(|node| lab.node(node)["bootstraps"].clone()), [1, 0, 0]);
+        assert_eq!(
+            [CP1, CP2, CP3].map(|node| lab.node(node)["bootstraps"].clone()),
+            [1, 0, 0]
+        );
         assert_eq!(kubelets(lab), ["v1.34.1"]);
-        lab.kubectl("config view --minify").ok().says("https://10.5.0.10:6443");
-        lab.talosctl("config info").ok().says("10.5.0.4").never_says("10.5.0.10");
+        lab.kubectl("config view --minify")
+            .ok()
+            .says("https://10.5.0.10:6443");
+        lab.talosctl("config info")
+            .ok()
+            .says("10.5.0.4")
+            .never_says("10.5.0.10");
 
         lab.config("");
         assert_eq!(with_impact(lab, "destroy"), [CP2, CP3]);
@@ -36,7 +48,10 @@ fn slow_one_control_plane_grows_to_three_and_shrinks_to_one() {
         assert_gone(lab, CP2);
         assert_gone(lab, CP3);
         lab.talosctl("config info").ok().never_says("10.5.0.3");
-        assert_eq!((boots(lab, &[CP1, W1]), network_run(lab)), (running, network));
+        assert_eq!(
+            (boots(lab, &[CP1, W1]), network_run(lab)),
+            (running, network)
+        );
     });
 }
 
@@ -84,7 +99,9 @@ fn long_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
         hang(lab, CP3);
         until_kubernetes_answers(lab);
         lab.config(&format!("{THREE}[nodes.cp-2]\nabsent = true"));
-        refused(lab, &format!("MILNER_TIMEOUT=20s {DESTROY}"), 1).says("quorum").says(CP3);
+        refused(lab, &format!("MILNER_TIMEOUT=20s {DESTROY}"), 1)
+            .says("quorum")
+            .says(CP3);
         lab.sh("milner-state spec --config /dev/null --set control_plane.count=3 --set workers.count=0 --node cp-2 | milner-talos leave --yes --timeout 10s")
             .any_error(1)
             .says("quorum");
@@ -99,7 +116,9 @@ fn long_a_removal_that_costs_quorum_is_refused_and_a_hung_member_goes() {
         // One of two is no quorum, so the dead one cannot be voted out, and its disk is the way back.
         hang(lab, CP2);
         lab.config("[workers]\ncount = 0");
-        refused(lab, &format!("MILNER_TIMEOUT=20s {DESTROY}"), 1).says("quorum").says(CP2);
+        refused(lab, &format!("MILNER_TIMEOUT=20s {DESTROY}"), 1)
+            .says("quorum")
+            .says(CP2);
         power_off(lab, CP2);
         lab.faults(CP2, &[]);
         lab.virsh(&format!("start {CP2}"));
@@ -117,7 +136,9 @@ fn long_a_grown_cluster_moves_its_endpoint_before_that_node_goes() {
         converge(lab, "up", &[CP1, CP2, CP3]);
         lab.config(&format!("{THREE}[nodes.cp-1]\nabsent = true"));
         // The first stays until the others have restarted, so two of three always answer.
-        refused(lab, "up", 3).says("the endpoint moves to https://10.5.0.10:6443").never_says("API is down");
+        refused(lab, "up", 3)
+            .says("the endpoint moves to https://10.5.0.10:6443")
+            .never_says("API is down");
         converge(lab, DESTROY, &[CP2, CP3]);
         assert_issuer(lab, "https://10.5.0.10:6443");
         assert_eq!(lab.etcd_members("10.5.0.3"), [CP2, CP3]);

@@ -18,17 +18,27 @@ fn slow_workers_come_and_go_without_disturbing_the_others() {
         lab.config("[workers]\ncount = 3\n[nodes.worker-2]\nabsent = true");
         converge(lab, DESTROY, &[CP1, W1, W3]);
         assert_gone(lab, W2);
-        assert_eq!((lab.nodes_with_pods(), boots(lab, &[W3])), (vec![W1.into(), W3.into()], third));
+        assert_eq!(
+            (lab.nodes_with_pods(), boots(lab, &[W3])),
+            (vec![W1.into(), W3.into()], third)
+        );
 
         lab.config("[workers]\ncount = 2");
         converge(lab, DESTROY, &[CP1, W1, W2]);
         assert_gone(lab, W3);
-        assert_eq!((boots(lab, &[CP1, W1]), network_run(lab)), (running.clone(), network));
+        assert_eq!(
+            (boots(lab, &[CP1, W1]), network_run(lab)),
+            (running.clone(), network)
+        );
 
-        lab.kubectl(&format!("get node {CP1} -o jsonpath={{.spec.taints}}")).ok().says("control-plane");
+        lab.kubectl(&format!("get node {CP1} -o jsonpath={{.spec.taints}}"))
+            .ok()
+            .says("control-plane");
         lab.config("[workers]\ncount = 0");
         converge(lab, DESTROY, &[CP1]);
-        lab.kubectl(&format!("get node {CP1} -o jsonpath={{.spec.taints}}")).ok().never_says("control-plane");
+        lab.kubectl(&format!("get node {CP1} -o jsonpath={{.spec.taints}}"))
+            .ok()
+            .never_says("control-plane");
         assert_eq!(boots(lab, &[CP1]), running[..1]);
     });
 }
@@ -40,7 +50,10 @@ fn long_a_drain_respects_a_disruption_budget_until_its_time_limit() {
         lab.run_pods(&[W1, W2]);
         lab.forbid_eviction(W2);
         lab.edit("count = 2", "count = 1");
-        refused(lab, DESTROY, 1).says("on-milner-worker-2").says("budget").says("drain_timeout");
+        refused(lab, DESTROY, 1)
+            .says("on-milner-worker-2")
+            .says("budget")
+            .says("drain_timeout");
         assert_eq!(lab.nodes_with_pods(), [W1, W2]);
         assert_eq!(lab.cordoned(), [""; 0]);
 

@@ -28,7 +28,10 @@ fn a_file_gets_the_id_that_the_factory_gives_it_however_it_is_saved() {
     let desk = Desk::http();
     desk.config("image.schematic = 'mine.yaml'");
     desk.write("mine.yaml", FULL);
-    let id = desk.sh("curl -sS --data-binary @mine.yaml $MILNER_FACTORY_URL/schematics").ok().text_at("/id");
+    let id = desk
+        .sh("curl -sS --data-binary @mine.yaml $MILNER_FACTORY_URL/schematics")
+        .ok()
+        .text_at("/id");
     let windows = format!("\u{feff}{}", FULL.replace('\n', "\r\n"));
     for bytes in [
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -38,7 +41,9 @@ fn a_file_gets_the_id_that_the_factory_gives_it_however_it_is_saved() {
     ] {
         desk.write("mine.yaml", bytes);
         desk.sh("rm -rf cache").ok();
-        let offline = desk.sh("milner-talos render --config milner.toml --node worker-1").ok();
+        let offline = desk
+            .sh("milner-talos render --config milner.toml --node worker-1")
+            .ok();
         offline.says(&format!("/metal-installer/{id}:"));
         assert_eq!(desk.image("fetch").ok().at(ID), id);
     }
@@ -50,7 +55,10 @@ fn an_unknown_key_is_never_answered_with_the_cached_plain_iso() {
     desk.image("fetch").ok();
     desk.config("image.schematic = 'mine.yaml'");
     for key in ["systemextensions", "extensions"] {
-        desk.write("mine.yaml", format!("customization:\n  {key}:\n    officialExtensions: [siderolabs/nfsd]"));
+        desk.write(
+            "mine.yaml",
+            format!("customization:\n  {key}:\n    officialExtensions: [siderolabs/nfsd]"),
+        );
         let advice = format!("mine.yaml:2: unknown key `{key}`; did you mean `systemExtensions`?");
         desk.image("fetch").error(2, "bad-schematic").says(&advice);
     }
@@ -59,18 +67,43 @@ fn an_unknown_key_is_never_answered_with_the_cached_plain_iso() {
 #[test]
 fn a_misspelt_extension_is_answered_with_its_line_and_the_nearest_name() {
     let desk = Desk::http();
-    let local = format!("iso = '{}'", desk.image("fetch").ok().text_at("/image/resolved/path"));
-    desk.write("mine.yaml", FULL.replace("siderolabs/iscsi-tools", "iscsi_tools"));
+    let local = format!(
+        "iso = '{}'",
+        desk.image("fetch").ok().text_at("/image/resolved/path")
+    );
+    desk.write(
+        "mine.yaml",
+        FULL.replace("siderolabs/iscsi-tools", "iscsi_tools"),
+    );
     for (keys, place, real) in [
-        ("extensions = ['nfsd',\n'siderolabs/qemu-agent']".into(), "milner.toml:3: ", "qemu-guest-agent"),
-        ("extensions = ['Intel-Microcode']".into(), "milner.toml:2: ", "intel-ucode"),
-        ("schematic = 'mine.yaml'".into(), "mine.yaml:12: ", "iscsi-tools"),
-        (format!("{local}\nextensions = ['util-linux']"), "milner.toml:3: ", "util-linux-tools"),
+        (
+            "extensions = ['nfsd',\n'siderolabs/qemu-agent']".into(),
+            "milner.toml:3: ",
+            "qemu-guest-agent",
+        ),
+        (
+            "extensions = ['Intel-Microcode']".into(),
+            "milner.toml:2: ",
+            "intel-ucode",
+        ),
+        (
+            "schematic = 'mine.yaml'".into(),
+            "mine.yaml:12: ",
+            "iscsi-tools",
+        ),
+        (
+            format!("{local}\nextensions = ['util-linux']"),
+            "milner.toml:3: ",
+            "util-linux-tools",
+        ),
     ] {
         desk.config(&format!("[image]\n{keys}"));
         for _ in 0..2 {
             let nearest = format!("did you mean siderolabs/{real}?");
-            desk.image("fetch").error(2, "unknown-extension").says(place).says(&nearest);
+            desk.image("fetch")
+                .error(2, "unknown-extension")
+                .says(place)
+                .says(&nearest);
         }
     }
     // The Factory takes this former name, though it does not list it.
@@ -85,11 +118,31 @@ fn the_lists_mark_what_the_config_uses() {
     let desk = Desk::http();
     desk.config("cluster.talos_version = '1.12.6'\nimage.extensions = ['nfsd']");
     let query = "[.version, .extensions[0].name, (.extensions[] | select(.configured).ref)]";
-    let chosen = desk.image(&format!("extensions | jq '{query}'")).ok().json();
-    assert_eq!(chosen, json!(["v1.12.6", "siderolabs/i915", "ghcr.io/siderolabs/nfsd:v1.12.6"]));
-    let marked = |verb| desk.image(&format!("{verb} --table | awk '$2 == \"configured\" {{ print $1 }}'")).ok().text();
-    assert_eq!([marked("extensions"), marked("versions")], ["siderolabs/nfsd", "v1.12.6"]);
-    desk.image("extensions --set cluster.talos_version=1.13.99").error(2, "unknown-version");
+    let chosen = desk
+        .image(&format!("extensions | jq '{query}'"))
+        .ok()
+        .json();
+    assert_eq!(
+        chosen,
+        json!([
+            "v1.12.6",
+            "siderolabs/i915",
+            "ghcr.io/siderolabs/nfsd:v1.12.6"
+        ])
+    );
+    let marked = |verb| {
+        desk.image(&format!(
+            "{verb} --table | awk '$2 == \"configured\" {{ print $1 }}'"
+        ))
+        .ok()
+        .text()
+    };
+    assert_eq!(
+        [marked("extensions"), marked("versions")],
+        ["siderolabs/nfsd", "v1.12.6"]
+    );
+    desk.image("extensions --set cluster.talos_version=1.13.99")
+        .error(2, "unknown-version");
 }
 
 #[test]
@@ -98,17 +151,40 @@ fn prune_keeps_the_configured_iso_and_what_is_not_the_caches() {
     desk.image("prune").ok().says("freed 0 B");
     desk.config("host.arch = 'arm64'\nimage.extensions = ['nfsd']");
     let path = desk.image("fetch").ok().text_at("/image/resolved/path");
-    for key in ["host.arch=amd64", "image.extensions=[]", &format!("image.factory={}", other.factory.url)] {
+    for key in [
+        "host.arch=amd64",
+        "image.extensions=[]",
+        &format!("image.factory={}", other.factory.url),
+    ] {
         desk.image(&format!("fetch --set '{key}'")).ok();
     }
-    desk.sh(&format!("cd $(dirname {path}) && touch mine.iso ../../download.part")).ok();
+    desk.sh(&format!(
+        "cd $(dirname {path}) && touch mine.iso ../../download.part"
+    ))
+    .ok();
     let before = desk.cached_isos();
-    assert_eq!(desk.image("prune --dry-run").ok().stderr.matches("would delete").count(), 3);
+    assert_eq!(
+        desk.image("prune --dry-run")
+            .ok()
+            .stderr
+            .matches("would delete")
+            .count(),
+        3
+    );
     assert_eq!(desk.cached_isos(), before);
 
-    assert_eq!(desk.image("prune").ok().at("/changes").as_array().unwrap().len(), 3);
+    assert_eq!(
+        desk.image("prune")
+            .ok()
+            .at("/changes")
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
     assert_eq!(desk.cached_isos(), ["metal-arm64.iso", "mine.iso"]);
-    desk.image(&format!("prune --all --set image.iso={path}")).ok();
+    desk.image(&format!("prune --all --set image.iso={path}"))
+        .ok();
     desk.image("verify").ok();
     desk.image("prune --all").ok();
     assert_eq!(desk.cached_isos(), ["mine.iso"]);
@@ -124,37 +200,68 @@ fn prune_keeps_the_configured_iso_and_what_is_not_the_caches() {
 #[test]
 fn a_factory_with_its_own_ca_is_trusted_by_that_ca_alone() {
     let (desk, stranger) = (Desk::own_ca(), Desk::own_ca());
-    desk.image("fetch").error(1, "factory-unreachable").says("set image.ca");
+    desk.image("fetch")
+        .error(1, "factory-unreachable")
+        .says("set image.ca");
     desk.config("image.ca = 'my ca.pem'");
     let (own, wrong) = (desk.read("factory.pem"), stranger.read("factory.pem"));
     for (pem, exit, code, text) in [
-        (wrong.as_str(), 1, "factory-unreachable", "my ca.pem did not sign"),
+        (
+            wrong.as_str(),
+            1,
+            "factory-unreachable",
+            "my ca.pem did not sign",
+        ),
         ("hello", 2, "bad-config", "holds no certificate"),
-        ("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", 2, "bad-config", "is damaged"),
+        (
+            "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n",
+            2,
+            "bad-config",
+            "is damaged",
+        ),
     ] {
         desk.write("my ca.pem", pem);
         desk.image("fetch").error(exit, code).says(text);
     }
     assert_eq!(desk.factory.requests(), [""; 0]);
-    desk.write("my ca.pem", format!("\u{feff}{wrong}{own}").replace('\n', "\r\n"));
-    assert_eq!(desk.image("fetch").ok().at("/image/resolved/checks/0"), "https");
+    desk.write(
+        "my ca.pem",
+        format!("\u{feff}{wrong}{own}").replace('\n', "\r\n"),
+    );
+    assert_eq!(
+        desk.image("fetch").ok().at("/image/resolved/checks/0"),
+        "https"
+    );
     // What the system trusts still counts, as a Factory may redirect to a public store.
     desk.write("my ca.pem", wrong);
-    desk.sh("SSL_CERT_FILE=factory.pem milner-image --config milner.toml versions").ok();
+    desk.sh("SSL_CERT_FILE=factory.pem milner-image --config milner.toml versions")
+        .ok();
 }
 
 #[test]
 fn the_documented_patches_for_a_ca_and_a_proxy_are_valid() {
     let desk = Desk::own_ca();
     let docs = std::fs::read_to_string(checkout().join("docs/images.md")).unwrap();
-    let patch = |word| docs.split("```").find_map(|block| block.strip_prefix("yaml").filter(|it| it.contains(word)));
+    let patch = |word| {
+        docs.split("```")
+            .find_map(|block| block.strip_prefix("yaml").filter(|it| it.contains(word)))
+    };
     let pem = desk.read("factory.pem");
     let body: Vec<_> = pem.lines().filter(|line| !line.starts_with('-')).collect();
-    desk.write("ca.yaml", patch("TrustedRootsConfig").unwrap().replace("...", &body.join("\n  ")));
+    desk.write(
+        "ca.yaml",
+        patch("TrustedRootsConfig")
+            .unwrap()
+            .replace("...", &body.join("\n  ")),
+    );
     desk.write("proxy.yaml", patch("https_proxy").unwrap());
     desk.config("cluster.patches = ['ca.yaml', 'proxy.yaml']");
-    desk.sh("milner-talos render --config milner.toml --node cp-1 | tee node.yaml").ok().says(body[0]).says("no_proxy");
-    desk.sh("talosctl validate --mode metal --config node.yaml").ok();
+    desk.sh("milner-talos render --config milner.toml --node cp-1 | tee node.yaml")
+        .ok()
+        .says(body[0])
+        .says("no_proxy");
+    desk.sh("talosctl validate --mode metal --config node.yaml")
+        .ok();
 }
 
 /// A proxy on loopback that wants the password `me:hunter2`, and tunnels to `target` and nowhere else.
@@ -166,7 +273,10 @@ struct Proxy {
 impl Proxy {
     fn to(target: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap().to_string(), tunnels: Arc::default() };
+        let proxy = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            tunnels: Arc::default(),
+        };
         let (target, tunnels) = (target.to_owned(), proxy.tunnels.clone());
         thread::spawn(move || {
             for client in listener.incoming().map_while(Result::ok) {
@@ -178,9 +288,14 @@ impl Proxy {
     }
 
     fn serve(mut client: TcpStream, target: &str, tunnels: &Mutex<usize>) -> io::Result<()> {
-        let head: Vec<_> =
-            BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let admitted = head.iter().any(|line| line.ends_with("Basic bWU6aHVudGVyMg=="));
+        let head: Vec<_> = BufReader::new(&client)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let admitted = head
+            .iter()
+            .any(|line| line.ends_with("Basic bWU6aHVudGVyMg=="));
         if !admitted || !head[0].starts_with(&format!("CONNECT {target} ")) {
             return client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
         }
@@ -188,7 +303,12 @@ impl Proxy {
         *tunnels.lock().unwrap() += 1;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
-        thread::spawn(move || (io::copy(&mut from_client, &mut to_server), to_server.shutdown(Shutdown::Write)));
+        thread::spawn(move || {
+            (
+                io::copy(&mut from_client, &mut to_server),
+                to_server.shutdown(Shutdown::Write),
+            )
+        });
         io::copy(&mut server, &mut client)?;
         client.shutdown(Shutdown::Write)
     }
@@ -204,8 +324,14 @@ fn a_proxy_is_used_unless_no_proxy_names_the_factory_and_its_password_is_never_s
     desk.config("image.ca = 'factory.pem'");
     let proxy = Proxy::to(desk.factory.url.trim_start_matches("https://"));
     let fetch = |password: &str, no_proxy: &str| {
-        let variables = format!("HTTPS_PROXY=http://me:{password}@{} NO_PROXY={no_proxy}", proxy.address);
-        desk.sh(&format!("rm -rf cache && {variables} milner-image --config milner.toml fetch")).never_says("hunter")
+        let variables = format!(
+            "HTTPS_PROXY=http://me:{password}@{} NO_PROXY={no_proxy}",
+            proxy.address
+        );
+        desk.sh(&format!(
+            "rm -rf cache && {variables} milner-image --config milner.toml fetch"
+        ))
+        .never_says("hunter")
     };
     let through = format!("through the proxy {}", proxy.address);
     fetch("hunter3", ".example.com")

@@ -11,16 +11,25 @@ fn unpack(lab: &Lab, line: &str) -> Output {
     let receipt = lab.sh(line).ok();
     let path = receipt.text_at("/path");
     assert_eq!(lab.sh(&format!("stat -c %a {path}")).text(), "600");
-    lab.sh(&format!("rm -rf milner-support && tar xzf {path}")).ok();
-    assert_eq!(lab.sh("cat milner-support/about.json").at("/missing"), receipt.at("/missing"));
+    lab.sh(&format!("rm -rf milner-support && tar xzf {path}"))
+        .ok();
+    assert_eq!(
+        lab.sh("cat milner-support/about.json").at("/missing"),
+        receipt.at("/missing")
+    );
     receipt
 }
 
 #[track_caller]
 fn why_missing(receipt: &Output, file: &str) -> String {
     let missing = receipt.at("/missing");
-    let entry = missing.as_array().unwrap().iter().find(|entry| entry["file"] == file);
-    entry.unwrap_or_else(|| panic!("{file} is not listed as missing\n{receipt}"))["reason"].to_string()
+    let entry = missing
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|entry| entry["file"] == file);
+    entry.unwrap_or_else(|| panic!("{file} is not listed as missing\n{receipt}"))["reason"]
+        .to_string()
 }
 
 #[test]
@@ -37,7 +46,9 @@ fn slow_the_archive_has_the_evidence_and_no_secret() {
              [workers]\ncount = 0",
         );
         let set = r#"--set 'control_plane.patches=["{machine: {env: {B: Typed-Value-9}}}"]'"#;
-        lab.sh(&format!(r#"cd "$CHECKOUT" && just up {set}"#)).ok().says_once("[no-kvm]");
+        lab.sh(&format!(r#"cd "$CHECKOUT" && just up {set}"#))
+            .ok()
+            .says_once("[no-kvm]");
         // The node still has the first password.
         lab.write("mirror.yaml", auth("Not-Applied-6"));
 
@@ -58,20 +69,33 @@ fn slow_the_archive_has_the_evidence_and_no_secret() {
         );
         let secrets = lab.sh("bash -e list | tee secrets").ok().lines();
         assert!(secrets.len() > 200, "{}", secrets.len());
-        lab.root(&format!("sed 's/.*/leaked & here/' secrets >> {CONSOLE}")).ok();
+        lab.root(&format!("sed 's/.*/leaked & here/' secrets >> {CONSOLE}"))
+            .ok();
 
         let receipt = unpack(lab, &format!("milner-state support {set}"));
-        let everything = lab.sh("find milner-support -type f -exec cat {} +").ok().stdout + &receipt.stdout;
+        let everything = lab
+            .sh("find milner-support -type f -exec cat {} +")
+            .ok()
+            .stdout
+            + &receipt.stdout;
         for secret in &secrets {
             assert!(!everything.contains(secret), "the archive holds {secret}");
         }
         assert!(!everything.contains("{env: {B"));
         let has = |file: &str| lab.sh(&format!("cat milner-support/{file}")).ok();
-        assert_eq!(has(&format!("logs/{CP}/console.log")).stdout.matches("leaked ").count(), secrets.len());
+        assert_eq!(
+            has(&format!("logs/{CP}/console.log"))
+                .stdout
+                .matches("leaked ")
+                .count(),
+            secrets.len()
+        );
         assert_eq!(has("spec.json").at("/nodes/0/ip"), "10.5.0.2");
         assert_eq!(has("state.json").at("/nodes/0/kubernetes/ready"), true);
         assert_eq!(has("plan.json").at("/changes/0/resource"), "machine-config");
-        has("findings.json").says("no-kvm").never_says("\"node\": \"");
+        has("findings.json")
+            .says("no-kvm")
+            .never_says("\"node\": \"");
         has(&format!("xml/domains/{CP}.live.xml")).says("<domain type='qemu' id=");
         has("xml/networks/control-plane-net.xml").says("ip='10.5.0.2'");
         has("xml/pools/talos-images.xml").says("/var/lib/libvirt/images/talos-kvm");
@@ -87,17 +111,27 @@ fn there_is_an_archive_however_broken_things_are() {
         lab.config("[workers]\ncount = 0");
         lab.up_without_talos();
         lab.virsh(&format!("destroy {CP}"));
-        lab.just("support").ok().says("/milner/support/milner-support-").says("its VM is stopped");
+        lab.just("support")
+            .ok()
+            .says("/milner/support/milner-support-")
+            .says("its VM is stopped");
 
         let dir = lab.secrets_dir();
-        lab.sh(&format!("mkdir -p {dir} && printf 'a: [\\n  secret: Half-A-Secret\\n' > {dir}/secrets.yaml")).ok();
-        lab.root(&format!("echo saw Half-A-Secret >> {CONSOLE}")).ok();
+        lab.sh(&format!(
+            "mkdir -p {dir} && printf 'a: [\\n  secret: Half-A-Secret\\n' > {dir}/secrets.yaml"
+        ))
+        .ok();
+        lab.root(&format!("echo saw Half-A-Secret >> {CONSOLE}"))
+            .ok();
         assert!(why_missing(&unpack(lab, SUPPORT), "plan.json").contains("secrets.yaml"));
-        lab.sh(&format!("cat milner-support/logs/{CP}/console.log")).says("saw ").never_says("Half-A-Secret");
+        lab.sh(&format!("cat milner-support/logs/{CP}/console.log"))
+            .says("saw ")
+            .never_says("Half-A-Secret");
 
         // A patch that cannot be read may have had a password, which a log may still hold.
         lab.config("[cluster]\npatches = ['gone.yaml']");
-        lab.sh("touch gone.yaml && milner-state spec > spec.json && rm gone.yaml").ok();
+        lab.sh("touch gone.yaml && milner-state spec > spec.json && rm gone.yaml")
+            .ok();
         for line in [SUPPORT, "milner-state support - < spec.json"] {
             assert!(why_missing(&unpack(lab, line), "logs").contains("gone.yaml"));
             lab.sh("test ! -e milner-support/logs").ok();
@@ -105,14 +139,22 @@ fn there_is_an_archive_however_broken_things_are() {
 
         lab.config("[workers]\ncuont = 1");
         assert!(why_missing(&unpack(lab, SUPPORT), "spec.json").contains("cuont"));
-        lab.sh(&format!("test -s milner-support/xml/domains/{CP}.xml")).ok();
+        lab.sh(&format!("test -s milner-support/xml/domains/{CP}.xml"))
+            .ok();
 
         lab.config("");
-        lab.sh(&format!("rm {dir}/secrets.yaml && lab-host stop-libvirtd")).ok();
+        lab.sh(&format!("rm {dir}/secrets.yaml && lab-host stop-libvirtd"))
+            .ok();
         let receipt = unpack(lab, &format!("{SUPPORT} --output mine.tar.gz"));
-        assert_eq!(receipt.at("/files"), json!(["spec.json", "findings.json", "state.json", "about.json"]));
+        assert_eq!(
+            receipt.at("/files"),
+            json!(["spec.json", "findings.json", "state.json", "about.json"])
+        );
         assert!(why_missing(&receipt, "xml").contains("cannot connect"));
-        lab.sh("cat milner-support/findings.json").says("no-libvirt");
-        lab.sh(&format!("{SUPPORT} --output mine.tar.gz")).error(1, "io").says("a new file");
+        lab.sh("cat milner-support/findings.json")
+            .says("no-libvirt");
+        lab.sh(&format!("{SUPPORT} --output mine.tar.gz"))
+            .error(1, "io")
+            .says("a new file");
     });
 }

@@ -26,38 +26,89 @@ fn assert_cluster(lab: &Lab, nodes: &[&str]) {
     lab.assert_ready(nodes);
     assert_eq!(lab.etcd_members("10.5.0.2"), [CP]);
     assert_eq!(lab.node(CP)["bootstraps"], 1);
-    assert_eq!(lab.virsh("list --autostart --state-running --name").lines(), nodes);
+    assert_eq!(
+        lab.virsh("list --autostart --state-running --name").lines(),
+        nodes
+    );
     assert_eq!(lab.domains(), nodes);
-    assert_eq!(lab.virsh("net-list --autostart --name").lines(), ["control-plane-net"]);
-    assert_eq!(lab.virsh("pool-list --all --name").lines(), ["talos-images", "talos-volumes"]);
-    assert_eq!(lab.virsh("pool-list --autostart --name").lines(), ["talos-images", "talos-volumes"]);
-    assert_eq!(lab.virsh("net-dumpxml control-plane-net --xpath //dhcp/host").lines().len(), nodes.len());
-    assert_eq!(lab.files_under("/var/lib/libvirt/qemu/nvram").len(), nodes.len());
+    assert_eq!(
+        lab.virsh("net-list --autostart --name").lines(),
+        ["control-plane-net"]
+    );
+    assert_eq!(
+        lab.virsh("pool-list --all --name").lines(),
+        ["talos-images", "talos-volumes"]
+    );
+    assert_eq!(
+        lab.virsh("pool-list --autostart --name").lines(),
+        ["talos-images", "talos-volumes"]
+    );
+    assert_eq!(
+        lab.virsh("net-dumpxml control-plane-net --xpath //dhcp/host")
+            .lines()
+            .len(),
+        nodes.len()
+    );
+    assert_eq!(
+        lab.files_under("/var/lib/libvirt/qemu/nvram").len(),
+        nodes.len()
+    );
 
-    let mut attached: Vec<_> = nodes.iter().flat_map(|node| lab.attached_files(node)).collect();
+    let mut attached: Vec<_> = nodes
+        .iter()
+        .flat_map(|node| lab.attached_files(node))
+        .collect();
     attached.sort();
     attached.dedup();
-    let (small, files): (Vec<_>, Vec<_>) =
-        lab.files_under("/mnt").into_iter().partition(|it| it.contains("/milner.v1."));
+    let (small, files): (Vec<_>, Vec<_>) = lab
+        .files_under("/mnt")
+        .into_iter()
+        .partition(|it| it.contains("/milner.v1."));
     assert_eq!(files, attached);
-    let mut kinds: Vec<_> = small.iter().map(|file| file.rsplit('.').next().unwrap()).collect();
+    let mut kinds: Vec<_> = small
+        .iter()
+        .map(|file| file.rsplit('.').next().unwrap())
+        .collect();
     kinds.sort();
     assert_eq!(kinds, ["marker", "marker", "uuid", "yaml"]);
-    let fetched = lab.sh("milner-state | milner-image fetch").ok().text_at("/image/resolved/path");
-    lab.root(&format!("cmp {fetched} {}", lab.attached_files(CP).last().unwrap())).ok();
+    let fetched = lab
+        .sh("milner-state | milner-image fetch")
+        .ok()
+        .text_at("/image/resolved/path");
+    lab.root(&format!(
+        "cmp {fetched} {}",
+        lab.attached_files(CP).last().unwrap()
+    ))
+    .ok();
 }
 
 /// `down` leaves only the volume, if that was made, with its pool and the record. Returns the volume's file.
 #[track_caller]
 fn go_down(lab: &Lab) -> Option<String> {
     lab.just("MILNER_YES=1 down").ok();
-    let volume = lab.files_under("/mnt").into_iter().find(|file| file.ends_with("-data.qcow2"));
+    let volume = lab
+        .files_under("/mnt")
+        .into_iter()
+        .find(|file| file.ends_with("-data.qcow2"));
     let kept = volume.iter().flat_map(|file| {
-        let (pool, folder) = (lab.virsh(&format!("vol-pool {file}")).text(), file.rsplit_once('/').unwrap().0);
-        [file.clone(), format!("{folder}/milner.v1."), format!("pool {pool} "), "network milner-milner-record ".into()]
+        let (pool, folder) = (
+            lab.virsh(&format!("vol-pool {file}")).text(),
+            file.rsplit_once('/').unwrap().0,
+        );
+        [
+            file.clone(),
+            format!("{folder}/milner.v1."),
+            format!("pool {pool} "),
+            "network milner-milner-record ".into(),
+        ]
     });
     let kept: Vec<String> = kept.collect();
-    let left: Vec<_> = lab.snapshot().0.into_iter().filter(|line| !kept.iter().any(|it| line.contains(it))).collect();
+    let left: Vec<_> = lab
+        .snapshot()
+        .0
+        .into_iter()
+        .filter(|line| !kept.iter().any(|it| line.contains(it)))
+        .collect();
     assert_eq!(left, [""; 0]);
     volume
 }
@@ -100,9 +151,17 @@ fn sweep_up() {
             if go_down(lab).is_some() {
                 delete_the_volume(lab);
             }
-            lab.sh("rm -rf $XDG_DATA_HOME/milner $XDG_CACHE_HOME/milner").ok();
+            lab.sh("rm -rf $XDG_DATA_HOME/milner $XDG_CACHE_HOME/milner")
+                .ok();
         };
-        Sweep { lab, tap, recipe: "up", sample: 2, then: BOTH }.run(from_nothing, |then| match then {
+        Sweep {
+            lab,
+            tap,
+            recipe: "up",
+            sample: 2,
+            then: BOTH,
+        }
+        .run(from_nothing, |then| match then {
             Then::Up => {
                 lab.up_with("");
                 assert_cluster(lab, &[CP, WORKER]);
@@ -118,7 +177,14 @@ fn long_sweep_down() {
     lab(|lab| {
         let tap = &lab.tap();
         configure(lab, tap, "/mnt/a", 1, 1);
-        Sweep { lab, tap, recipe: "MILNER_YES=1 down", sample: 1, then: BOTH }.run(
+        Sweep {
+            lab,
+            tap,
+            recipe: "MILNER_YES=1 down",
+            sample: 1,
+            then: BOTH,
+        }
+        .run(
             || go_up(lab),
             |then| match then {
                 // Kubernetes' objects may be gone with the control plane's disk.
@@ -146,10 +212,20 @@ fn scale_down_from(control_planes: u8, workers: u8, sample: usize, then: &[Then]
             go_up(lab);
             configure(lab, tap, "/mnt/a", 1, 0);
         };
-        Sweep { lab, tap, recipe: &format!("{DESTROY} up"), sample, then }
-            .run(grow, |then| assert_nothing_lost(lab, then, DESTROY));
+        Sweep {
+            lab,
+            tap,
+            recipe: &format!("{DESTROY} up"),
+            sample,
+            then,
+        }
+        .run(grow, |then| assert_nothing_lost(lab, then, DESTROY));
     };
-    if control_planes > 1 { big_lab(scenario) } else { lab(scenario) }
+    if control_planes > 1 {
+        big_lab(scenario)
+    } else {
+        lab(scenario)
+    }
 }
 
 #[test]
@@ -173,7 +249,14 @@ fn long_sweep_a_move() {
             moves.set(moves.get() + 1);
             configure(lab, tap, &root(), 1, 0);
         };
-        Sweep { lab, tap, recipe: "MILNER_YES=1 up", sample: 2, then: BOTH }.run(point_elsewhere, |then| {
+        Sweep {
+            lab,
+            tap,
+            recipe: "MILNER_YES=1 up",
+            sample: 2,
+            then: BOTH,
+        }
+        .run(point_elsewhere, |then| {
             assert_nothing_lost(lab, then, YES);
             if then == Then::Up {
                 assert_eq!(lab.files_under("/mnt"), lab.files_under(&root()));
@@ -187,7 +270,11 @@ fn upgrade_talos(version: &str) {
     lab(|lab| {
         let (tap, has_extension) = (&lab.tap(), Cell::new(false));
         let ask = || {
-            let extensions = if has_extension.get() { "['nfsd']" } else { "[]" };
+            let extensions = if has_extension.get() {
+                "['nfsd']"
+            } else {
+                "[]"
+            };
             lab.write(
                 "milner.local.toml",
                 format!("cluster.talos_version = '{version}'\nimage.extensions = {extensions}"),
@@ -201,9 +288,19 @@ fn upgrade_talos(version: &str) {
             has_extension.set(!has_extension.get());
             ask();
         };
-        Sweep { lab, tap, recipe: "MILNER_YES=1 up", sample: 1, then: &[Then::Up] }.run(ask_for_the_other, |then| {
+        Sweep {
+            lab,
+            tap,
+            recipe: "MILNER_YES=1 up",
+            sample: 1,
+            then: &[Then::Up],
+        }
+        .run(ask_for_the_other, |then| {
             assert_nothing_lost(lab, then, YES);
-            assert_eq!((lab.node(CP)["schematic"] != plain, lab.cordoned()), (has_extension.get(), Vec::new()));
+            assert_eq!(
+                (lab.node(CP)["schematic"] != plain, lab.cordoned()),
+                (has_extension.get(), Vec::new())
+            );
         });
     });
 }
@@ -223,7 +320,12 @@ fn long_sweep_an_upgrade_of_kubernetes() {
     lab(|lab| {
         let (tap, patch) = (&lab.tap(), Cell::new(0));
         let version = || format!("v1.34.{}", patch.get());
-        let ask = || lab.write("milner.local.toml", format!("cluster.kubernetes_version = '{}'", version()));
+        let ask = || {
+            lab.write(
+                "milner.local.toml",
+                format!("cluster.kubernetes_version = '{}'", version()),
+            )
+        };
         configure(lab, tap, "/mnt/a", 1, 0);
         let ask_for_the_next = || {
             ask();
@@ -231,7 +333,14 @@ fn long_sweep_an_upgrade_of_kubernetes() {
             patch.set(patch.get() + 1);
             ask();
         };
-        Sweep { lab, tap, recipe: "MILNER_YES=1 up", sample: 1, then: &[Then::Up] }.run(ask_for_the_next, |then| {
+        Sweep {
+            lab,
+            tap,
+            recipe: "MILNER_YES=1 up",
+            sample: 1,
+            then: &[Then::Up],
+        }
+        .run(ask_for_the_next, |then| {
             assert_nothing_lost(lab, then, YES);
             assert_eq!(super::upgrades::kubernetes_versions(lab), [version()]);
         });
@@ -244,10 +353,18 @@ fn long_sweep_a_restore() {
         let tap = &lab.tap();
         configure(lab, tap, "/mnt/a", 1, 1);
         go_up(lab);
-        lab.sh(&format!("cp {} archive", lab.just("backup").ok().text())).ok();
+        lab.sh(&format!("cp {} archive", lab.just("backup").ok().text()))
+            .ok();
         let restore = format!("{YES} restore {}", lab.path("archive").display());
         let move_on = || drop(lab.kubectl("create configmap newer").ok());
-        Sweep { lab, tap, recipe: &restore, sample: 1, then: &[Then::Up] }.run(move_on, |_| {
+        Sweep {
+            lab,
+            tap,
+            recipe: &restore,
+            sample: 1,
+            then: &[Then::Up],
+        }
+        .run(move_on, |_| {
             // `up` may refuse, and may find the cluster as it was. It never starts an empty one.
             if lab.just(&format!("{DESTROY} up")).succeeded() {
                 lab.kubectl("get configmap kept").ok();
@@ -257,7 +374,9 @@ fn long_sweep_a_restore() {
             assert_cluster(lab, &[CP, WORKER]);
             lab.assert_bytes(&lab.image_of(CP, "data"), 7);
             assert_eq!(
-                lab.kubectl("get configmap kept newer --ignore-not-found -o name").ok().text(),
+                lab.kubectl("get configmap kept newer --ignore-not-found -o name")
+                    .ok()
+                    .text(),
                 "configmap/kept"
             );
         });
@@ -270,18 +389,27 @@ fn long_sweep_an_adoption() {
         let tap = &lab.tap();
         lab.config(&format!("host.uri = '{}'", tap.uri));
         let adopt = format!("{YES} adopt {}", lab.path("secrets.yaml").display());
-        let lives = || [CP, WORKER].map(|node| (lab.domain_id(node), lab.node(node)["boots"].clone()));
+        let lives =
+            || [CP, WORKER].map(|node| (lab.domain_id(node), lab.node(node)["boots"].clone()));
         let before = RefCell::new(None);
         let by_terraform = || {
             lab.just("MILNER_YES=1 down --no-backup").ok();
             lab.assert_host_is_empty();
-            lab.sh("rm -rf $XDG_DATA_HOME/milner *.yaml talosconfig milner.local.toml").ok();
+            lab.sh("rm -rf $XDG_DATA_HOME/milner *.yaml talosconfig milner.local.toml")
+                .ok();
             super::adopt::terraform_host(lab);
             lab.virsh(&format!("'start {CP}; start {WORKER}'"));
             lab.handmade_cluster("v1.11.1", &["10.5.0.2", "10.5.0.20"], "");
             before.replace(Some(lives()));
         };
-        Sweep { lab, tap, recipe: &adopt, sample: 1, then: &[Then::Up] }.run(by_terraform, |_| {
+        Sweep {
+            lab,
+            tap,
+            recipe: &adopt,
+            sample: 1,
+            then: &[Then::Up],
+        }
+        .run(by_terraform, |_| {
             lab.just(&adopt).ok();
             lab.up_with("");
             assert_eq!(Some(lives()), *before.borrow());

@@ -13,7 +13,11 @@ fn down_works_with_the_config_changed_broken_or_gone() {
     lab(|lab| {
         let changed = "[host]\ndata_root = '/mnt/elsewhere'\npool = 'other'\n[control_plane]\ncount = 3\n\
                        [network]\nname = 'other'\ncidr = '10.9.0.0/24'";
-        for (config, name) in [(Some(changed), ""), (Some("[cluster\nname = "), " milner"), (None, " milner")] {
+        for (config, name) in [
+            (Some(changed), ""),
+            (Some("[cluster\nname = "), " milner"),
+            (None, " milner"),
+        ] {
             lab.config(ALONE);
             lab.up_without_talos();
             match config {
@@ -21,10 +25,17 @@ fn down_works_with_the_config_changed_broken_or_gone() {
                 None => drop(lab.sh("rm milner.toml").ok()),
             }
             if !name.is_empty() {
-                lab.just("MILNER_YES=1 down").exits(2).says("just down NAME");
+                lab.just("MILNER_YES=1 down")
+                    .exits(2)
+                    .says("just down NAME");
             }
-            let plan = lab.just(&format!("down{name}")).exits(3).never_says("elsewhere");
-            plan.says(&format!("{POOL}/{CP}-disk.qcow2")).says("talos-images").says("control-plane-net");
+            let plan = lab
+                .just(&format!("down{name}"))
+                .exits(3)
+                .never_says("elsewhere");
+            plan.says(&format!("{POOL}/{CP}-disk.qcow2"))
+                .says("talos-images")
+                .says("control-plane-net");
             assert_eq!(lab.domains(), [CP]);
             lab.just(&format!("MILNER_YES=1 down{name}")).ok();
             lab.assert_host_is_empty();
@@ -52,15 +63,26 @@ fn down_finds_what_virsh_left_behind_and_keeps_files_that_are_not_milners() {
     lab(|lab| {
         lab.up_without_talos();
         // Named like the disk of a node that this cluster never had.
-        let theirs = [format!("{POOL}/milner-worker-9-disk.qcow2"), format!("{POOL}/notes.txt")];
-        lab.root(&format!("echo theirs | tee {}", theirs.join(" "))).ok();
-        lab.virsh(&format!("'destroy {WORKER}; undefine --keep-nvram {WORKER}; undefine --keep-nvram {CP}'"));
+        let theirs = [
+            format!("{POOL}/milner-worker-9-disk.qcow2"),
+            format!("{POOL}/notes.txt"),
+        ];
+        lab.root(&format!("echo theirs | tee {}", theirs.join(" ")))
+            .ok();
+        lab.virsh(&format!(
+            "'destroy {WORKER}; undefine --keep-nvram {WORKER}; undefine --keep-nvram {CP}'"
+        ));
         lab.virsh("pool-destroy talos-images");
         assert_eq!(lab.files_under("/var/lib/libvirt/qemu/nvram").len(), 2);
 
         lab.just("MILNER_YES=1 down").ok().says("notes.txt");
         assert_eq!(lab.files_under(POOL), theirs);
-        assert_eq!(lab.root(&format!("cat {POOL}/* && rm {POOL}/*")).ok().lines(), ["theirs"; 2]);
+        assert_eq!(
+            lab.root(&format!("cat {POOL}/* && rm {POOL}/*"))
+                .ok()
+                .lines(),
+            ["theirs"; 2]
+        );
         lab.assert_host_is_empty();
     });
 }
@@ -72,13 +94,22 @@ fn down_carries_on_past_a_failure_and_reports_them_all() {
         lab.up_without_talos();
         // A file that is a mount point cannot be deleted.
         let stuck = [CP, WORKER].map(|node| lab.image_of(node, "disk"));
-        stuck.iter().for_each(|file| drop(lab.root(&format!("mount --bind {file} {file}")).ok()));
+        stuck
+            .iter()
+            .for_each(|file| drop(lab.root(&format!("mount --bind {file} {file}")).ok()));
 
         let down = lab.just("MILNER_YES=1 down").exits(1);
         let (_, errors) = down.stderr.split_once("error:").unwrap();
-        assert!(errors.contains(&format!("{CP}-disk")) && errors.contains(&format!("{WORKER}-disk")), "{down}");
+        assert!(
+            errors.contains(&format!("{CP}-disk")) && errors.contains(&format!("{WORKER}-disk")),
+            "{down}"
+        );
         assert_eq!(lab.virsh("list --name").text(), "");
-        assert!(!lab.files_under(POOL).iter().any(|file| file.contains("worker-2")));
+        assert!(
+            !lab.files_under(POOL)
+                .iter()
+                .any(|file| file.contains("worker-2"))
+        );
         lab.virsh("net-list --all").never_says("control-plane-net");
 
         lab.root(&format!("umount {}", stuck.join(" "))).ok();
@@ -114,7 +145,9 @@ fn long_a_new_name_is_another_cluster_and_the_two_never_touch() {
             "[network]\ncidr = '10.6.0.0/24'\n[host]\nvolume_pool = 'talos-volumes'",
         ] {
             second(lab, collision);
-            lab.just(&format!("{DESTROY} up")).exits(1).says("`just down milner`");
+            lab.just(&format!("{DESTROY} up"))
+                .exits(1)
+                .says("`just down milner`");
         }
         lab.assert_unchanged(&host);
 
@@ -123,16 +156,25 @@ fn long_a_new_name_is_another_cluster_and_the_two_never_touch() {
         lab.assert_ready(&["milner-cp-cp-1"]);
         lab.kubectl("get configmap kept").exits(1).says("NotFound");
         let both = lab.snapshot();
-        assert!(host.0.iter().all(|line| both.0.contains(line)), "{host:#?}\n{both:#?}");
+        assert!(
+            host.0.iter().all(|line| both.0.contains(line)),
+            "{host:#?}\n{both:#?}"
+        );
 
         lab.config(&first);
         lab.just("plan --check").ok();
         lab.kubectl("get configmap kept").ok();
         lab.just("MILNER_YES=1 down").ok();
-        lab.just("MILNER_YES=1 delete-volume milner-cp-1-data milner-cp").says("milner-cp-1-data").exits(2);
+        lab.just("MILNER_YES=1 delete-volume milner-cp-1-data milner-cp")
+            .says("milner-cp-1-data")
+            .exits(2);
         lab.assert_bytes(&volume, 7);
         lab.just("MILNER_YES=1 delete-volume milner-cp-1-data").ok();
-        let of_the_second: Vec<_> = both.0.into_iter().filter(|line| !host.0.contains(line)).collect();
+        let of_the_second: Vec<_> = both
+            .0
+            .into_iter()
+            .filter(|line| !host.0.contains(line))
+            .collect();
         assert_eq!(lab.snapshot().0, of_the_second);
 
         second(lab, "[network]\ncidr = '10.6.0.0/24'");

@@ -8,12 +8,23 @@ use milner_scenarios::{checkout, lab};
 /// Runs a script as root, outside any lab, in an empty folder of mode 0700. Returns its stdout.
 fn outside(script: &str) -> String {
     let test = env::current_exe().unwrap();
-    let output = Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" })
-        .arg(format!("MILNER_BIN={}", test.ancestors().nth(2).unwrap().display()))
-        .arg(format!("CHECKOUT={}", checkout().display()))
-        .args(["bash", "-c", &format!(r#"top=$(mktemp -d); trap 'rm -rf "$top"' EXIT; cd "$top" || exit; {script}"#)])
-        .output()
-        .unwrap();
+    let output = Command::new(if rustix::process::geteuid().is_root() {
+        "env"
+    } else {
+        "sudo"
+    })
+    .arg(format!(
+        "MILNER_BIN={}",
+        test.ancestors().nth(2).unwrap().display()
+    ))
+    .arg(format!("CHECKOUT={}", checkout().display()))
+    .args([
+        "bash",
+        "-c",
+        &format!(r#"top=$(mktemp -d); trap 'rm -rf "$top"' EXIT; cd "$top" || exit; {script}"#),
+    ])
+    .output()
+    .unwrap();
     println!("{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -22,8 +33,14 @@ fn outside(script: &str) -> String {
 fn its_user_has_libvirt_but_no_root_and_no_way_out() {
     lab(|lab| {
         assert_eq!(lab.sh("id -Gn").ok().text(), "lab libvirt");
-        lab.sh("touch /var/lib/libvirt/images/file").exits(1).says("Permission denied");
-        assert_eq!(lab.sh("ip route show table all | grep -v 'dev lo '").lines(), [""; 0]);
+        lab.sh("touch /var/lib/libvirt/images/file")
+            .exits(1)
+            .says("Permission denied");
+        assert_eq!(
+            lab.sh("ip route show table all | grep -v 'dev lo '")
+                .lines(),
+            [""; 0]
+        );
         lab.assert_host_is_empty();
     });
 }

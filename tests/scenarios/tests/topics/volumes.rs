@@ -12,14 +12,19 @@ const DESTROY: &str = "MILNER_YES=1 MILNER_ALLOW=destroy";
 const GIB: u64 = 1 << 30;
 
 fn serial(lab: &Lab) -> String {
-    lab.virsh(&format!("dumpxml {WORKER} --xpath '//disk[source/@file=\"{FILE}\"]/serial/text()'")).text()
+    lab.virsh(&format!(
+        "dumpxml {WORKER} --xpath '//disk[source/@file=\"{FILE}\"]/serial/text()'"
+    ))
+    .text()
 }
 
 #[track_caller]
 fn assert_mounted(lab: &Lab, first_serial: &str) {
     assert_eq!(lab.image_of(WORKER, "data"), FILE);
     assert_eq!(serial(lab), first_serial);
-    milner_scenarios::eventually("the volume is mounted", || !lab.node(WORKER)["volumes"]["data"].is_null());
+    milner_scenarios::eventually("the volume is mounted", || {
+        !lab.node(WORKER)["volumes"]["data"].is_null()
+    });
     assert_eq!(lab.node(WORKER)["volumes"]["data"]["serial"], first_serial);
     lab.assert_bytes(FILE, 7);
     lab.assert_ready(&[CP, WORKER]);
@@ -27,12 +32,19 @@ fn assert_mounted(lab: &Lab, first_serial: &str) {
 
 #[track_caller]
 fn assert_unattached(lab: &Lab) {
-    assert_eq!(lab.sh("milner-state | jq '.volumes | map([.name, .attached])'").ok().json(), json!([[VOLUME, false]]));
+    assert_eq!(
+        lab.sh("milner-state | jq '.volumes | map([.name, .attached])'")
+            .ok()
+            .json(),
+        json!([[VOLUME, false]])
+    );
     lab.assert_bytes(FILE, 7);
 }
 
 fn secrets(lab: &Lab) -> String {
-    lab.sh(&format!("sha256sum {}/secrets.yaml", lab.secrets_dir())).ok().text()
+    lab.sh(&format!("sha256sum {}/secrets.yaml", lab.secrets_dir()))
+        .ok()
+        .text()
 }
 
 #[test]
@@ -45,7 +57,9 @@ fn long_a_volume_outlives_its_line_in_the_config_its_system_disk_and_its_node() 
         assert!((1..=20).contains(&serial.len()), "{serial:?}");
         assert_mounted(lab, &serial);
 
-        lab.just(&format!("{DESTROY} delete-volume {VOLUME}")).says(WORKER).exits(1);
+        lab.just(&format!("{DESTROY} delete-volume {VOLUME}"))
+            .says(WORKER)
+            .exits(1);
         lab.assert_bytes(FILE, 7);
 
         let disk = lab.node(WORKER)["disk_id"].clone();
@@ -82,7 +96,10 @@ fn slow_a_volume_and_the_secrets_outlive_down_a_new_subnet_and_a_reinstalled_hos
         lab.write_bytes(WORKER, "data", 7);
         let (serial, first_secrets) = (serial(lab), secrets(lab));
 
-        lab.just("MILNER_YES=1 down").ok().says(FILE).says(&lab.secrets_dir());
+        lab.just("MILNER_YES=1 down")
+            .ok()
+            .says(FILE)
+            .says(&lab.secrets_dir());
         assert_unattached(lab);
         lab.up_with("");
         assert_mounted(lab, &serial);
@@ -121,10 +138,16 @@ fn only_delete_volume_deletes_one_even_after_libvirt_forgot_it() {
 
         let host = lab.snapshot();
         lab.just(&format!("delete-volume {VOLUME}")).exits(3);
-        lab.just("MILNER_YES=1 delete-volume milner-worker-1-date").says("milner-worker-1-date").exits(2);
+        lab.just("MILNER_YES=1 delete-volume milner-worker-1-date")
+            .says("milner-worker-1-date")
+            .exits(2);
         lab.assert_unchanged(&host);
-        lab.just(&format!("MILNER_YES=1 delete-volume {VOLUME}")).ok();
-        assert!(!lab.files_under("/var/lib/libvirt/volumes").contains(&FILE.into()));
+        lab.just(&format!("MILNER_YES=1 delete-volume {VOLUME}"))
+            .ok();
+        assert!(
+            !lab.files_under("/var/lib/libvirt/volumes")
+                .contains(&FILE.into())
+        );
         lab.just("MILNER_YES=1 down").ok();
         lab.assert_host_is_empty();
     });
@@ -135,22 +158,36 @@ fn long_disks_and_volumes_grow_in_place_and_never_shrink() {
     lab(|lab| {
         lab.config(&format!("{WITH_VOLUME}disk = '20GiB'"));
         lab.up_with("");
-        let files = [lab.write_bytes(WORKER, "data", 7), lab.write_bytes(WORKER, "disk", 7)];
-        let inodes = || lab.root(&format!("stat -c %i {}", files.join(" "))).ok().lines();
+        let files = [
+            lab.write_bytes(WORKER, "data", 7),
+            lab.write_bytes(WORKER, "disk", 7),
+        ];
+        let inodes = || {
+            lab.root(&format!("stat -c %i {}", files.join(" ")))
+                .ok()
+                .lines()
+        };
         let (first_inodes, control_plane) = (inodes(), lab.domain_id(CP));
 
-        for (old, new, volume, disk) in [("'1GiB'", "'2GiB'", 2, 20), ("'20GiB'", "'30GiB'", 2, 30)] {
+        for (old, new, volume, disk) in [("'1GiB'", "'2GiB'", 2, 20), ("'20GiB'", "'30GiB'", 2, 30)]
+        {
             let (host, before) = (lab.snapshot(), lab.node(WORKER));
             lab.edit(old, new);
             lab.just("up").exits(3).says("restart");
             lab.assert_unchanged(&host);
             lab.up_with(YES);
-            assert_eq!(files.each_ref().map(|file| lab.image_sizes(file).0), [volume * GIB, disk * GIB]);
+            assert_eq!(
+                files.each_ref().map(|file| lab.image_sizes(file).0),
+                [volume * GIB, disk * GIB]
+            );
             let node = lab.node(WORKER);
             assert_eq!(node["volumes"]["data"]["size"], volume * GIB);
             assert_eq!(node["system_disk_size"], disk * GIB);
             assert_eq!(node["boots"], before["boots"].as_u64().unwrap() + 1);
-            assert_eq!((&node["disk_id"], &node["unclean_stops"]), (&before["disk_id"], &json!(0)));
+            assert_eq!(
+                (&node["disk_id"], &node["unclean_stops"]),
+                (&before["disk_id"], &json!(0))
+            );
         }
         assert_eq!((inodes(), lab.domain_id(CP)), (first_inodes, control_plane));
         lab.assert_ready(&[CP, WORKER]);
@@ -158,7 +195,11 @@ fn long_disks_and_volumes_grow_in_place_and_never_shrink() {
         let host = lab.snapshot();
         for (large, small) in [("2GiB", "1GiB"), ("30GiB", "25GiB")] {
             lab.edit(large, small);
-            let refused = lab.just(&format!("{DESTROY} up")).says(large).says(small).says(WORKER);
+            let refused = lab
+                .just(&format!("{DESTROY} up"))
+                .says(large)
+                .says(small)
+                .says(WORKER);
             assert!(matches!(refused.code, Some(1 | 2)), "{refused}");
             lab.edit(small, large);
         }

@@ -1,146 +1,159 @@
-//! The archive. Everything is held until the last secret is known, and passes through the mask on its way out.
+//! The archive. Everything is held until the last secret is known, and is redacted on its way out.
 
-use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use milner_core::{Error, Result, files};
+use milner_files::private;
+use milner_model::document::API_VERSION;
+use milner_model::{Error, Result};
+use milner_redact::{KnownSecrets, Mask, scrub};
 use serde::Serialize;
-use serde_json::Value;
-use tempfile::NamedTempFile;
-
-use super::secrets::{Mask, Secrets};
+use serde_json::{Value, json};
 
 const FOLDER: &str = "milner-support";
 const FORMAT: u32 = 1;
 
 #[derive(Default)]
 pub struct Archive {
-    pub secrets: Secrets,
-    pub libvirt: Option<u32>,
-    entries: Vec<(String, Content)>,
+    pub secrets: KnownSecrets,
+    pub libvirt_version: Option<u32>,
+    /// A string is a text file. Anything else is JSON, and is redacted string by string to stay so.
+    entries: Vec<(String, Value)>,
     missing: Vec<Missing>,
 }
 
-/// JSON is masked string by string, so that it stays JSON.
-enum Content {
-    Text(String),
-    Json(Value),
-}
-
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct Missing {
     pub file: String,
     pub reason: String,
 }
 
+/// What was written.
 #[derive(Serialize)]
-struct About<'a> {
-    format: u32,
-    created: &'a str,
-    milner: &'static str,
-    libvirt: Option<u32>,
-    kernel: Option<String>,
-    missing: &'a [Missing],
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    api_version: &'static str,
+    kind: &'static str,
+    pub path: PathBuf,
+    pub files: Vec<String>,
+    pub missing: Vec<Missing>,
 }
 
-fn hide(value: &mut Value, mask: &Mask) {
+impl Archive {
+    pub fn leave_out(&mut self, file: &str, reason: impl ToString) {
+        self.missing.push(Missing {
+            file: file.to_owned(),
+            reason: reason.to_string(),
+        });
+    }
+
+    /// Adds a file, or the reason why it is left out.
+    pub fn add(&mut self, file: &str, content: Result<impl Serialize, impl ToString>) {
+        match content.map(serde_json::to_value) {
+            Ok(Ok(value)) => self.entries.push((file.to_owned(), value)),
+            Ok(Err(reason)) => self.leave_out(file, reason),
+            Err(reason) => self.leave_out(file, reason),
+        }
+    }
+
+    pub fn write(mut self, output: Option<&Path>) -> Result<Receipt> {
+        let now = SystemTime::now();
+        let created = humantime::format_rfc3339_seconds(now).to_string();
+        let mask = self.secrets.mask();
+        for missing in &mut self.missing {
+            redact(&mut missing.reason, &mask);
+        }
+        let about = json!({
+            "format": FORMAT,
+            "created": created,
+            "milner": env!("CARGO_PKG_VERSION"),
+            "libvirt": self.libvirt_version,
+            "kernel": rustix::system::uname().release().to_string_lossy(),
+            "missing": self.missing,
+        });
+        self.entries.push(("about.json".into(), about));
+
+        let files = self.entries.iter().map(|(name, _)| name.clone()).collect();
+        let bytes = pack(self.entries, &mask, now)
+            .map_err(|cause| Error::io("pack", FOLDER.as_ref(), cause))?;
+        let path = match output {
+            Some(path) => store_as(path, &bytes)?,
+            None => store_dated(&created, &bytes)?,
+        };
+        Ok(Receipt {
+            api_version: API_VERSION,
+            kind: "Support",
+            path,
+            files,
+            missing: self.missing,
+        })
+    }
+}
+
+/// Hides the known secrets, then whatever else has the shape of one.
+fn redact(text: &mut String, mask: &Mask) {
+    *text = scrub(&mask.hide(text));
+}
+
+fn redact_strings(value: &mut Value, mask: &Mask) {
     match value {
-        Value::String(text) => *text = mask.hide(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| hide(item, mask)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| hide(field, mask)),
+        Value::String(text) => redact(text, mask),
+        Value::Array(items) => {
+            for item in items {
+                redact_strings(item, mask);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                redact_strings(field, mask);
+            }
+        }
         _ => {}
     }
 }
 
-impl Archive {
-    pub fn lack(&mut self, file: &str, reason: impl ToString) {
-        self.missing.push(Missing { file: file.to_owned(), reason: reason.to_string() });
-    }
-
-    pub fn text(&mut self, file: &str, text: Result<String, impl ToString>) {
-        match text {
-            Ok(text) => self.entries.push((file.to_owned(), Content::Text(text))),
-            Err(reason) => self.lack(file, reason),
-        }
-    }
-
-    pub fn json(&mut self, file: &str, value: Result<impl Serialize>) {
-        match value.map_err(|it| it.message).and_then(|it| serde_json::to_value(it).map_err(|it| it.to_string())) {
-            Ok(value) => self.entries.push((file.to_owned(), Content::Json(value))),
-            Err(reason) => self.lack(file, reason),
-        }
-    }
-
-    /// Returns the path, the files in it and what it lacks.
-    pub fn write(mut self, output: Option<&Path>) -> Result<(PathBuf, Vec<String>, Vec<Missing>)> {
-        let (mask, now) = (self.secrets.mask()?, SystemTime::now());
-        let created = humantime::format_rfc3339_seconds(now).to_string();
-        let missing: Vec<Missing> =
-            self.missing.drain(..).map(|it| Missing { reason: mask.hide(&it.reason), ..it }).collect();
-        let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").ok().map(|release| release.trim().to_owned());
-        let (milner, libvirt) = (env!("CARGO_PKG_VERSION"), self.libvirt);
-        self.json(
-            "about.json",
-            Ok(About { format: FORMAT, created: &created, milner, libvirt, kernel, missing: &missing }),
-        );
-
-        let names = self.entries.iter().map(|(name, _)| name.clone()).collect();
-        let bytes = self.pack(&mask, now).map_err(|cause| Error::io("pack", FOLDER.as_ref(), cause))?;
-        let path = match output {
-            Some(path) => store_as(path, &bytes)?,
-            None => {
-                let name = format!("{FOLDER}-{}-", created.replace(['-', ':'], ""));
-                let cached = files::cache_dir().and_then(|cache| store_in(&cache.join("support"), &name, &bytes));
-                cached.or_else(|error| store_in(&std::env::temp_dir(), &name, &bytes).map_err(|_| error))?
-            }
+fn pack(entries: Vec<(String, Value)>, mask: &Mask, now: SystemTime) -> io::Result<Vec<u8>> {
+    let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    for (name, mut content) in entries {
+        redact_strings(&mut content, mask);
+        let text = match content {
+            Value::String(text) => text,
+            json => format!("{json:#}\n"),
         };
-        Ok((path, names, missing))
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        header.set_mode(0o600);
+        header.set_mtime(now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
+        tar.append_data(&mut header, Path::new(FOLDER).join(name), text.as_bytes())?;
     }
-
-    fn pack(self, mask: &Mask, now: SystemTime) -> io::Result<Vec<u8>> {
-        let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
-        for (name, content) in self.entries {
-            let text = match content {
-                Content::Text(text) => mask.hide(&text),
-                Content::Json(mut value) => {
-                    hide(&mut value, mask);
-                    format!("{value:#}\n")
-                }
-            };
-            let mut header = tar::Header::new_gnu();
-            header.set_size(text.len() as u64);
-            header.set_mode(0o600);
-            header.set_mtime(now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
-            tar.append_data(&mut header, Path::new(FOLDER).join(name), text.as_bytes())?;
-        }
-        tar.into_inner()?.finish()
-    }
+    tar.into_inner()?.finish()
 }
 
-/// A temporary file has mode 0600 from the start, and goes if writing it fails.
-fn stage(folder: &Path, prefix: &str, bytes: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = tempfile::Builder::new().prefix(prefix).suffix(".tar.gz").rand_bytes(4).tempfile_in(folder)?;
-    file.write_all(bytes)?;
-    Ok(file)
-}
-
-fn store_in(folder: &Path, prefix: &str, bytes: &[u8]) -> Result<PathBuf> {
-    let stored = fs::create_dir_all(folder).and_then(|()| Ok(stage(folder, prefix, bytes)?.keep()?.1));
-    stored.map_err(|cause| Error::io("write an archive in", folder, cause))
+/// In the cache or, on a host too broken for that, in the folder for temporary files.
+fn store_dated(created: &str, bytes: &[u8]) -> Result<PathBuf> {
+    let time = created.replace(['-', ':'], "");
+    let name = format!("{FOLDER}-{time}-{}.tar.gz", std::process::id());
+    let store_in = |folder: PathBuf| {
+        store(&folder.join(&name), bytes)
+            .map_err(|cause| Error::io("write an archive in", &folder, cause))
+    };
+    match milner_files::cache_dir().and_then(|cache| store_in(cache.join("support"))) {
+        Err(error) => store_in(std::env::temp_dir()).or(Err(error)),
+        stored => stored,
+    }
 }
 
 fn store_as(path: &Path, bytes: &[u8]) -> Result<PathBuf> {
-    let store = || -> io::Result<PathBuf> {
-        let path = std::path::absolute(path)?;
-        stage(path.parent().unwrap_or(&path), ".", bytes)?.persist_noclobber(&path)?;
-        Ok(path)
-    };
-    store().map_err(|cause| Error {
+    store(path, bytes).map_err(|cause| Error {
         hint: "give --output a new file in a folder that you can write to, or leave it out".into(),
         ..Error::io("write", path, cause)
     })
+}
+
+fn store(path: &Path, bytes: &[u8]) -> io::Result<PathBuf> {
+    private::create(path, bytes)?;
+    std::path::absolute(path)
 }

@@ -3,15 +3,16 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use milner_core::labels::Labels;
-use milner_core::{Document, Error, Node, Result, Role, config, files, names};
+use milner_factory::{Memory, Schematic};
+use milner_model::labels::Labels;
+use milner_model::{Code, Error, Image, Node, Result, Role, Settings, Spec, names};
 use milner_plan::adopt::refusal;
-use milner_schematic::{Memory, Schematic};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value};
 
-use super::patches::{PatchFile, Scope};
+use super::patches::{Owner, PatchFile};
 use super::survey::{Survey, plain_schematic};
 
+/// The keys to set, which are written only at the end.
 pub struct Local {
     config: PathBuf,
     pub path: PathBuf,
@@ -20,86 +21,131 @@ pub struct Local {
 }
 
 fn role_table(role: Role) -> &'static str {
-    if role == Role::ControlPlane { "control_plane" } else { "workers" }
+    if role == Role::ControlPlane {
+        "control_plane"
+    } else {
+        "workers"
+    }
 }
 
 fn table_of(labels: &Labels) -> InlineTable {
-    labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect()
+    labels
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.as_str()))
+        .collect()
 }
 
 /// A file that is not there has no keys.
 fn read(file: &Path) -> Result<DocumentMut> {
-    let text = match files::read_text(file) {
+    let text = match milner_files::read_text(file) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => String::new(),
         text => text.map_err(|cause| Error::io("read", file, cause))?,
     };
-    text.parse().map_err(|_| Error::io("read", file, "it is no longer TOML"))
+    text.parse()
+        .map_err(|_| Error::io("read", file, "it is no longer TOML"))
 }
 
 impl Local {
     /// `found` says what the host and the nodes have.
-    pub fn matching(found: &Document, survey: &Survey) -> Result<Self> {
-        let config = found.files.first().cloned().ok_or_else(|| {
-            Error::input("bad-document", "the document names no config file", "start the pipe with `milner-state spec`")
-        })?;
-        let (path, cluster) = (config.with_file_name(config::LOCAL_FILE), found.cluster.name.clone());
-        let mut local = Self { config, path, cluster, keys: Vec::new() };
+    pub fn matching(found: &Spec, survey: &Survey) -> Result<Self> {
+        let Some(config) = found.files.first() else {
+            let hint = "start the pipe with `milner-state spec`";
+            return Err(Error::input(
+                Code::BadDocument,
+                "the document names no config file",
+                hint,
+            ));
+        };
+        let mut local = Self {
+            config: config.clone(),
+            path: config.with_file_name(milner_config::LOCAL_FILE),
+            cluster: found.cluster.name.clone(),
+            keys: Vec::new(),
+        };
         let configured = local.load()?;
-        local.set_cluster(found, &configured, survey);
-        local.set_image(found, survey)?;
+        local.set_cluster(found, &configured, &survey.settings);
+        local.set_image(&found.image, survey)?;
         local.set_role(found, Role::ControlPlane, "cp")?;
         local.set_role(found, Role::Worker, "worker")?;
         for node in &found.nodes {
-            local.set_on(&node.name, "ip", node.ip.to_string())?;
-            local.set_on(&node.name, "mac", node.mac.to_string())?;
-            node.hostname.iter().try_for_each(|hostname| local.set_on(&node.name, "hostname", hostname))?;
-            local.take_back_absence(&node.name)?;
+            local.set_identity(node)?;
         }
-        for other in configured.nodes.iter().filter(|node| found.node(&node.name).is_none()) {
-            local.set_on(&other.name, "absent", true)?;
+        for node in &configured.nodes {
+            if found.node(&node.name).is_none() {
+                local.set_on(&node.name, "absent", true)?;
+            }
         }
         let so_far = local.load()?;
-        found.nodes.iter().try_for_each(|node| local.set_exceptions(node, so_far.node(&node.name)))?;
+        for node in &found.nodes {
+            local.set_exceptions(node, &so_far)?;
+        }
         Ok(local)
     }
 
     fn set(&mut self, path: &[&str], value: impl Into<Value>) {
-        let path: Vec<String> = path.iter().map(|key| (*key).to_owned()).collect();
+        let path: Vec<String> = path.iter().map(ToString::to_string).collect();
         self.keys.retain(|(old, _)| *old != path);
         self.keys.push((path, value.into()));
     }
 
     /// The value that the config's files give a key.
     fn given(&self, path: &[&str]) -> Result<Option<Item>> {
-        let of = |file: &DocumentMut| path.iter().try_fold(file.as_item(), |item, key| item.get(key)).cloned();
+        let of = |file: &DocumentMut| {
+            path.iter()
+                .try_fold(file.as_item(), |item, key| item.get(key))
+                .cloned()
+        };
         Ok(of(&read(&self.path)?).or(of(&read(&self.config)?)))
     }
 
     /// A node's table has the cluster's prefix only where the config already spells it so.
-    fn key_of(&self, node: &str) -> Result<String> {
-        let short = names::short(&self.cluster, node).unwrap_or(node);
-        Ok(if self.given(&["nodes", node])?.is_some() { node } else { short }.to_owned())
+    fn key_of<'a>(&self, node: &'a str) -> Result<&'a str> {
+        if self.given(&["nodes", node])?.is_some() {
+            return Ok(node);
+        }
+        Ok(names::short(&self.cluster, node).unwrap_or(node))
     }
 
     fn set_on(&mut self, node: &str, key: &str, value: impl Into<Value>) -> Result<()> {
-        self.key_of(node).map(|node| self.set(&["nodes", &node, key], value))
+        self.set(&["nodes", self.key_of(node)?, key], value);
+        Ok(())
     }
 
-    fn take_back_absence(&mut self, node: &str) -> Result<()> {
-        let is_given = self.given(&["nodes", &self.key_of(node)?, "absent"])?.is_some();
-        if is_given { self.set_on(node, "absent", false) } else { Ok(()) }
+    fn set_identity(&mut self, node: &Node) -> Result<()> {
+        let name = &node.name;
+        self.set_on(name, "ip", node.ip.to_string())?;
+        self.set_on(name, "mac", node.mac.to_string())?;
+        if let Some(hostname) = &node.hostname {
+            self.set_on(name, "hostname", hostname)?;
+        }
+        if self
+            .given(&["nodes", self.key_of(name)?, "absent"])?
+            .is_some()
+        {
+            self.set_on(name, "absent", false)?;
+        }
+        Ok(())
     }
 
-    fn set_cluster(&mut self, found: &Document, configured: &Document, survey: &Survey) {
-        let (cluster, host, network) = (&found.cluster, &found.host, &found.network);
+    fn set_cluster(&mut self, found: &Spec, configured: &Spec, running: &Settings) {
+        let Spec {
+            cluster, network, ..
+        } = found;
+        let host = found.hosts.only();
         self.set(&["cluster", "name"], &cluster.name);
-        self.set(&["cluster", "talos_version"], cluster.talos_version.to_string());
+        self.set(
+            &["cluster", "talos_version"],
+            cluster.talos_version.to_string(),
+        );
         // Unset, these follow the running cluster.
         if configured.cluster.kubernetes_version.is_some() {
-            self.set(&["cluster", "kubernetes_version"], survey.settings.kubernetes_version.to_string());
+            self.set(
+                &["cluster", "kubernetes_version"],
+                running.kubernetes_version.to_string(),
+            );
         }
         if configured.cluster.endpoint.is_some() {
-            self.set(&["cluster", "endpoint"], survey.settings.endpoint.to_string());
+            self.set(&["cluster", "endpoint"], running.endpoint.to_string());
         }
         self.set(&["host", "uri"], &host.uri);
         self.set(&["host", "arch"], host.arch.to_string());
@@ -118,34 +164,47 @@ impl Local {
     }
 
     /// What is on the disks came from the installer, whatever the ISO had.
-    fn set_image(&mut self, found: &Document, survey: &Survey) -> Result<()> {
-        let memory = Memory::of(&found.image)?;
-        let plain = plain_schematic(&found.image)?;
+    fn set_image(&mut self, image: &Image, survey: &Survey) -> Result<()> {
+        let memory = Memory::of(image)?;
+        let plain = plain_schematic(image)?;
         let installed = survey.schematic.as_ref().unwrap_or(&plain);
-        if *installed != Schematic::of(&found.image)?.id(&memory) {
+        if *installed != Schematic::of(image)?.id(&memory) {
             self.set(&["image", "extensions"], Array::new());
             self.set(&["image", "kernel_args"], Array::new());
-            if *installed != plain || found.image.schematic.is_some() {
+            if *installed != plain || image.schematic.is_some() {
                 self.set(&["image", "schematic"], installed);
             }
         }
         Ok(())
     }
 
-    fn set_role(&mut self, found: &Document, role: Role, word: &str) -> Result<()> {
-        let (table, prefix) = (role_table(role), format!("{}-{word}-", self.cluster));
-        let nodes: Vec<&Node> = found.nodes.iter().filter(|node| node.role == role).collect();
-        let numbers = nodes.iter().filter_map(|node| node.name.strip_prefix(&prefix)?.parse::<u32>().ok());
+    /// Sets the role's count and its defaults. `word` stands for the role in the names of nodes.
+    fn set_role(&mut self, found: &Spec, role: Role, word: &str) -> Result<()> {
+        let table = role_table(role);
+        let prefix = format!("{}-{word}-", self.cluster);
+        let nodes: Vec<&Node> = found
+            .nodes
+            .iter()
+            .filter(|node| node.role == role)
+            .collect();
+        let numbers = nodes
+            .iter()
+            .filter_map(|node| node.name.strip_prefix(&prefix)?.parse::<u32>().ok());
         let count = match numbers.max().unwrap_or(0) {
             2 if role == Role::ControlPlane => 3,
             highest => highest,
         };
         self.set(&[table, "count"], i64::from(count));
-        let mut gaps = (1..=count).map(|number| format!("{prefix}{number}")).filter(|name| found.node(name).is_none());
-        gaps.try_for_each(|name| self.set_on(&name, "absent", true))?;
+        for number in 1..=count {
+            let name = format!("{prefix}{number}");
+            if found.node(&name).is_none() {
+                self.set_on(&name, "absent", true)?;
+            }
+        }
         if let Some(first) = nodes.first() {
             let mut labels = first.labels.clone();
-            labels.retain(|key, value| nodes.iter().all(|node| node.labels.get(key) == Some(value)));
+            labels
+                .retain(|key, value| nodes.iter().all(|node| node.labels.get(key) == Some(value)));
             self.set(&[table, "memory"], first.memory.to_string());
             self.set(&[table, "vcpus"], i64::from(first.vcpus));
             self.set(&[table, "disk"], first.disk.to_string());
@@ -154,33 +213,44 @@ impl Local {
         Ok(())
     }
 
-    fn set_exceptions(&mut self, node: &Node, so_far: Option<&Node>) -> Result<()> {
+    /// Sets on a node whatever the keys so far do not give it.
+    fn set_exceptions(&mut self, node: &Node, so_far: &Spec) -> Result<()> {
         let name = &node.name;
-        let so_far = so_far.ok_or_else(|| refusal(format!("no config can name {name}"), "rename it with virsh"))?;
+        let Some(so_far) = so_far.node(name) else {
+            return Err(refusal(
+                format!("no config can name {name}"),
+                "rename it with virsh",
+            ));
+        };
+        if node.memory != so_far.memory {
+            self.set_on(name, "memory", node.memory.to_string())?;
+        }
+        if node.vcpus != so_far.vcpus {
+            self.set_on(name, "vcpus", i64::from(node.vcpus))?;
+        }
+        if node.disk != so_far.disk {
+            self.set_on(name, "disk", node.disk.to_string())?;
+        }
         let mut labels = node.labels.clone();
         labels.retain(|key, value| so_far.labels.get(key) != Some(value));
-        let exceptions: [(&str, bool, Value); 4] = [
-            ("memory", node.memory != so_far.memory, node.memory.to_string().into()),
-            ("vcpus", node.vcpus != so_far.vcpus, i64::from(node.vcpus).into()),
-            ("disk", node.disk != so_far.disk, node.disk.to_string().into()),
-            ("labels", !labels.is_empty(), table_of(&labels).into()),
-        ];
-        exceptions.into_iter().filter(|it| it.1).try_for_each(|(key, _, value)| self.set_on(name, key, value))
+        if !labels.is_empty() {
+            self.set_on(name, "labels", table_of(&labels))?;
+        }
+        Ok(())
     }
 
     /// A list in the local file replaces the config's, so it repeats the user's own patches.
     pub fn add_patches(&mut self, all: &[PatchFile], folder: &Path) -> Result<()> {
-        for files in all.chunk_by(|one, other| one.scope == other.scope) {
-            let mut path = match files.first().map(|file| &file.scope) {
-                Some(Scope::Role(role)) => vec![role_table(*role).to_owned()],
-                Some(Scope::Node(name)) => vec!["nodes".to_owned(), self.key_of(name)?],
-                None => continue,
+        for files in all.chunk_by(|one, other| one.owner == other.owner) {
+            let path = match &files[0].owner {
+                Owner::Role(role) => vec![role_table(*role), "patches"],
+                Owner::Node(name) => vec!["nodes", self.key_of(name)?, "patches"],
             };
-            path.push("patches".into());
-            let path: Vec<&str> = path.iter().map(String::as_str).collect();
-            let given = self.given(&path)?.and_then(|item| item.into_value().ok());
-            let mut list = given.as_ref().and_then(Value::as_array).cloned().unwrap_or_default();
-            list.retain(|entry| !entry.as_str().is_some_and(|name| Path::new(name).starts_with(folder)));
+            let mut list = match self.given(&path)?.map(Item::into_value) {
+                Some(Ok(Value::Array(list))) => list,
+                _ => Array::new(),
+            };
+            list.retain(|entry| !Path::new(entry.as_str().unwrap_or_default()).starts_with(folder));
             list.extend(files.iter().map(|file| file.path.display().to_string()));
             self.set(&path, list);
         }
@@ -188,24 +258,28 @@ impl Local {
     }
 
     /// The config as it would be with the keys so far.
-    pub fn load(&self) -> Result<Document> {
-        let sets: Vec<String> = self.keys.iter().map(|(path, value)| format!("{}={value}", path.join("."))).collect();
-        config::load(Some(&self.config), &sets)
+    pub fn load(&self) -> Result<Spec> {
+        let mut sets = Vec::new();
+        for (path, value) in &self.keys {
+            sets.push(format!("{}={value}", path.join(".")));
+        }
+        milner_config::load(Some(&self.config), &sets)
     }
 
     /// The file with these keys, and with its other keys and its comments.
     pub fn text(&self) -> Result<String> {
         let mut file = read(&self.path)?;
         for (path, value) in &self.keys {
-            let slot = path.iter().fold(file.as_item_mut(), |item, key| {
+            let mut item = file.as_item_mut();
+            for key in path {
                 if item.is_none() {
                     let mut table = Table::new();
                     table.set_implicit(true);
                     *item = table.into();
                 }
-                &mut item[key]
-            });
-            *slot = value.clone().into();
+                item = &mut item[key];
+            }
+            *item = value.clone().into();
         }
         Ok(file.to_string())
     }

@@ -2,22 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use milner_core::{Document, Node, Patch, Result, Role};
-use milner_machine::adopt::{Edit, edits, patches};
-use milner_machine::{MachineConfig, Secrets};
+use milner_model::{Error, Node, Patch, Result, Role, Spec};
 use milner_plan::adopt::refusal;
+use milner_talos_config::adopt::{Edit, edits, patches};
+use milner_talos_config::{MachineConfig, Secrets, diff};
 
 use super::survey::{Survey, plain_schematic};
 
 /// Whose `patches` a file is listed in.
 #[derive(Clone, PartialEq)]
-pub enum Scope {
+pub enum Owner {
     Role(Role),
     Node(String),
 }
 
 pub struct PatchFile {
-    pub scope: Scope,
+    pub owner: Owner,
     pub path: PathBuf,
     pub text: String,
 }
@@ -29,75 +29,122 @@ pub struct Derived {
     pub marked: Vec<(String, MachineConfig)>,
 }
 
+/// A node, and how its config differs from the one that milner renders without patches.
+struct Comparison<'a> {
+    node: &'a Node,
+    /// Its own config, with milner's marks.
+    marked: MachineConfig,
+    edits: Vec<Edit>,
+}
+
 impl Derived {
-    /// What all nodes of a role share becomes the role's patch, so that nodes which are added later get it too.
-    pub fn find(doc: &Document, survey: &Survey, secrets: &Secrets, folder: &Path) -> Result<Self> {
-        let doc = without_wishes(doc, folder);
-        let installer = milner_schematic::installer(&doc)?;
-        let render = |node: &Node| milner_machine::render(&doc, node, &survey.settings, secrets, &installer);
-        let differences = |from: &_, to: &_| milner_machine::diff(from, to, &doc.cluster.talos_version);
-        let plain = plain_schematic(&doc.image)?;
+    pub fn find(mut spec: Spec, survey: &Survey, secrets: &Secrets, folder: &Path) -> Result<Self> {
+        leave_out_additions(&mut spec, folder);
+        let installer = milner_factory::installer(&spec, None)?;
+        let render = |node: &Node| {
+            milner_talos_config::render(&spec, node, &survey.settings, secrets, &installer)
+        };
+        let version = &spec.cluster.talos_version;
+        let plain = plain_schematic(&spec.image)?;
         let mut derived = Self::default();
         for role in [Role::ControlPlane, Role::Worker] {
-            let mut found = Vec::new();
-            for (node, live) in
-                doc.nodes.iter().filter(|it| it.role == role).filter_map(|it| Some((it, survey.configs.get(&it.name)?)))
-            {
-                let ours = render(node)?;
-                let marked = live.marked_like(&ours, &survey.adoptee(node, &plain));
-                if !differences(live, &marked).is_empty() {
-                    derived.marked.push((node.name.clone(), marked.clone()));
+            let mut compared = Vec::new();
+            for node in &spec.nodes {
+                if node.role == role
+                    && let Some(live) = survey.configs.get(&node.name)
+                {
+                    let ours = render(node)?;
+                    let marked = live.marked_like(&ours, &survey.adoptee(node, &plain));
+                    if !diff(live, &marked, version).is_empty() {
+                        derived.marked.push((node.name.clone(), marked.clone()));
+                    }
+                    let edits = edits(&ours, &marked);
+                    compared.push(Comparison {
+                        node,
+                        marked,
+                        edits,
+                    });
                 }
-                found.push((node, edits(&ours, &marked), marked));
             }
-            let is_shared = |edit: &&Edit| found.iter().all(|(node, all, _)| all.contains(edit) && !names(edit, node));
-            let shared =
-                found.first().map(|(_, all, _)| files(Scope::Role(role), all.iter().filter(is_shared), folder));
-            let shared = shared.unwrap_or_default();
-            let mut own = Vec::new();
-            for (node, all, marked) in &found {
-                let its = files(Scope::Node(node.name.clone()), all.iter().filter(|it| !is_shared(it)), folder);
-                let mut patched = (*node).clone();
-                patched.patches.extend(shared.iter().chain(&its).map(|file| Patch::Text { text: file.text.clone() }));
-                let unmatched = |why: String| {
-                    refusal(
-                        format!("no patch gives the config of {}: {why}", node.name),
-                        "change that on the node with `talosctl edit machineconfig`, then adopt again",
-                    )
-                };
-                let result = render(&patched).map_err(|error| unmatched(error.message))?;
-                if let Some(difference) = differences(marked, &result).first() {
-                    return Err(unmatched(format!("{} would differ", difference.path)));
+            derived.add_files(role, &compared, folder);
+            for Comparison { node, marked, .. } in compared {
+                let result = render(&derived.patched(node))
+                    .map_err(|error| unmatched(node, error.message))?;
+                if let Some(difference) = diff(&marked, &result, version).first() {
+                    return Err(unmatched(node, format!("{} would differ", difference.path)));
                 }
-                own.extend(its);
             }
-            derived.files.extend(shared.into_iter().chain(own));
         }
         Ok(derived)
+    }
+
+    /// What all nodes of a role share becomes the role's patch, so that nodes which are added later get it too.
+    fn add_files(&mut self, role: Role, nodes: &[Comparison], folder: &Path) {
+        let is_shared = |edit: &&Edit| {
+            nodes
+                .iter()
+                .all(|other| other.edits.contains(edit) && !mentions(edit, other.node))
+        };
+        if let Some(first) = nodes.first() {
+            self.add(
+                Owner::Role(role),
+                first.edits.iter().filter(is_shared),
+                folder,
+            );
+        }
+        for Comparison { node, edits, .. } in nodes {
+            let own = edits.iter().filter(|edit| !is_shared(edit));
+            self.add(Owner::Node(node.name.clone()), own, folder);
+        }
+    }
+
+    fn add<'a>(&mut self, owner: Owner, edits: impl Iterator<Item = &'a Edit>, folder: &Path) {
+        let stem = match &owner {
+            Owner::Role(role) => role.to_string(),
+            Owner::Node(name) => name.clone(),
+        };
+        for (word, text) in patches(edits) {
+            let path = folder.join(format!("{stem}-{word}.yaml"));
+            self.files.push(PatchFile {
+                owner: owner.clone(),
+                path,
+                text,
+            });
+        }
+    }
+
+    /// The node as the config will have it, with its role's patches and then its own.
+    fn patched(&self, node: &Node) -> Node {
+        let owners = [Owner::Role(node.role), Owner::Node(node.name.clone())];
+        let mut patched = node.clone();
+        for file in &self.files {
+            if owners.contains(&file.owner) {
+                let text = file.text.clone();
+                patched.patches.push(Patch::Text { text });
+            }
+        }
+        patched
     }
 }
 
 /// Leaves out what an interrupted adoption wrote, and the volumes and manifests, which no patch should take away.
-fn without_wishes(doc: &Document, folder: &Path) -> Document {
-    let mut doc = doc.clone();
-    doc.cluster.manifests.clear();
-    for node in &mut doc.nodes {
+fn leave_out_additions(spec: &mut Spec, folder: &Path) {
+    spec.cluster.manifests.clear();
+    for node in &mut spec.nodes {
         node.volumes.clear();
-        node.patches.retain(|patch| !matches!(patch, Patch::File { file } if file.starts_with(folder)));
+        node.patches
+            .retain(|patch| !matches!(patch, Patch::File { file } if file.starts_with(folder)));
     }
-    doc
 }
 
-fn names(edit: &Edit, node: &Node) -> bool {
-    [node.ip.to_string(), node.mac.to_string(), node.hostname().to_owned()].iter().any(|it| edit.mentions(it))
+fn mentions(edit: &Edit, node: &Node) -> bool {
+    edit.mentions(&node.ip.to_string())
+        || edit.mentions(&node.mac.to_string())
+        || edit.mentions(node.hostname())
 }
 
-fn files<'a>(scope: Scope, edits: impl Iterator<Item = &'a Edit>, folder: &Path) -> Vec<PatchFile> {
-    let stem = match &scope {
-        Scope::Role(role) => role.to_string(),
-        Scope::Node(name) => name.clone(),
-    };
-    let file =
-        |(word, text)| PatchFile { scope: scope.clone(), path: folder.join(format!("{stem}-{word}.yaml")), text };
-    patches(edits).into_iter().map(file).collect()
+fn unmatched(node: &Node, why: String) -> Error {
+    let message = format!("no patch gives the config of {}: {why}", node.name);
+    let hint = "change that on the node with `talosctl edit machineconfig`, then adopt again";
+    refusal(message, hint)
 }

@@ -1,53 +1,88 @@
 //! Which config a restore goes by: the user's if there is one, and otherwise the archive's.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use milner_core::config::{self, LOCAL_FILE};
-use milner_core::pipe::Input;
-use milner_core::{Action, Change, Document, Endpoint, Error, Resource, Result, Settings, files, progress};
-use milner_machine::Secrets;
+use milner_cli::{Input, progress};
+use milner_config::LOCAL_FILE;
+use milner_files::private;
+use milner_model::{
+    Action, Change, Code, Document, Endpoint, Error, Resource, Restore, Result, Settings, Spec,
+};
 
-use super::Restore;
-use crate::backup::archive::{Archive, Contents, Manifest};
-use crate::backup::bundle::Bundle;
-use crate::private;
+use crate::archive::bundle::Bundle;
+use crate::archive::read::Archive;
+use crate::archive::{Contents, Manifest};
+use crate::stored_secrets;
 
 const USE_THE_ARCHIVES: &str = "to go by the archive's config, name a file that does not exist yet, in a folder of its own: \
                                 `MILNER_CONFIG=NEW/milner.toml just restore ARCHIVE`";
 
-pub fn document(input: &Input, archive: Archive, contents: &Contents, unpack: bool) -> Result<Document> {
+/// The document that the later stages of the restore go by.
+pub fn document(
+    input: &Input,
+    archive: Archive,
+    contents: &Contents,
+    unpack: bool,
+) -> Result<Document> {
     if input.role.is_some() || !input.node.is_empty() {
         let hint = "`just rebuild NODE` gives one node a new start";
-        return Err(Error::input("usage", "a restore is of the whole cluster, and takes no --node or --role", hint));
+        return Err(Error::input(
+            Code::Usage,
+            "a restore is of the whole cluster, and takes no --node or --role",
+            hint,
+        ));
     }
-    let (manifest, file) = (&contents.manifest, config::locate(input.config.as_deref())?);
-    let mut unpacks = place_to_unpack(input, &file, contents)?;
-    match unpacks.take_if(|_| unpack) {
-        Some(target) => write(&contents.config, &target)?,
-        None if unpack => progress::say(format!("nothing is unpacked over {}; {USE_THE_ARCHIVES}", file.display())),
-        None => {}
+    let manifest = &contents.manifest;
+    let file = milner_config::locate(input.config.as_deref())?;
+    let mut unpacks = where_to_unpack(input, &file, contents)?;
+    if unpack {
+        match unpacks.take() {
+            Some(target) => write(&contents.config, &target)?,
+            None => progress::say(format!(
+                "nothing is unpacked over {}; {USE_THE_ARCHIVES}",
+                file.display()
+            )),
+        }
     }
     let mut doc = match &unpacks {
         Some(_) if !input.set.is_empty() => {
             let hint = "`just restore ARCHIVE --unpack` only writes it; edit it, and then restore";
-            return Err(Error::input("usage", "--set cannot change a config that is still in the archive", hint));
+            return Err(Error::input(
+                Code::Usage,
+                "--set cannot change a config that is still in the archive",
+                hint,
+            ));
         }
-        Some(_) => contents.config.preview(folder_of(&file))?,
+        Some(_) => contents.config.preview(folder_of(&file))?.into(),
         None => load(input)?,
     };
-    if doc.cluster.name != manifest.cluster {
-        let (archived, named) = (&manifest.cluster, &doc.cluster.name);
-        let message = format!("the archive is of the cluster {archived}, but {} names {named}", file.display());
-        return Err(Error::input("other-cluster", message, USE_THE_ARCHIVES));
+    let named = &doc.spec.cluster.name;
+    if *named != manifest.cluster {
+        let message = format!(
+            "the archive is of the cluster {}, but {} names {named}",
+            manifest.cluster,
+            file.display()
+        );
+        return Err(Error::input(Code::OtherCluster, message, USE_THE_ARCHIVES));
     }
     let settings = keep_settings(&mut doc, manifest);
-    Restore { archive, snapshot: manifest.snapshot.sha256.clone(), settings, unpacks, kept: Vec::new() }
-        .add_to(&mut doc)?;
+    doc.run.restore = Some(Restore {
+        archive: archive.path,
+        identity: archive.identity,
+        snapshot: manifest.snapshot.sha256.clone(),
+        settings,
+        unpacks,
+        kept: Vec::new(),
+    });
     Ok(doc)
 }
 
 fn load(input: &Input) -> Result<Document> {
-    input.read_config().map_err(|error| Error { hint: format!("{}\n{USE_THE_ARCHIVES}", error.hint), ..error })
+    input.read_config().map_err(|error| Error {
+        hint: format!("{}\n{USE_THE_ARCHIVES}", error.hint),
+        ..error
+    })
 }
 
 fn folder_of(file: &Path) -> &Path {
@@ -55,17 +90,20 @@ fn folder_of(file: &Path) -> &Path {
 }
 
 /// The config file itself if it is missing. Its local file, if it only has the defaults, as in a fresh checkout.
-fn place_to_unpack(input: &Input, file: &Path, contents: &Contents) -> Result<Option<PathBuf>> {
-    let (local, folder) = (file.with_file_name(LOCAL_FILE), folder_of(file));
+fn where_to_unpack(input: &Input, file: &Path, contents: &Contents) -> Result<Option<PathBuf>> {
+    let local = file.with_file_name(LOCAL_FILE);
+    let folder = folder_of(file);
     if file.symlink_metadata().is_err() {
         return Ok(Some(file.to_owned()));
     }
-    let (present, defaults) = (Document { files: Vec::new(), ..load(input)? }, config::from_text("", folder)?);
+    let mut present = load(input)?.spec;
+    present.files.clear();
+    let defaults = milner_config::from_text("", folder)?;
     if local.symlink_metadata().is_ok() || present != defaults {
         return Ok(None);
     }
     // The defaults are the user's choice if they describe this very cluster, or another that lives here.
-    let is_chosen = match Secrets::load(&present.cluster.secrets_dir) {
+    let is_chosen = match stored_secrets::load(&present) {
         Ok(None) => false,
         Ok(Some(secrets)) if secrets.same_as(&contents.secrets) => true,
         _ => present.cluster.name != contents.manifest.cluster,
@@ -78,62 +116,88 @@ fn place_to_unpack(input: &Input, file: &Path, contents: &Contents) -> Result<Op
     Ok((!is_chosen && !adds_nothing).then_some(local))
 }
 
-/// The config goes last, so that a killed run starts over. No file is overwritten.
+/// The config goes last, so that a killed run starts over.
 fn write(bundle: &Bundle, target: &Path) -> Result<()> {
-    let create = |path: PathBuf, text: &str| match files::read_text(&path) {
-        Ok(present) if present == text => Ok(()),
-        _ => private::create(&path, text),
-    };
     let folder = folder_of(target);
     for (path, text) in &bundle.files {
         // Patches can hold secrets, and the folder may be a checkout.
-        create(folder.join(path.iter().take(1).collect::<PathBuf>()).join(".gitignore"), "*\n")?;
-        create(folder.join(path), text)?;
+        let top: PathBuf = path.iter().take(1).collect();
+        create(&folder.join(top).join(".gitignore"), "*\n")?;
+        create(&folder.join(path), text)?;
     }
-    create(target.to_owned(), &bundle.toml)?;
+    create(target, &bundle.toml)?;
     progress::say(unpacking(target));
     Ok(())
 }
 
+/// Overwrites no file. One that has this text already is left from an earlier run.
+fn create(path: &Path, text: &str) -> Result<()> {
+    match milner_files::read_text(path) {
+        Ok(present) if present == text => Ok(()),
+        _ => private::create(path, text).map_err(|cause| Error::io("write", path, cause)),
+    }
+}
+
 pub fn unpacking(target: &Path) -> Change {
-    Change::new(Action::Write, Resource::Config, target.display()).note("the archive's, with the files that it names")
+    Change::new(Action::Write, Resource::Config, target.display())
+        .note("the archive's, with the files that it names")
 }
 
 /// The snapshot needs the Kubernetes that wrote it, and its pods' tokens name the endpoint.
 fn keep_settings(doc: &mut Document, manifest: &Manifest) -> Settings {
+    let Document { spec, plan, .. } = doc;
     let mut settings = manifest.settings.clone();
     let archived = &settings.kubernetes_version;
-    if let Some(wanted) = doc.cluster.kubernetes_version.take().filter(|wanted| wanted != archived) {
-        doc.notes.push(format!("Kubernetes comes back as {archived}, and the config asks `just up` for {wanted}"));
+    if let Some(wanted) = spec.cluster.kubernetes_version.take()
+        && wanted != *archived
+    {
+        plan.notes.push(format!(
+            "Kubernetes comes back as {archived}, and the config asks `just up` for {wanted}"
+        ));
     }
-    if doc.cluster.talos_version_is_default {
-        doc.cluster.talos_version = manifest.talos_version.clone();
+    if spec.cluster.talos_version_is_default {
+        spec.cluster.talos_version = manifest.talos_version.clone();
     }
 
-    let kept_vip = settings.vip.filter(|vip| doc.network.vip_is_default && doc.network.cidr.contains(vip));
-    let served: Vec<_> = kept_vip.or(doc.network.vip).into_iter().chain(doc.control_planes().map(|it| it.ip)).collect();
-    let was_served = |ip: &_| settings.vip == Some(*ip) || manifest.nodes.values().any(|node| node == ip);
-    if let Some((lost, first)) =
-        settings.endpoint.ip().filter(|ip| was_served(ip) && !served.contains(ip)).zip(served.first())
+    let served = served_addresses(spec, settings.vip);
+    if let Some(ip) = settings.endpoint.ip()
+        && (settings.vip == Some(ip) || manifest.nodes.values().any(|node| *node == ip))
+        && !served.contains(&ip)
+        && let Some(first) = served.first()
     {
         settings.endpoint = Endpoint::at(*first);
-        doc.notes
-            .push(format!("no node has the address {lost} any more, so the endpoint becomes {}", settings.endpoint));
+        plan.notes.push(format!(
+            "no node has the address {ip} any more, so the endpoint becomes {}",
+            settings.endpoint
+        ));
     }
 
-    let missing: Vec<&str> =
-        manifest.nodes.keys().map(String::as_str).filter(|name| doc.node(name).is_none()).collect();
+    let mut missing: Vec<_> = manifest.nodes.keys().cloned().collect();
+    missing.retain(|name| spec.node(name).is_none());
     if !missing.is_empty() {
         let missing = missing.join(", ");
-        doc.notes
-            .push(format!("the archive knows {missing} and the config does not; `kubectl delete node` clears them"));
+        plan.notes.push(format!(
+            "the archive knows {missing} and the config does not; `kubectl delete node` clears them"
+        ));
     }
     settings
 }
 
+/// Where the restored API server will answer, the VIP first.
+fn served_addresses(spec: &Spec, archived_vip: Option<Ipv4Addr>) -> Vec<Ipv4Addr> {
+    let network = &spec.network;
+    let vip = match archived_vip {
+        Some(vip) if network.vip_is_default && network.cidr.contains(&vip) => Some(vip),
+        _ => network.vip,
+    };
+    vip.into_iter()
+        .chain(spec.control_planes().map(|node| node.ip))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
-    use milner_core::Minor;
+    use milner_model::Minor;
 
     use super::*;
 
@@ -142,9 +206,19 @@ mod tests {
         for (endpoint, vip, config, expected) in [
             ("10.5.0.2", None, "control_plane.count = 3", "10.5.0.2"),
             ("10.5.0.10", Some("10.5.0.10"), "", "10.5.0.10"),
-            ("10.5.0.10", Some("10.5.0.10"), "network.vip = false", "10.5.0.2"),
+            (
+                "10.5.0.10",
+                Some("10.5.0.10"),
+                "network.vip = false",
+                "10.5.0.2",
+            ),
             ("10.5.0.2", None, "network.cidr = '10.6.0.0/24'", "10.6.0.2"),
-            ("k8s.example", None, "network.cidr = '10.6.0.0/24'", "k8s.example"),
+            (
+                "k8s.example",
+                None,
+                "network.cidr = '10.6.0.0/24'",
+                "k8s.example",
+            ),
         ] {
             let manifest = Manifest {
                 settings: Settings {
@@ -155,13 +229,27 @@ mod tests {
                 },
                 talos_version: "1.12.6".parse().unwrap(),
                 nodes: [("milner-cp-1".into(), [10, 5, 0, 2].into())].into(),
-                ..crate::backup::archive::tests::contents().manifest
+                ..crate::archive::tests::contents().manifest
             };
             let config = format!("cluster.kubernetes_version = '1.35.0'\n{config}");
-            let mut doc = config::from_text(&config, Path::new("/")).unwrap();
+            let mut doc =
+                Document::from(milner_config::from_text(&config, Path::new("/")).unwrap());
             let kept = keep_settings(&mut doc, &manifest);
-            assert_eq!(kept, Settings { endpoint: expected.parse().unwrap(), ..manifest.settings }, "{config}");
-            assert_eq!((doc.cluster.talos_version, doc.cluster.kubernetes_version), (manifest.talos_version, None));
+            assert_eq!(
+                kept,
+                Settings {
+                    endpoint: expected.parse().unwrap(),
+                    ..manifest.settings
+                },
+                "{config}"
+            );
+            assert_eq!(
+                (
+                    doc.spec.cluster.talos_version,
+                    doc.spec.cluster.kubernetes_version
+                ),
+                (manifest.talos_version, None)
+            );
         }
     }
 }

@@ -49,7 +49,9 @@ fn workload(kind: &str, name: &str, app: &str, image: &str) -> Value {
 
 fn core_dns(config: &Config, release: &Release) -> Value {
     let default = format!("registry.k8s.io/coredns/coredns:{}", release.core_dns());
-    let image = Some(&config.cluster.core_dns.image).filter(|image| !image.is_empty()).unwrap_or(&default);
+    let image = Some(&config.cluster.core_dns.image)
+        .filter(|image| !image.is_empty())
+        .unwrap_or(&default);
     let mut deployment = workload("Deployment", "coredns", "kube-dns", image);
     deployment["spec"]["replicas"] = 2.into();
     deployment["spec"]["template"]["spec"]["containers"][0]["ports"] =
@@ -64,7 +66,10 @@ pub fn manifests(config: &Config, release: &Release) -> Vec<(&'static str, Vec<V
     ];
     if !config.cluster.proxy.disabled {
         let image = config.proxy_image(release);
-        all.push(("10-kube-proxy", vec![workload("DaemonSet", "kube-proxy", "kube-proxy", &image)]));
+        all.push((
+            "10-kube-proxy",
+            vec![workload("DaemonSet", "kube-proxy", "kube-proxy", &image)],
+        ));
     }
     if !config.cluster.core_dns.disabled {
         all.push(("11-core-dns", vec![core_dns(config, release)]));

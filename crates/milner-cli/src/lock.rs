@@ -1,0 +1,115 @@
+//! The host-wide lock on one cluster.
+
+use std::fs::{self, File, Metadata, Permissions, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use milner_model::{Code, Document, Error, Result};
+
+use crate::progress;
+
+/// flock itself cannot wait for a limited time.
+const BETWEEN_TRIES: Duration = Duration::from_millis(50);
+
+/// Held until dropped.
+#[must_use]
+pub struct Lock {
+    _file: File,
+}
+
+/// The cluster's lock file, made if it is missing. The URI has no part in its name, since one libvirt has many.
+pub fn path(doc: &Document) -> Result<PathBuf> {
+    // Every user must pick the same folder, and on Fedora only root may write to /run/lock.
+    let open_to_all = fs::metadata("/run/lock").is_ok_and(|folder| folder.mode() & 0o002 != 0);
+    let folder = Path::new(if open_to_all { "/run/lock" } else { "/tmp" });
+    let path = folder.join(format!("milner-{}.lock", doc.spec.cluster.name));
+    match File::create_new(&path)
+        .and_then(|file| file.set_permissions(Permissions::from_mode(0o644)))
+    {
+        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => {
+            Err(Error::io("create", &path, cause))
+        }
+        _ => Ok(path),
+    }
+}
+
+/// Takes the lock, waiting for its holder, unless the recipe that started this tool holds it.
+pub fn take(doc: &Document, limit: Duration) -> Result<Lock> {
+    let path = path(doc)?;
+    let file = File::open(&path).map_err(|cause| Error::io("lock", &path, cause))?;
+    if !is_inherited(&path) {
+        wait_for(&file, &path, limit)?;
+    }
+    Ok(Lock { _file: file })
+}
+
+/// Whether the recipe or the shell that started this tool holds the lock.
+pub fn is_inherited(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|lock| holds(Path::new("/proc/self"), &lock))
+}
+
+fn wait_for(file: &File, path: &Path, limit: Duration) -> Result<()> {
+    let failed = |cause| Error::io("lock", path, cause);
+    let lock = file.metadata().map_err(failed)?;
+    let (began, mut has_told) = (Instant::now(), false);
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+            Err(TryLockError::WouldBlock) => {}
+        }
+        if began.elapsed() > limit {
+            return Err(Error::failed(
+                Code::Locked,
+                format!(
+                    "gave up after {}s on the lock {}, held by {}",
+                    limit.as_secs(),
+                    path.display(),
+                    holder(&lock)
+                ),
+                "let that run end, or end it; MILNER_TIMEOUT=1h waits for longer",
+            ));
+        }
+        if !has_told {
+            progress::say(format!(
+                "waiting for another run that is changing this cluster: {}",
+                holder(&lock)
+            ));
+            has_told = true;
+        }
+        std::thread::sleep(BETWEEN_TRIES);
+    }
+}
+
+/// Whether a process, given by its folder in /proc, has a descriptor that holds the lock.
+fn holds(process: &Path, lock: &Metadata) -> bool {
+    let mut descriptors = fs::read_dir(process.join("fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    descriptors.any(|descriptor| {
+        let info = fs::read_to_string(process.join("fdinfo").join(descriptor.file_name()));
+        info.is_ok_and(|info| info.contains("FLOCK"))
+            && fs::metadata(descriptor.path())
+                .is_ok_and(|file| (file.dev(), file.ino()) == (lock.dev(), lock.ino()))
+    })
+}
+
+/// The first process that holds the lock. /proc/locks will not do: it names the one that took it, which may have ended.
+fn holder(lock: &Metadata) -> String {
+    let folder = |pid: u32| PathBuf::from(format!("/proc/{pid}"));
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let Some(pid) = pids.filter(|pid| holds(&folder(*pid), lock)).min() else {
+        return "a process of another user".into();
+    };
+    let command = fs::read_to_string(folder(pid).join("cmdline")).unwrap_or_default();
+    // What follows a flag may be a patch with a secret in it.
+    let words = command
+        .split_terminator('\0')
+        .take_while(|word| !word.starts_with('-'));
+    let words: Vec<&str> = words.filter_map(|word| word.rsplit('/').next()).collect();
+    format!("process {pid} ({})", words.join(" "))
+}

@@ -1,0 +1,11 @@
+//! Files on this machine: the user's folders, text as editors save it, private files and mounts.
+
+pub mod mounts;
+mod paths;
+pub mod private;
+mod text;
+mod yaml_files;
+
+pub use paths::{cache_dir, home, typed_path};
+pub use text::{line_at, oddity, read_text, text_of};
+pub use yaml_files::{yaml_in, yaml_tree};

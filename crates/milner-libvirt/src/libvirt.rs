@@ -1,0 +1,105 @@
+//! The connection to libvirt, and the calls on it that several tools make.
+
+use std::path::Path;
+
+use milner_model::record::Record;
+use milner_model::{Result, names, spec};
+use virt::connect::Connect;
+use virt::domain::Domain;
+use virt::network::Network;
+use virt::storage_pool::StoragePool;
+
+use crate::errors::{Explain, Virt, cannot_connect, optional};
+use crate::xml::{self, Element};
+
+pub struct Libvirt {
+    pub connection: Connect,
+}
+
+impl Libvirt {
+    pub fn connect(host: &spec::Host) -> Result<Self> {
+        // Otherwise libvirt prints every error, the expected ones too.
+        virt::error::clear_error_callback();
+        match Connect::open(Some(&host.uri)) {
+            Ok(connection) => Ok(Self { connection }),
+            Err(cause) => Err(cannot_connect(&host.uri, cause.message())),
+        }
+    }
+
+    pub(crate) fn capabilities(&self) -> Result<Element> {
+        Element::parse(
+            &self
+                .connection
+                .capabilities()
+                .to("read the host's capabilities")?,
+        )
+    }
+
+    /// The user and the group that QEMU runs as, if libvirt says. It takes a while over this.
+    pub fn qemu_ids(&self) -> Result<Option<(u32, u32)>> {
+        Ok(xml::capabilities::qemu_ids(&self.capabilities()?))
+    }
+
+    pub fn domain(&self, name: &str) -> Result<Option<Domain>> {
+        optional(self.connection.lookup_domain_by_name(name)).to(format!("look up the VM {name}"))
+    }
+
+    pub fn network(&self, name: &str) -> Result<Option<Network>> {
+        optional(self.connection.lookup_network_by_name(name))
+            .to(format!("look up the network {name}"))
+    }
+
+    pub fn pool(&self, name: &str) -> Result<Option<StoragePool>> {
+        optional(self.connection.lookup_storage_pool_by_name(name))
+            .to(format!("look up the pool {name}"))
+    }
+
+    /// The pool of this name, only if it is also at this folder.
+    pub fn pool_at(&self, name: &str, folder: &Path) -> Result<Option<StoragePool>> {
+        let Some(pool) = self.pool(name)? else {
+            return Ok(None);
+        };
+        let actual =
+            xml::storage::pool_folder(&pool.xml_desc(0).to(format!("read the pool {name}"))?)?;
+        Ok((actual == folder).then_some(pool))
+    }
+
+    /// The UUID that redefining this network needs, if it exists.
+    pub fn network_uuid(&self, name: &str) -> Result<Option<String>> {
+        self.network(name)?
+            .map(|network| network.uuid_string().to(format!("read the network {name}")))
+            .transpose()
+    }
+
+    /// Stops and undefines a network, which also drops its leases.
+    pub fn remove_network(&self, name: &str) -> Result<()> {
+        match self.network(name)? {
+            Some(network) => stop_and_undefine(&network).to(format!("remove the network {name}")),
+            None => Ok(()),
+        }
+    }
+
+    /// Stores the record in one step. One that lists nothing is removed.
+    pub fn save_record(&self, cluster: &str, record: &Record) -> Result<()> {
+        let name = names::record_network(cluster);
+        if record.pools.is_empty() && record.adopted.is_empty() {
+            return self.remove_network(&name);
+        }
+        let xml = xml::record::render(cluster, self.network_uuid(&name)?.as_deref(), record)?;
+        self.connection
+            .define_network_xml(&xml)
+            .map(drop)
+            .to(format!("write the record {name}"))
+    }
+}
+
+fn stop_and_undefine(network: &Network) -> Virt<()> {
+    let is_persistent = network.is_persistent()?;
+    if network.is_active()? {
+        network.destroy()?;
+    }
+    if is_persistent {
+        network.undefine()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! The document: all that one tool hands to the next.
+//!
+//! Only [`json`] knows how it is laid out in the pipe.
+
+pub mod json;
+
+use crate::host::HostStatus;
+use crate::{Code, Error, Node, Plan, Result, Role, Run, Scope, Spec, Status, TalosVersion};
+
+pub const API_VERSION: &str = "milner/v1";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    pub spec: Spec,
+    pub status: Status,
+    pub plan: Plan,
+    pub run: Run,
+    pub unknown: json::UnknownFields,
+}
+
+/// Nothing is seen or planned yet, and every node is selected.
+impl From<Spec> for Document {
+    fn from(spec: Spec) -> Self {
+        let select = spec.nodes.iter().map(|node| node.name.clone()).collect();
+        Self {
+            spec,
+            status: Status::default(),
+            plan: Plan::default(),
+            run: Run {
+                select,
+                ..Run::default()
+            },
+            unknown: json::UnknownFields::default(),
+        }
+    }
+}
+
+impl Document {
+    pub fn scope(&self) -> Scope<'_> {
+        Scope {
+            spec: &self.spec,
+            status: &self.status,
+            host: self.spec.hosts.only(),
+            select: &self.run.select,
+            filtered: self.run.filtered,
+        }
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        self.spec.validate()?;
+        self.status.validate(&self.spec)
+    }
+
+    /// Takes a look at the host into the status, and hands it back.
+    pub fn see(&mut self, host: HostStatus) -> HostStatus {
+        self.status = self.scope().status_with(&host);
+        host
+    }
+
+    /// Goes by another Talos than the config's default. An image that was fetched for that is of no use.
+    pub fn use_talos(&mut self, version: TalosVersion) {
+        self.spec.cluster.talos_version = version;
+        self.status.image = None;
+    }
+
+    pub fn is_selected(&self, name: &str) -> bool {
+        self.scope().is_selected(name)
+    }
+
+    /// The selected nodes that the config names.
+    pub fn selected(&self) -> impl Iterator<Item = &Node> {
+        self.scope().selected()
+    }
+
+    /// The name and role of every wanted and retired node.
+    pub fn known(&self) -> impl Iterator<Item = (&str, Role)> {
+        self.scope().known()
+    }
+
+    /// The full name of a node given with or without the cluster prefix.
+    pub fn full_name(&self, name: &str) -> Result<String> {
+        let prefixed = format!("{}-{name}", self.spec.cluster.name);
+        let known = |name: &&str| self.known().any(|(known, _)| known == *name);
+        [name, &prefixed]
+            .into_iter()
+            .find(known)
+            .map(str::to_owned)
+            .ok_or_else(|| {
+                let all: Vec<_> = self.known().map(|(name, _)| name).collect();
+                Error::input(
+                    Code::UnknownNode,
+                    format!("cluster {} has no node {name:?}", self.spec.cluster.name),
+                    format!("its nodes are {}", all.join(", ")),
+                )
+            })
+    }
+
+    /// Applies `--node`, which replaces the selection, and then `--role`, which narrows it.
+    pub fn narrow(&mut self, role: Option<Role>, nodes: &[String]) -> Result<()> {
+        let given = if nodes.is_empty() {
+            &self.run.select
+        } else {
+            nodes
+        };
+        let given = given
+            .iter()
+            .map(|name| self.full_name(name))
+            .collect::<Result<Vec<_>>>()?;
+        self.run.filtered |= role.is_some() || !nodes.is_empty();
+        self.run.select = self
+            .known()
+            .filter(|(name, its)| {
+                given.iter().any(|n| n == name) && role.is_none_or(|role| role == *its)
+            })
+            .map(|(name, _)| name.to_owned())
+            .collect();
+        Ok(())
+    }
+
+    /// The one node that a verb such as `console` acts on.
+    pub fn only_selected(&self) -> Result<&Node> {
+        match self.selected().collect::<Vec<_>>()[..] {
+            [node] => Ok(node),
+            _ => Err(Error::input(
+                Code::Usage,
+                "this needs exactly one node",
+                "name one, such as cp-1",
+            )),
+        }
+    }
+}

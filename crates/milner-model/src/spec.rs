@@ -1,0 +1,259 @@
+//! What is wanted: the config, with every default filled in.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::labels::Labels;
+use crate::{
+    Accel, Arch, Boot, Endpoint, KubernetesVersion, Mac, Patch, Role, Size, TalosVersion, names,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Spec {
+    /// The config file, its local file if there is one, and the patches, manifests, schematic and CA that they name.
+    #[serde(default)]
+    pub files: Vec<PathBuf>,
+    /// Each `--set`, as it was typed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sets: Vec<String>,
+    pub cluster: Cluster,
+    #[serde(rename = "host")]
+    pub hosts: Hosts,
+    pub image: Image,
+    pub network: Network,
+    #[serde(default)]
+    pub backup: Backup,
+    /// Always the whole cluster, control planes first.
+    pub nodes: Vec<Node>,
+    /// The cluster is to go. Only its name and the URI count, and `nodes` is empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub teardown: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cluster {
+    pub name: String,
+    pub talos_version: TalosVersion,
+    /// The config does not set `talos_version`, so a running cluster keeps the one it has.
+    #[serde(default)]
+    pub talos_version_is_default: bool,
+    /// Only where the config sets it.
+    pub kubernetes_version: Option<KubernetesVersion>,
+    /// Only where the config sets it.
+    pub endpoint: Option<Endpoint>,
+    pub secrets_dir: PathBuf,
+    pub drain_seconds: u64,
+    /// Files and folders of Kubernetes objects, which become inline manifests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<PathBuf>,
+}
+
+/// The name of the host that `[host]` describes.
+pub const DEFAULT_HOST: &str = "default";
+
+fn default_host() -> String {
+    DEFAULT_HOST.to_owned()
+}
+
+/// The libvirt hosts, by name. A cluster has exactly one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Hosts(Host);
+
+impl From<Host> for Hosts {
+    fn from(host: Host) -> Self {
+        Self(host)
+    }
+}
+
+impl Hosts {
+    pub fn get(&self, name: &str) -> Option<&Host> {
+        (self.0.name == name).then_some(&self.0)
+    }
+
+    /// Code that calls this assumes that all nodes share one host.
+    pub fn only(&self) -> &Host {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Host {
+    #[serde(default = "default_host")]
+    pub name: String,
+    pub uri: String,
+    pub data_root: PathBuf,
+    pub arch: Arch,
+    pub accel: Accel,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overcommit: bool,
+    /// The pool of the ISO and the system disks.
+    pub pool: String,
+    /// The pool of the persistent volumes.
+    pub volume_pool: String,
+}
+
+impl Host {
+    /// A virsh command for the user to paste. It always carries the URI.
+    pub fn virsh(&self, arguments: impl std::fmt::Display) -> String {
+        format!("`virsh -c {} {arguments}`", names::shell_word(&self.uri))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    #[serde(default)]
+    pub boot: Boot,
+    /// Without a final slash.
+    pub factory: String,
+    /// PEM certificates that the Factory's may be signed by, besides the system's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<PathBuf>,
+    #[serde(default)]
+    pub extensions: Vec<String>,
+    #[serde(default)]
+    pub kernel_args: Vec<String>,
+    /// Used instead of `extensions` and `kernel_args`.
+    pub schematic: Option<Schematic>,
+    /// The pinned hash of the ISO or the decompressed disk image, in lower-case hex.
+    pub sha256: Option<String>,
+    /// A local ISO, used instead of a download.
+    pub iso: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Schematic {
+    Id(String),
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Network {
+    pub name: String,
+    pub bridge: String,
+    #[schemars(with = "String")]
+    pub cidr: Ipv4Net,
+    pub vip: Option<Ipv4Addr>,
+    /// The config does not set `vip`, so a running cluster keeps the one it has.
+    #[serde(default)]
+    pub vip_is_default: bool,
+}
+
+impl Network {
+    /// The host's own address on the bridge.
+    pub fn gateway(&self) -> Ipv4Addr {
+        address_in(self.cidr, 1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Backup {
+    /// Only where the config sets it: see [`Spec::backup_dir`].
+    pub dir: Option<PathBuf>,
+    pub keep: u32,
+    /// Public age keys.
+    pub recipients: Vec<String>,
+}
+
+impl Default for Backup {
+    fn default() -> Self {
+        Self {
+            dir: None,
+            keep: 10,
+            recipients: Vec::new(),
+        }
+    }
+}
+
+/// Address number `index` of a subnet; beyond its end if the subnet is too small.
+pub fn address_in(cidr: Ipv4Net, index: u32) -> Ipv4Addr {
+    u32::from(cidr.network()).saturating_add(index).into()
+}
+
+/// What a node runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum System {
+    #[default]
+    Talos,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Node {
+    pub name: String,
+    /// The name of the host that it runs on.
+    #[serde(default = "default_host")]
+    pub host: String,
+    #[serde(default)]
+    pub system: System,
+    pub role: Role,
+    pub ip: Ipv4Addr,
+    pub mac: Mac,
+    /// Only where the config sets it: see [`Node::hostname`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
+    pub memory: Size,
+    pub vcpus: u32,
+    pub disk: Size,
+    #[serde(default)]
+    pub labels: Labels,
+    /// Persistent volumes by name; `names::volume_serial` gives each one's serial.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, Size>,
+    /// The cluster's, the role's and the node's, in that order.
+    #[serde(default)]
+    pub patches: Vec<Patch>,
+}
+
+impl Node {
+    /// Its name in Talos, etcd and Kubernetes. Talos takes what follows a dot for the domain.
+    pub fn hostname(&self) -> &str {
+        let full = self.full_hostname();
+        full.split_once('.').map_or(full, |(host, _)| host)
+    }
+
+    /// The names of the files of its system disk and its volumes.
+    pub fn disk_files(&self) -> impl Iterator<Item = String> {
+        let volumes = self
+            .volumes
+            .keys()
+            .map(|volume| names::volume_file(&self.name, volume));
+        std::iter::once(names::system_disk(&self.name)).chain(volumes)
+    }
+
+    /// The hostname for its machine config, with any domain.
+    pub fn full_hostname(&self) -> &str {
+        self.hostname.as_deref().unwrap_or(&self.name)
+    }
+}
+
+impl Spec {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes
+            .iter()
+            .filter(|node| node.role == Role::ControlPlane)
+    }
+
+    pub fn has_workers(&self) -> bool {
+        self.nodes.iter().any(|node| node.role == Role::Worker)
+    }
+
+    /// The folder of the backups.
+    pub fn backup_dir(&self) -> PathBuf {
+        self.backup
+            .dir
+            .clone()
+            .unwrap_or_else(|| self.cluster.secrets_dir.join("backups"))
+    }
+}

@@ -1,0 +1,240 @@
+//! Which system disks a plan deletes, and whether etcd can spare them.
+
+use std::collections::BTreeMap;
+
+use milner_model::{
+    Cluster, Code, Error, HostStatus, Request, Result, Role, Scope, Settings, VmState, names,
+    settings,
+};
+
+use crate::op::{Op, Planned};
+use crate::quorum::Voters;
+use crate::rebuild::Reason;
+use crate::{domains, rebuild};
+
+const REMOVAL: &str =
+    "drain it, then delete its Node, VM, system disk and reservation; volumes stay";
+
+/// By the node's name.
+type Rebuilds = BTreeMap<String, Reason>;
+
+pub struct Wipes {
+    /// The wanted nodes that get a new system disk.
+    pub rebuilds: Rebuilds,
+    /// The retired nodes: workers, then control planes that are down, then the others.
+    pub removals: Vec<String>,
+    /// No control plane keeps its etcd data.
+    pub loses_cluster: bool,
+    /// Only retired control planes keep it, so they must outlast the joins.
+    pub hands_over: bool,
+    pub voters: Voters,
+}
+
+/// Whether a plan removes what the config no longer names. Only an `up` of the whole cluster does.
+pub fn prunes(scope: Scope, request: &Request) -> bool {
+    *request == Request::Up && scope.is_whole()
+}
+
+impl Wipes {
+    pub fn find(
+        scope: Scope,
+        host: &HostStatus,
+        cluster: &Cluster,
+        request: &Request,
+    ) -> Result<Self> {
+        let mut rebuilds = own_reasons(scope, host, cluster, request);
+        let fate = Fate::of_etcd(scope, cluster, &rebuilds);
+        // Workers find their control planes by address, so they cannot follow a new cluster elsewhere.
+        if fate.starts_elsewhere {
+            for node in &scope.spec.nodes {
+                if host.has_disk(&node.name) {
+                    rebuilds
+                        .entry(node.name.clone())
+                        .or_insert(Reason::ClusterMoves);
+                }
+            }
+        }
+        if fate.is_lost {
+            check_all_selected(scope, &rebuilds)?;
+        }
+        rebuilds.retain(|name, _| scope.is_selected(name));
+
+        let voters = voters(scope, host, cluster, &rebuilds);
+        let mut retired = Vec::new();
+        if prunes(scope, request) {
+            retired.clone_from(&scope.status.retired);
+        }
+        retired.sort_by_key(|node| (node.role == Role::ControlPlane, voters.is_up(&node.name)));
+
+        let wipes = Self {
+            rebuilds,
+            removals: retired.into_iter().map(|node| node.name).collect(),
+            loses_cluster: fate.is_lost,
+            hands_over: fate.is_handed_over,
+            voters,
+        };
+        if !wipes.loses_cluster {
+            wipes.check_quorum(scope, host)?;
+        }
+        Ok(wipes)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.removals.iter().chain(self.rebuilds.keys())
+    }
+
+    /// The rebuilds, those of members that are down first.
+    pub fn rebuilds_in_order(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self.rebuilds.keys().map(String::as_str).collect();
+        names.sort_by_key(|name| self.voters.is_up(name));
+        names
+    }
+
+    pub fn planned(&self, scope: Scope) -> Vec<Planned> {
+        let mut planned = Vec::new();
+        for name in &self.removals {
+            planned.push(Op::Remove.on(name, rebuild::removal(scope, name).note(REMOVAL)));
+        }
+        for (name, reason) in &self.rebuilds {
+            planned.push(Op::Rebuild.on(name, rebuild::removal(scope, name).note(reason)));
+        }
+        planned
+    }
+
+    /// The running cluster's settings outlive it on any node that keeps its config.
+    pub fn settings_after(&self, scope: Scope, cluster: &Cluster) -> Result<Settings> {
+        let survives =
+            |node: &str| cluster.facts(node).is_some() && self.names().all(|name| name != node);
+        let are_kept = !self.loses_cluster || scope.known().any(|(name, _)| survives(name));
+        settings::resolve(scope, cluster.settings.as_ref().filter(|_| are_kept))
+    }
+
+    /// Walks through the changes to etcd's membership in the order of the steps.
+    fn check_quorum(&self, scope: Scope, host: &HostStatus) -> Result<()> {
+        let mut voters = self.voters.clone();
+        if self.hands_over {
+            voters.check_can_grow()?;
+        } else {
+            self.remove_retired(&mut voters)?;
+        }
+        for name in self.rebuilds_in_order() {
+            if names::role_of(&host.cluster, name) == Role::ControlPlane {
+                voters.remove(name)?;
+                voters.add(name);
+            }
+        }
+        if self.hands_over {
+            for node in scope.spec.control_planes() {
+                voters.add(&node.name);
+            }
+            self.remove_retired(&mut voters)?;
+        }
+        Ok(())
+    }
+
+    fn remove_retired(&self, voters: &mut Voters) -> Result<()> {
+        self.removals
+            .iter()
+            .try_for_each(|name| voters.remove(name))
+    }
+}
+
+/// The nodes, selected or not, that must be rebuilt whatever becomes of the others.
+fn own_reasons(scope: Scope, host: &HostStatus, cluster: &Cluster, request: &Request) -> Rebuilds {
+    let mut rebuilds = Rebuilds::new();
+    for node in &scope.spec.nodes {
+        let name = &node.name;
+        let is_asked =
+            *request == Request::Rebuild && scope.is_selected(name) && host.has_disk(name);
+        let reason = rebuild::reason(scope, host, node)
+            .or(cluster.is_evicted(node).then_some(Reason::Evicted))
+            .or(is_asked.then_some(Reason::Asked));
+        if let Some(reason) = reason {
+            rebuilds.insert(name.clone(), reason);
+        }
+    }
+    rebuilds
+}
+
+/// What the rebuilds of control planes do to the cluster's state.
+struct Fate {
+    is_lost: bool,
+    /// It is lost, and the next cluster has other addresses or another architecture.
+    starts_elsewhere: bool,
+    is_handed_over: bool,
+}
+
+impl Fate {
+    fn of_etcd(scope: Scope, cluster: &Cluster, rebuilds: &Rebuilds) -> Self {
+        let mut rebuilds_any = false;
+        let mut readdresses_any = false;
+        // Members cannot be replaced one by one across subnets or architectures.
+        let mut cannot_roll = false;
+        for node in scope.spec.control_planes() {
+            let Some(reason) = rebuilds.get(&node.name) else {
+                continue;
+            };
+            rebuilds_any = true;
+            match reason {
+                Reason::Address { from, .. } => {
+                    readdresses_any = true;
+                    cannot_roll |= !scope.spec.network.cidr.contains(from);
+                }
+                Reason::Arch { .. } => cannot_roll = true,
+                _ => {}
+            }
+        }
+
+        let mut keepers = Vec::from_iter(scope.control_planes());
+        keepers.retain(|name| {
+            !rebuilds.contains_key(*name) && scope.has_data(cluster, name) != Some(false)
+        });
+        let only_retired_keep_it =
+            !keepers.is_empty() && keepers.iter().all(|name| scope.spec.node(name).is_none());
+        let is_lost = cannot_roll || (rebuilds_any && keepers.is_empty());
+        Self {
+            is_lost,
+            starts_elsewhere: cannot_roll || (is_lost && readdresses_any),
+            is_handed_over: !is_lost && only_retired_keep_it,
+        }
+    }
+}
+
+fn check_all_selected(scope: Scope, rebuilds: &Rebuilds) -> Result<()> {
+    for (name, reason) in rebuilds {
+        if !scope.is_selected(name) {
+            return Err(Error::failed(
+                Code::NeedsWholePlan,
+                format!("{name} must be rebuilt too ({reason}), and is not selected"),
+                "`just up` plans for every node",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// etcd's members, as they will be once stopped VMs are started and reconnected.
+fn voters(scope: Scope, host: &HostStatus, cluster: &Cluster, rebuilds: &Rebuilds) -> Voters {
+    let mut lost = Vec::new();
+    for (name, reason) in rebuilds {
+        if *reason == Reason::DiskLost {
+            lost.push(name.as_str());
+        }
+    }
+    // After a host reboot they are all still booting. The step itself checks again.
+    let none_answers = scope
+        .control_planes()
+        .all(|name| cluster.facts(name).is_none());
+    let will_be_up = |name: &str| match host.own_domain(name) {
+        _ if cluster.facts(name).is_some() => true,
+        Some(domain) if domain.state == VmState::Running => {
+            none_answers || domains::is_cut_off(scope, domain)
+        }
+        _ => {
+            !rebuilds.contains_key(name)
+                && scope.spec.node(name).is_some()
+                && scope.is_selected(name)
+        }
+    };
+    Voters::new(scope, cluster, &lost, will_be_up)
+}

@@ -1,0 +1,74 @@
+//! The plan of `just down`. It has no steps, since its two halves carry on past each other's failure.
+
+use milner_model::{Code, Error, HostStatus, Result, Scope, names};
+
+use crate::op::{Draft, Op};
+use crate::{losses, pools, seen, teardown};
+
+pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
+    let cluster = seen::cluster(scope)?;
+    let losses = losses::of_nodes(host, cluster, &host.node_names());
+    let mut notes = losses.notes;
+    notes.extend(what_stays(host));
+    if cluster.has_secrets {
+        let folder = scope.spec.cluster.secrets_dir.display();
+        notes.push(format!("keeps the secrets in {folder}"));
+    }
+
+    let mut planned = teardown::everything(scope, host);
+    if planned.is_empty() && !host.neighbours.is_empty() {
+        check_is_no_node(host)?;
+        let others = Vec::from_iter(host.neighbours.keys().cloned()).join(", ");
+        notes.push(format!(
+            "other clusters on this host: {others}; `just down NAME` removes one"
+        ));
+    }
+    planned.extend(Op::Lose.makes_each(losses.changes));
+    Ok(Draft {
+        planned,
+        notes,
+        ..Draft::default()
+    })
+}
+
+/// The missing drives, the persistent volumes, and the folders that hold someone else's files.
+fn what_stays(host: &HostStatus) -> Vec<String> {
+    let mut notes = Vec::new();
+    for folder in host.record.pools.keys() {
+        if let Err(missing) = host.check_drive(folder) {
+            notes.push(missing.message);
+        }
+    }
+    for file in teardown::kept_volumes(host) {
+        notes.push(format!(
+            "keeps the volume {} at {}",
+            file.label(),
+            file.path().display()
+        ));
+    }
+    for folder in host.record.pools.keys() {
+        notes.extend(pools::kept_folder(host, folder));
+    }
+    notes
+}
+
+/// `just down worker-1` reads as the removal of a cluster that does not exist.
+fn check_is_no_node(host: &HostStatus) -> Result<()> {
+    for domain in &host.domains {
+        let Some(owner) = &domain.owner else { continue };
+        let short = names::short(owner, &domain.name).unwrap_or(&domain.name);
+        if [short, &domain.name].contains(&host.cluster.as_str()) {
+            return Err(Error::input(
+                Code::Usage,
+                format!(
+                    "{} is a node of the cluster {owner}, and `down` removes whole clusters",
+                    host.cluster
+                ),
+                format!(
+                    "to remove that node, set `absent = true` under [nodes.{short}] and run `just up`"
+                ),
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! What is done last: volumes that no node has are moved, and unused images and pools go.
+
+use milner_model::host::Domain;
+use milner_model::record::{Adopted, File};
+use milner_model::{Action, Change, HostStatus, Resource, Result, Scope};
+
+use super::disks::{relocate, wanted_by};
+use super::images;
+use crate::op::{Op, Planned};
+use crate::pools;
+
+/// `is_free` says whether the VMs will have let go of a file by then.
+pub fn tidy(
+    scope: Scope,
+    host: &HostStatus,
+    is_free: impl Fn(&File) -> bool,
+) -> Result<Vec<Planned>> {
+    let mut planned = Vec::new();
+    let mut folders_in_use = Vec::new();
+    for file in host.record.ready_files() {
+        let home = file.in_folder(&scope.folder(file.class));
+        let is_unwanted = wanted_by(scope, &file).is_none();
+        match file.resource() {
+            Resource::Iso if is_free(&file) && !images::is_needed(scope, host, &file, &is_free) => {
+                planned.push(discard(file, Some("no VM uses it")));
+            }
+            Resource::Volume if is_unwanted && host.find(file.class, &file.name).is_none() => {
+                planned.push(discard(file, Some("the file is already gone")));
+            }
+            Resource::Volume if is_unwanted && file != home && is_free(&file) => {
+                let (op, change) = relocate(host, file, home)?;
+                planned.push(op.makes(change));
+            }
+            _ if is_unwanted || !is_free(&file) => folders_in_use.push(file.folder),
+            _ => {}
+        }
+    }
+
+    let has_adopted_vms = host.own_domains().any(Domain::is_adopted);
+    for (file, kind) in host.record.adopted_files() {
+        if *kind == Adopted::Iso && !has_adopted_vms && host.user_of(&file).is_none() {
+            planned.push(discard(file, Some("no adopted VM is left")));
+        } else {
+            folders_in_use.push(file.folder);
+        }
+    }
+
+    for (folder, pool) in &host.record.pools {
+        if !folders_in_use.contains(folder) {
+            planned.extend(pools::remove_if_unwanted(scope, host, folder, pool));
+        }
+    }
+    Ok(planned)
+}
+
+pub fn discard(file: File, why: Option<&str>) -> Planned {
+    let mut change = Change::new(Action::Delete, file.resource(), &file);
+    change.note = why.map(str::to_owned);
+    Op::Discard(file).makes(change)
+}

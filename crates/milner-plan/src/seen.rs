@@ -1,0 +1,24 @@
+//! The parts of the status that a plan cannot do without. Nothing is planned on a guess.
+
+use milner_model::configs::Configs;
+use milner_model::{Cluster, Code, Error, HostStatus, Observed, Result, Scope};
+
+pub fn host(scope: Scope<'_>) -> Result<&HostStatus> {
+    let host = scope.status.hosts.get(&scope.host.name);
+    required(host.map(Observed::as_ref).unwrap_or_default(), "the host")
+}
+
+pub fn cluster(scope: Scope<'_>) -> Result<&Cluster> {
+    required(scope.status.cluster.as_ref(), "the cluster")
+}
+
+pub fn configs(scope: Scope<'_>) -> Result<&Configs> {
+    required(scope.status.configs.as_ref(), "the machine configs")
+}
+
+fn required<T>(observed: Observed<T>, what: &str) -> Result<T> {
+    let message = format!("no plan can be made while {what} is unknown");
+    observed
+        .present()
+        .ok_or_else(|| Error::failed(Code::NodesUnchecked, message, "`just doctor` says why"))
+}

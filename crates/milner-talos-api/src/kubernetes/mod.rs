@@ -1,0 +1,14 @@
+//! The few Kubernetes calls that running a cluster's nodes needs.
+
+mod api;
+mod drain;
+mod manifests;
+mod nodes;
+mod static_pods;
+mod volumes;
+
+pub use api::Api;
+pub use drain::RemainingPod;
+pub use manifests::{Manifests, Rollout};
+pub use nodes::NodeSummary;
+pub use static_pods::PodVersion;

@@ -1,0 +1,217 @@
+//! Which fields may be shown, which take effect only after a reboot or a restart, and which only in part.
+
+use milner_model::{Minor, Restarts};
+use milner_redact::is_secret_name;
+
+use crate::fields::listed;
+
+/// Patches can put a secret anywhere, so whatever is not listed here is masked.
+const HARMLESS: &[&str] = &[
+    "debug",
+    "machine.type",
+    "machine.certSANs",
+    "machine.features.**",
+    "machine.files.*.op",
+    "machine.files.*.path",
+    "machine.files.*.permissions",
+    "machine.install.disk",
+    "machine.install.image",
+    "machine.install.wipe",
+    "machine.kernel.modules.*.name",
+    "machine.kubelet.extraConfig.maxPods",
+    "machine.kubelet.image",
+    "machine.kubelet.nodeIP.validSubnets",
+    "machine.network.extraHostEntries.*.*",
+    "machine.network.hostname",
+    "machine.network.nameservers",
+    "machine.network.interfaces.*.addresses",
+    "machine.network.interfaces.*.deviceSelector.*",
+    "machine.network.interfaces.*.dhcp",
+    "machine.network.interfaces.*.interface",
+    "machine.network.interfaces.*.mtu",
+    "machine.network.interfaces.*.vip.ip",
+    "machine.nodeAnnotations.milner/contract",
+    "machine.nodeLabels.*",
+    "machine.nodeTaints.*",
+    "machine.sysctls.*",
+    "machine.time.*",
+    "cluster.*.disabled",
+    "cluster.*.image",
+    "cluster.allowSchedulingOnControlPlanes",
+    "cluster.apiServer.certSANs",
+    "cluster.clusterName",
+    "cluster.controlPlane.endpoint",
+    "cluster.discovery.enabled",
+    "cluster.discovery.registries.*.disabled",
+    "cluster.inlineManifests.*.name",
+    "cluster.network.cni.name",
+    "cluster.network.dnsDomain",
+    "cluster.network.podSubnets",
+    "cluster.network.serviceSubnets",
+    "HostnameConfig.*",
+    "UserVolumeConfig.provisioning.**",
+    "VolumeConfig.provisioning.**",
+];
+
+/// The parts of `machine` that Talos up to 1.13 changes without a reboot; it refuses the rest.
+/// Talos 1.14 refuses nothing, but still reads most of the rest only at boot.
+const LIVE: &[&str] = &[
+    "machine.acceptedCAs.**",
+    "machine.ca.**",
+    "machine.certSANs.**",
+    "machine.controlPlane.**",
+    "machine.features.hostDNS.**",
+    "machine.features.imageCache.**",
+    "machine.features.kubePrism.**",
+    "machine.features.kubernetesTalosAPIAccess.**",
+    "machine.features.nodeAddressSortAlgorithm",
+    "machine.install.**",
+    "machine.kernel.**",
+    "machine.kubelet.**",
+    "machine.logging.**",
+    "machine.network.**",
+    "machine.nodeAnnotations.**",
+    "machine.nodeLabels.**",
+    "machine.nodeTaints.**",
+    "machine.pods.**",
+    "machine.registries.**",
+    "machine.seccompProfiles.**",
+    "machine.sysctls.**",
+    "machine.sysfs.**",
+    "machine.time.**",
+];
+
+const LIVE_SINCE_1_14: &[&str] = &["machine.baseRuntimeSpecOverrides.**", "machine.udev.**"];
+
+/// Accepted without a reboot, yet without effect until one.
+const READ_AT_BOOT: &[&str] = &[
+    // The issuer of every pod's token.
+    "cluster.controlPlane.endpoint",
+    "KubeClusterConfig.endpoint",
+    // etcd is never restarted for a new config.
+    "cluster.etcd.advertisedSubnets",
+    "cluster.etcd.extraArgs.**",
+    "cluster.etcd.image",
+    "cluster.etcd.listenSubnets",
+    "cluster.etcd.subnet",
+    "machine.kernel.modules.*.parameters",
+    "KernelModuleConfig.parameters",
+    "EnvironmentConfig.**",
+    "SecurityProfileConfig.**",
+    "VolumeConfig.**",
+];
+
+/// Talos 1.14 restarts the container runtime when its configuration changes.
+const READ_AT_BOOT_UNTIL_1_14: &[&str] = &[
+    "machine.registries.config.*.auth.**",
+    "RegistryAuthConfig.**",
+];
+
+/// These volumes come and go live, but one that exists is sized and opened once for each boot.
+const SET_UP_ONCE: &[&str] = &[
+    "RawVolumeConfig.encryption.**",
+    "RawVolumeConfig.provisioning.**",
+    "SwapVolumeConfig.encryption.**",
+    "SwapVolumeConfig.provisioning.**",
+    "UserVolumeConfig.encryption.**",
+    "UserVolumeConfig.filesystem.**",
+    "UserVolumeConfig.provisioning.**",
+];
+
+/// Talos restarts the kubelet for these.
+const OF_THE_KUBELET: &[&str] = &[
+    "machine.kubelet.**",
+    "machine.features.kubePrism.**",
+    "cluster.acceptedCAs.**",
+    "cluster.ca.**",
+    "cluster.externalCloudProvider.enabled",
+    "cluster.network.dnsDomain",
+    "KubeAPIServerCAConfig.**",
+    "KubeCredentialProviderConfig.**",
+    "KubeletConfig.**",
+    "KubePrismConfig.**",
+];
+
+/// And a static pod of the control plane for these.
+const OF_THE_CONTROL_PLANE: &[&str] = &[
+    "machine.controlPlane.**",
+    "cluster.aescbcEncryptionSecret",
+    "cluster.aggregatorCA.**",
+    "cluster.apiServer.**",
+    "cluster.controlPlane.localAPIServerPort",
+    "cluster.controllerManager.**",
+    "cluster.network.podSubnets",
+    "cluster.network.serviceSubnets",
+    "cluster.scheduler.**",
+    "cluster.secretboxEncryptionSecret",
+    "cluster.serviceAccount.**",
+    "KubeAPIServerConfig.**",
+    "KubeAdmissionControlConfig.**",
+    "KubeAggregatorCAConfig.**",
+    "KubeAuditPolicyConfig.**",
+    "KubeAuthenticationConfig.**",
+    "KubeAuthorizerConfig.**",
+    "KubeControllerManagerConfig.**",
+    "KubeEtcdEncryptionConfig.**",
+    "KubeNetworkConfig.**",
+    "KubeSchedulerConfig.**",
+    "KubeServiceAccountConfig.**",
+];
+
+/// Manifests that the user supplies.
+const MANIFESTS: &[&str] = &[
+    "cluster.extraManifests",
+    "cluster.inlineManifests.*",
+    "KubeExternalManifestConfig.url",
+    "KubeInlineManifestConfig.manifest",
+];
+
+/// Talos makes manifests of its own from these.
+const BOOTSTRAP_OBJECTS: &[&str] = &[
+    "cluster.coreDNS.**",
+    "cluster.network.cni.**",
+    "cluster.proxy.disabled",
+    "cluster.proxy.extraArgs.**",
+    "cluster.proxy.mode",
+];
+
+/// Every release creates a manifest's missing objects, and never updates or deletes one.
+pub(super) fn left_undone(path: &[String], was_set: bool, is_set: bool) -> Option<&'static str> {
+    if listed(BOOTSTRAP_OBJECTS, path) {
+        return Some(
+            "not applied to objects that exist; `kubectl -n kube-system` edits or deletes them",
+        );
+    }
+    listed(MANIFESTS, path).then_some(match (was_set, is_set) {
+        (false, _) => "Talos creates those of its objects that are missing",
+        (true, true) => {
+            "not applied to objects that exist, as Talos only creates missing ones; \
+             `kubectl apply --server-side --force-conflicts -f FILE` updates them"
+        }
+        (true, false) => {
+            "not applied to its objects, which stay; `kubectl delete -f FILE` deletes them"
+        }
+    })
+}
+
+pub(super) fn restarts(path: &[String]) -> Option<Restarts> {
+    let kubelet = listed(OF_THE_KUBELET, path).then_some(Restarts::Kubelet);
+    kubelet.or(listed(OF_THE_CONTROL_PLANE, path).then_some(Restarts::ControlPlane))
+}
+
+pub(crate) fn may_show(path: &[String], value: &str) -> bool {
+    let has_login = value.contains("://") && value.contains(['@', '?']);
+    // Some kernel settings hold keys.
+    let is_key = path.last().is_some_and(|name| is_secret_name(name));
+    listed(HARMLESS, path) && !has_login && !is_key
+}
+
+/// `edited` says that the field's document is in both configs.
+pub(super) fn needs_reboot(path: &[String], edited: bool, release: Minor) -> bool {
+    let since_1_14 = release >= Minor(14);
+    let live = listed(LIVE, path) || (since_1_14 && listed(LIVE_SINCE_1_14, path));
+    (listed(&["machine.**", "persist", "version"], path) && !live)
+        || listed(READ_AT_BOOT, path)
+        || (!since_1_14 && listed(READ_AT_BOOT_UNTIL_1_14, path))
+        || (edited && listed(SET_UP_ONCE, path))
+}

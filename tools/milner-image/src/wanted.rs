@@ -1,0 +1,32 @@
+//! The image that a spec asks for.
+
+use milner_factory::{Memory, Schematic};
+use milner_model::{Arch, Boot, Image, Result, Spec, TalosVersion};
+
+pub struct Wanted<'a> {
+    pub image: &'a Image,
+    pub boot: Boot,
+    pub version: &'a TalosVersion,
+    pub arch: Arch,
+    pub schematic: Schematic,
+    /// Its Factory's folder in the cache.
+    pub memory: Memory,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn of(spec: &'a Spec) -> Result<Self> {
+        Ok(Self {
+            image: &spec.image,
+            boot: spec.image.boot,
+            version: &spec.cluster.talos_version,
+            arch: spec.hosts.only().arch,
+            schematic: Schematic::of(&spec.image)?,
+            memory: Memory::of(&spec.image)?,
+        })
+    }
+
+    /// The schematic's ID, as far as it can be told without the Factory.
+    pub fn id(&self) -> String {
+        self.schematic.id(&self.memory)
+    }
+}

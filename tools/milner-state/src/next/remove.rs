@@ -1,0 +1,75 @@
+//! `down`, `delete-volume` and `forget-drive`, which need only the cluster's name.
+
+use milner_cli::{Input, Output};
+use milner_model::{Code, Document, Request, Result};
+
+use super::driver::{Driver, Pipe};
+use crate::approve::approve;
+use crate::plan;
+
+fn locked_teardown(driver: &mut Driver, input: &Input, name: Option<&str>) -> Result<Document> {
+    let doc = plan::teardown(name, input)?;
+    driver.lock(&doc)?;
+    Ok(doc)
+}
+
+pub fn down(
+    driver: &mut Driver,
+    input: &Input,
+    name: Option<&str>,
+    backs_up: bool,
+) -> Result<Output> {
+    let doc = locked_teardown(driver, input, name)?;
+    let mut doc = plan::plan(doc, &Request::Down)?;
+    // Lost secrets come back from their copy, which goes with the disks.
+    // If they cannot, the backup says whether that matters.
+    let has_secrets = doc
+        .status
+        .cluster
+        .as_ref()
+        .present()
+        .is_some_and(|cluster| cluster.has_secrets);
+    if !has_secrets && driver.run(Pipe::Safekeep, &doc).is_ok() {
+        doc = plan::plan(doc, &Request::Down)?;
+    }
+    let doc = approve(doc, input)?;
+    if backs_up
+        && doc
+            .known()
+            .any(|(name, _)| doc.status.disk(name).is_present())
+    {
+        driver.run_with(Pipe::Backup, &["--salvage".into()], Some(&doc))?;
+    }
+    // The network goes even if a disk could not, but not from under a node that may still be at work.
+    let vms = match driver.run(Pipe::DestroyVms, &doc) {
+        Err(error) if matches!(error.code, Code::WillNotStop | Code::PipeFailed) => {
+            return Err(error);
+        }
+        outcome => outcome,
+    };
+    let network = driver.run(Pipe::DestroyNetwork, &doc);
+    vms.and(network)?;
+    Ok(Output::default())
+}
+
+pub fn delete_volume(
+    driver: &mut Driver,
+    input: &Input,
+    name: Option<&str>,
+    volume: &str,
+) -> Result<Output> {
+    let doc = locked_teardown(driver, input, name)?;
+    let doc = approve(
+        plan::plan(doc, &Request::DeleteVolume(volume.to_owned()))?,
+        input,
+    )?;
+    driver.run_with(Pipe::DeleteVolume, &[volume.into()], Some(&doc))?;
+    Ok(Output::default())
+}
+
+pub fn forget_drive(driver: &mut Driver, input: &Input, name: Option<&str>) -> Result<Output> {
+    let doc = locked_teardown(driver, input, name)?;
+    let doc = approve(plan::plan(doc, &Request::ForgetDrive)?, input)?;
+    driver.run(Pipe::ForgetDrive, &doc)?;
+    Ok(Output::default())
+}

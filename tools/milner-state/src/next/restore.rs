@@ -1,0 +1,161 @@
+//! `restore`: wipe the control planes, and bring them up again on the archive's snapshot.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use milner_cli::{Input, Output, progress};
+use milner_model::{Change, Code, Document, Error, Impact, Request, Resource, Result, StepKind};
+
+use super::converge::check_nothing_is_unmet;
+use super::driver::{Driver, Pipe};
+use crate::approve::approve;
+use crate::{doctor, live, plan};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A file that `backup` wrote
+    #[arg(required_unless_present = "abandon")]
+    archive: Option<PathBuf>,
+    /// The age identity file that opens an encrypted archive
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+    /// Only write the archive's config, where there is none of yours
+    #[arg(long)]
+    unpack: bool,
+    /// Go on without a backup of the cluster that is replaced
+    #[arg(long)]
+    no_backup: bool,
+    /// Give up a restore that was cut short
+    #[arg(long, conflicts_with_all = ["archive", "identity", "unpack"])]
+    abandon: bool,
+}
+
+pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Output> {
+    if input.role.is_some() || !input.node.is_empty() {
+        let message = "a restore is of the whole cluster, and takes no --node or --role";
+        return Err(Error::input(
+            Code::Usage,
+            message,
+            "`just rebuild NODE` gives one node a new start",
+        ));
+    }
+    if options.abandon {
+        driver.run(Pipe::AbandonRestore, &input.read_config()?)?;
+        return Ok(Output::default());
+    }
+    let doc = read_archive(driver, input, options, options.unpack)?;
+    if options.unpack {
+        return Ok(Output::default());
+    }
+    driver.lock(&doc)?;
+
+    // All that can fail comes before the wipe.
+    let doc = prepare(driver, input, options, doc)?;
+    if !options.no_backup
+        && doc
+            .plan
+            .changes
+            .iter()
+            .any(|change| change.impact == Impact::Destroy)
+    {
+        driver.run_with(Pipe::Backup, &["--salvage".into()], Some(&doc))?;
+    }
+    let doc = driver.run(Pipe::WipeForRestore, &doc)?;
+    driver.run(Pipe::ControlPlanes, &doc).inspect_err(|_| {
+        progress::say("the restore is not finished; run the same `just restore` again");
+    })?;
+    driver.run(Pipe::Safekeep, &doc)?;
+    progress::say("The cluster is restored.");
+    compare_with_the_config(driver, doc)?;
+    Ok(Output::default())
+}
+
+fn read_archive(
+    driver: &mut Driver,
+    input: &Input,
+    options: &Options,
+    unpack: bool,
+) -> Result<Document> {
+    let mut arguments = input.config_flags();
+    if let Some(identity) = &options.identity {
+        arguments.extend(["--identity".into(), identity.into()]);
+    }
+    if unpack {
+        arguments.push("--unpack".into());
+    }
+    arguments.push("--".into());
+    arguments.extend(options.archive.as_ref().map(OsString::from));
+    driver.run_with(Pipe::ReadArchive, &arguments, None)
+}
+
+/// Gets consent, writes the archive's config where it is needed, and brings the image.
+fn prepare(
+    driver: &mut Driver,
+    input: &Input,
+    options: &Options,
+    doc: Document,
+) -> Result<Document> {
+    let planned = driver.run(Pipe::PlanRestore, &live::observe(doc)?.doc)?;
+    let mut doc = approve(planned, input)?;
+    let is_bare = is_bare(&doc);
+    if doc
+        .run
+        .restore
+        .as_ref()
+        .is_some_and(|restore| restore.unpacks.is_some())
+    {
+        let approved = doc.run.approved;
+        doc = read_archive(driver, input, options, true)?;
+        doc.run.approved = approved;
+    }
+    doc.run.select = doc
+        .spec
+        .nodes
+        .iter()
+        .map(|node| node.name.clone())
+        .collect();
+    // The host is checked only along with a plan of `up`, which takes a host without the old cluster.
+    if is_bare {
+        doctor::checked_plan(doc.clone(), &Request::Up)?;
+    }
+    // An opened pool may show disks that the first plan could not see.
+    let doc = driver.run(Pipe::PrepareRestore, &doc)?;
+    let is_allowed =
+        |change: &Change| change.impact == Impact::Safe || doc.run.has_approved(change);
+    if doc.plan.changes.iter().all(is_allowed) {
+        Ok(doc)
+    } else {
+        approve(doc, input)
+    }
+}
+
+/// Whether the host has no VM of the cluster, and no other secrets that the restore sets aside.
+fn is_bare(doc: &Document) -> bool {
+    let sets_secrets_aside =
+        |change: &Change| change.resource == Resource::Secrets && change.note.is_some();
+    doc.known().all(|(name, _)| doc.status.vm(name).is_absent())
+        && !doc.plan.changes.iter().any(sets_secrets_aside)
+}
+
+/// The wiped nodes' ISO may be left over. Any other difference is for `up` to ask about.
+fn compare_with_the_config(driver: &mut Driver, doc: Document) -> Result<()> {
+    let mut doc = match plan::plan(doc, &Request::Up) {
+        Ok(doc) => doc,
+        Err(refusal) => {
+            progress::warn(format!("`just up` would refuse the config: {refusal}"));
+            return Ok(());
+        }
+    };
+    let is_safe = doc
+        .plan
+        .changes
+        .iter()
+        .all(|change| change.impact == Impact::Safe);
+    if is_safe && matches!(&doc.plan.steps[..], [only] if only.kind == StepKind::Tidy) {
+        driver.run(Pipe::Tidy, &doc)?;
+        doc = plan::plan(doc, &Request::Up)?;
+    } else if !doc.plan.changes.is_empty() {
+        progress::say("It differs from the config; `just plan` shows how.");
+    }
+    check_nothing_is_unmet(&doc)
+}

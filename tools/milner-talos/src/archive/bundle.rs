@@ -1,0 +1,177 @@
+//! The config in a form that works on another host: one TOML file, and beside it every text file that it names.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use milner_config::patches::inline_text;
+use milner_model::spec::Schematic;
+use milner_model::{Code, Error, Result, Settings, Spec, TalosVersion};
+use toml::{Table, Value};
+
+#[derive(PartialEq)]
+pub struct Bundle {
+    pub toml: String,
+    /// By their paths from the config's folder.
+    pub files: BTreeMap<PathBuf, String>,
+}
+
+/// The versions are those that run, which before an upgrade are not those that the config asks for.
+pub fn pack(spec: &Spec, stamp: &str, talos: &TalosVersion, live: &Settings) -> Result<Bundle> {
+    let mut table = if spec.teardown && spec.files.is_empty() {
+        bare(spec)
+    } else {
+        milner_config::merged(spec)?
+    };
+    let files = take_files(spec, stamp, &mut table)?;
+    if let Some(version) = at(&mut table, "cluster", "kubernetes_version") {
+        *version = live.kubernetes_version.to_string().into();
+    }
+    if let Value::Table(cluster) = table.entry("cluster").or_insert(Table::new().into()) {
+        cluster.insert("talos_version".into(), talos.to_string().into());
+    }
+    if *talos != spec.cluster.talos_version && !spec.cluster.talos_version_is_default {
+        remove(&mut table, "image", &["iso", "sha256"]);
+    }
+    Ok(Bundle {
+        toml: format!("# The config of the backup {stamp}.\n\n{table}"),
+        files,
+    })
+}
+
+/// Reads every file that the config names, and points the config at the copies.
+fn take_files(spec: &Spec, stamp: &str, table: &mut Table) -> Result<BTreeMap<PathBuf, String>> {
+    let folder = spec
+        .files
+        .first()
+        .and_then(|file| file.parent())
+        .unwrap_or(Path::new("/"));
+    let mut packer = Packer {
+        folder,
+        root: format!("restored-{stamp}").into(),
+        count: 0,
+        files: BTreeMap::new(),
+    };
+
+    for list in patch_lists(table) {
+        packer.take_all(list, milner_files::yaml_in)?;
+    }
+    if let Some(Value::Array(list)) = at(table, "cluster", "manifests") {
+        packer.take_all(list, milner_files::yaml_tree)?;
+    }
+    if let Some(Schematic::File(_)) = spec.image.schematic
+        && let Some(entry) = at(table, "image", "schematic")
+    {
+        packer.take(entry, milner_files::yaml_in)?;
+    }
+    if let Some(entry) = at(table, "image", "ca") {
+        packer.take(entry, milner_files::yaml_in)?;
+    }
+    Ok(packer.files)
+}
+
+/// All that a teardown knows of a config that is broken or gone.
+fn bare(spec: &Spec) -> Table {
+    let cluster = Table::from_iter([("name".to_owned(), spec.cluster.name.as_str().into())]);
+    Table::from_iter([("cluster".to_owned(), cluster.into())])
+}
+
+impl Bundle {
+    /// The cluster as it would be with the config in `folder`, but for the files, which are not there yet.
+    pub fn preview(&self, folder: &Path) -> Result<Spec> {
+        let mut table: Table = self.toml.parse().map_err(|_| {
+            Error::input(
+                Code::BadArchive,
+                "the config in the archive is not TOML",
+                "use another archive",
+            )
+        })?;
+        for list in patch_lists(&mut table) {
+            list.retain(|entry| inline_text(entry).is_some());
+        }
+        remove(&mut table, "cluster", &["manifests"]);
+
+        for key in ["schematic", "ca"] {
+            if let Some(Value::String(file)) = at(&mut table, "image", key)
+                && self.files.contains_key(Path::new(file))
+            {
+                remove(&mut table, "image", &[key]);
+            }
+        }
+        let mut spec = milner_config::from_text(&table.to_string(), folder)?;
+        // With no file to point at, these would be spelt out in the document.
+        for patch in spec.nodes.iter_mut().flat_map(|node| &mut node.patches) {
+            *patch = milner_model::Patch::Text { text: "{}".into() };
+        }
+        Ok(spec)
+    }
+}
+
+fn at<'a>(table: &'a mut Table, section: &str, key: &str) -> Option<&'a mut Value> {
+    table.get_mut(section)?.get_mut(key)
+}
+
+fn remove(table: &mut Table, section: &str, keys: &[&str]) {
+    if let Some(Value::Table(section)) = table.get_mut(section) {
+        section.retain(|key, _| !keys.contains(&key));
+    }
+}
+
+/// The `patches` of every section, and of every node.
+fn patch_lists(config: &mut Table) -> Vec<&mut Vec<Value>> {
+    let mut tables = Vec::new();
+    for (name, section) in config {
+        match (name.as_str(), section) {
+            ("nodes", Value::Table(nodes)) => tables.extend(nodes.iter_mut().map(|(_, node)| node)),
+            (_, section) => tables.push(section),
+        }
+    }
+    tables
+        .into_iter()
+        .filter_map(|table| table.get_mut("patches")?.as_array_mut())
+        .collect()
+}
+
+/// The files that a path in the config stands for.
+type Expand = fn(&Path) -> std::io::Result<Vec<PathBuf>>;
+
+struct Packer<'a> {
+    folder: &'a Path,
+    root: PathBuf,
+    count: usize,
+    files: BTreeMap<PathBuf, String>,
+}
+
+impl Packer<'_> {
+    fn take_all(&mut self, list: &mut Vec<Value>, expand: Expand) -> Result<()> {
+        for mut entry in std::mem::take(list) {
+            if inline_text(&entry).is_some() || self.take(&mut entry, expand)? {
+                list.push(entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies what `entry` names, and points it at the copy. Says whether there was anything to copy.
+    ///
+    /// Names are kept, since a manifest is known by its file's.
+    fn take(&mut self, entry: &mut Value, expand: Expand) -> Result<bool> {
+        let typed = entry.as_str().unwrap_or_default().trim_start_matches('@');
+        let source = milner_files::typed_path(typed, self.folder)?;
+        // Loading the config has read all that is in use, so this belongs to a node that does not exist.
+        if !source.exists() {
+            return Ok(false);
+        }
+        self.count += 1;
+        let from = source.parent().unwrap_or(&source);
+        let to = self.root.join(self.count.to_string());
+        let moved = |path: &Path| to.join(path.strip_prefix(from).unwrap_or(path));
+        let found = expand(&source).map_err(|cause| Error::io("read", &source, cause))?;
+        for file in &found {
+            let text =
+                milner_files::read_text(file).map_err(|cause| Error::io("read", file, cause))?;
+            self.files.insert(moved(file), text);
+        }
+        *entry = moved(&source).display().to_string().into();
+        Ok(!found.is_empty())
+    }
+}
