@@ -21,7 +21,7 @@ export MILNER_JUSTFILE := justfile()
 
 _list:
     "$MILNER_JUST" --justfile "$MILNER_JUSTFILE" --list --unsorted
-    printf '\nEach takes --help and --config FILE. Begin with `%s init`.\n' "${MILNER_COMMAND:-just}"
+    printf '\nEach takes --help, and those for a cluster --config FILE. Begin with `%s init`.\n' "${MILNER_COMMAND:-just}"
 
 _build:
     [[ -n ${MILNER_BIN-} ]] || ! {{ in_checkout }} || cargo build --release --locked $([[ ! -x {{ quote(bin) }}/milner-state ]] || echo --quiet)
@@ -164,7 +164,7 @@ _control-planes:
 # Brings workers up.
 [no-exit-message]
 _workers:
-    milner-net apply | milner-vm apply \
+    milner-net apply | milner-vm apply | milner-vm safekeep \
         | milner-vm watch --relay | milner-talos apply --skip-unapproved | milner-talos wait
 
 # The other steps of a plan.

@@ -3,17 +3,20 @@
 default_prefix := env("PREFIX", home_directory() / ".local")
 
 # Starts a recipe whose script has no --help of its own.
-help := '[[ ${1-} != --help ]] || exec "$MILNER_JUST" --justfile "$MILNER_JUSTFILE" --show "$0";'
+help := '[[ ${1-} != --help && ${1-} != -h ]] || exec "$MILNER_JUST" --justfile "$MILNER_JUSTFILE" --show "$0";'
+
+# Starts a recipe whose one argument is a folder.
+no_flag := '[[ $1 != -* ]] || { echo "error:  $0 takes a folder, and no flag" >&2 && exit 2; };'
 
 # Install the tools, the recipes, completions and man pages under $PREFIX, by default ~/.local
 [group("setting up"), no-cd]
 install prefix=default_prefix: _build
-    {{ help }} {{ quote(root / "scripts/package/install") }} {{ quote(bin) }} "${DESTDIR-}$1"
+    {{ help }} {{ no_flag }} {{ quote(root / "scripts/package/install") }} {{ quote(bin) }} "${DESTDIR-}$1"
 
 # Build a release tarball in target/dist, or in another folder
 [group("working on milner"), no-cd]
 dist folder=(root / "target/dist"): _build
-    {{ help }} {{ quote(root / "scripts/package/dist") }} {{ quote(bin) }} "$1"
+    {{ help }} {{ no_flag }} {{ quote(root / "scripts/package/dist") }} {{ quote(bin) }} "$1"
 
 # Run `up` in the lab, on stand-in nodes, and open a shell there
 [group("working on milner"), no-exit-message]

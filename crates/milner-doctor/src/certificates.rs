@@ -5,19 +5,22 @@ use milner_talos_config::Secrets;
 use milner_talos_config::credentials::{Expiry, expiries};
 use time::{Duration, OffsetDateTime};
 
-use crate::context::{Checked, Context};
+use crate::context::{Checked, Context, Purpose};
 
 const CLIENT_NOTICE: Duration = Duration::days(30);
 /// Replacing a CA touches every node, so it is announced early.
 const AUTHORITY_NOTICE: Duration = Duration::days(365);
-pub(crate) const REISSUE: &str = "run `just up` or `just env`, which issue a new one";
+const REISSUE: &str = "run `just up` or `just env`, which issue a new one";
 
 pub(crate) fn check(context: &Context) -> Checked {
     let spec = context.scope.spec;
     let mut findings = Vec::new();
     if let Some(secrets) = Secrets::load(&spec.cluster.secrets_dir)? {
         for expiry in expiries(spec, &secrets) {
-            findings.extend(judge(&expiry, OffsetDateTime::now_utc()));
+            // `up` issues a client's certificate anew itself.
+            if expiry.is_authority || context.purpose == Purpose::Doctor {
+                findings.extend(judge(&expiry, OffsetDateTime::now_utc()));
+            }
         }
     }
     Ok(findings)

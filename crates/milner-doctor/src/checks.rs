@@ -3,7 +3,7 @@
 use milner_model::{Code, Finding, Scope};
 
 use crate::connection::Observation;
-use crate::context::{Checked, Context};
+use crate::context::{Checked, Context, Purpose};
 use crate::system::System;
 use crate::{
     access, budget, certificates, data_root, firmware, names, network, processor, secrets,
@@ -36,8 +36,14 @@ const CHECKS: &[(Check, &[Code])] = &[
 ];
 
 /// Makes every check. `observation` is `None` where libvirt could not be reached.
-pub fn examine(scope: Scope, system: &System, observation: Option<&Observation>) -> Vec<Finding> {
+pub fn examine(
+    purpose: Purpose,
+    scope: Scope,
+    system: &System,
+    observation: Option<&Observation>,
+) -> Vec<Finding> {
     let context = Context {
+        purpose,
         scope,
         system,
         observation,

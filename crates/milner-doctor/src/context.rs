@@ -33,7 +33,16 @@ impl From<Error> for CannotCheck {
     }
 }
 
+/// Who the findings are for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Doctor,
+    /// A plan that is about to be carried out.
+    Preflight,
+}
+
 pub(crate) struct Context<'a> {
+    pub purpose: Purpose,
     pub scope: Scope<'a>,
     pub system: &'a System,
     pub observation: Option<&'a Observation>,

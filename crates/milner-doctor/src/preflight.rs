@@ -2,8 +2,6 @@
 
 use milner_model::{Action, Code, Error, Finding, Plan, Resource, Severity};
 
-use crate::certificates::REISSUE;
-
 /// The plan has judged these already, on the host as its own removals leave it.
 const PLANNED: [Code; 6] = [
     Code::NotOurs,
@@ -31,7 +29,7 @@ pub fn preflight(findings: Vec<Finding>, plan: &Plan) -> Preflight {
             if code != Code::NotOurs && !sorted.unchecked.contains(&code) {
                 sorted.unchecked.push(code);
             }
-        } else if PLANNED.contains(&code) || finding.fix == REISSUE {
+        } else if PLANNED.contains(&code) {
             // `up` sees to these itself.
         } else if finding.severity == Severity::Error && runs_into(plan, code) {
             sorted.errors.push(finding.into());

@@ -414,7 +414,7 @@ pub enum Code {
     ///
     /// `just up` puts the disk first; else `just rebuild NODE`.
     BootedTheIso,
-    /// The VM has no network card, or its link is down or on no bridge.
+    /// The network is not running, the VM has no card, or its link is down or on no bridge.
     ///
     /// `just up` connects it.
     NoNetwork,

@@ -4,16 +4,22 @@
 
 pub mod json;
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use crate::host::HostStatus;
-use crate::{Code, Error, Node, Plan, Result, Role, Run, Scope, Spec, Status, TalosVersion};
+use crate::{
+    Code, Error, Node, Plan, ResolvedImage, Result, Role, Run, Scope, Spec, Status, TalosVersion,
+};
 
 pub const API_VERSION: &str = "milner/v1";
 
+/// The spec, the status and the plan cannot be edited: a stage that knows better makes a new one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document {
-    pub spec: Spec,
-    pub status: Status,
-    pub plan: Plan,
+    pub spec: Arc<Spec>,
+    pub status: Arc<Status>,
+    pub plan: Arc<Plan>,
     pub run: Run,
     pub unknown: json::UnknownFields,
 }
@@ -23,9 +29,9 @@ impl From<Spec> for Document {
     fn from(spec: Spec) -> Self {
         let select = spec.nodes.iter().map(|node| node.name.clone()).collect();
         Self {
-            spec,
-            status: Status::default(),
-            plan: Plan::default(),
+            spec: spec.into(),
+            status: Arc::default(),
+            plan: Arc::default(),
             run: Run {
                 select,
                 ..Run::default()
@@ -53,14 +59,30 @@ impl Document {
 
     /// Takes a look at the host into the status, and hands it back.
     pub fn see(&mut self, host: HostStatus) -> HostStatus {
-        self.status = self.scope().status_with(&host);
+        self.status = self.scope().status_with(&host).into();
         host
+    }
+
+    pub fn see_image(&mut self, image: Option<ResolvedImage>) {
+        self.status = Arc::new(Status {
+            image,
+            ..Status::clone(&self.status)
+        });
     }
 
     /// Goes by another Talos than the config's default. An image that was fetched for that is of no use.
     pub fn use_talos(&mut self, version: TalosVersion) {
-        self.spec.cluster.talos_version = version;
-        self.status.image = None;
+        let mut spec = Spec::clone(&self.spec);
+        spec.cluster.talos_version = version;
+        self.spec = spec.into();
+        self.see_image(None);
+    }
+
+    /// Goes by the secrets folder that the host's record names, for a teardown without a config.
+    pub fn use_secrets_dir(&mut self, folder: PathBuf) {
+        let mut spec = Spec::clone(&self.spec);
+        spec.cluster.secrets_dir = folder;
+        self.spec = spec.into();
     }
 
     pub fn is_selected(&self, name: &str) -> bool {

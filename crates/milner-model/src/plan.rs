@@ -43,6 +43,17 @@ pub struct Plan {
     pub unmet: Vec<Finding>,
 }
 
+impl Plan {
+    /// The plan of a recipe whose pipes are always the same, and so are no steps.
+    pub fn of(changes: Vec<Change>, notes: Vec<String>) -> Self {
+        Self {
+            changes,
+            notes,
+            ..Self::default()
+        }
+    }
+}
+
 /// One short pipe of a recipe.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {

@@ -15,7 +15,7 @@ mod wipes;
 
 use milner_diagnose::talos::caveats;
 use milner_model::configs::Configs;
-use milner_model::record::File;
+use milner_model::record::{Class, File};
 use milner_model::{
     Cluster, Code, Error, HostStatus, Request, Resource, Result, Role, Scope, Settings, Severity,
     StepKind,
@@ -106,8 +106,11 @@ fn check_selection(scope: Scope, request: &Request) -> Result<()> {
 }
 
 fn may_recover_secrets(scope: Scope, host: &HostStatus, cluster: &Cluster) -> bool {
+    // A folder that is closed to the user shows its marker only once libvirt has opened it.
+    let folder = scope.folder(Class::Disposable);
+    let is_closed = host.is_marked(&folder, Class::Disposable).is_none();
     !cluster.has_secrets
-        && (safekeeping::whole_copy(host).is_some() || pools::hides_files(scope, host))
+        && (safekeeping::whole_copy(host).is_some() || pools::hides_files(scope, host) || is_closed)
 }
 
 /// Without the secrets no node can be asked, so this plan only opens the pools and looks there for their copy.

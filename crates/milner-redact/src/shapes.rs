@@ -27,7 +27,7 @@ fn shapes() -> [String; 6] {
         // Before the names, which would hide only the word that marks it.
         r"((?:Bearer|Basic) )[A-Za-z0-9+/=._-]{12,}".into(),
         // A variable, an argument, a query or a field of JSON, whose value may be another of them.
-        format!(r#"(?i)((?:{clear_names})"?(?:=|": ?)"?)(?:[\w.-]*(?:{clear_names})=")?[^\s"&]+"#),
+        format!(r#"(?i)((?:{clear_names})"?(?:=|": ?)"?)(?:[^\s"&]*(?:{clear_names})=")?[^\s"&]+"#),
         // A line of YAML, which Talos dumps when it refuses a config.
         format!(r"(?im)(^(?:\[[^\]\n]*\] *)*[ -]*\w*(?:{names}): )\S+"),
         // A bootstrap or machine token, a key in base64, any PEM text in base64, and Tailscale's key.
@@ -116,6 +116,8 @@ mod tests {
             r#"{"auth": "Basic hunter22hunter22"}"#,
             r#"{"auth":{"password":"hunter22"}}"#,
             r#"--auth=db_password="hunter22""#,
+            r#"auth=basic,password="hunter22""#,
+            r#"partition_key=a;token="hunter22""#,
         ] {
             assert!(!scrub(line).contains("hunter22"), "{line}");
         }

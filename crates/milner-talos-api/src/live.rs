@@ -6,10 +6,15 @@ use milner_model::cluster::Cluster;
 use milner_model::configs::ConfigState;
 use milner_model::images::{Component, ImageRef, Images};
 use milner_model::{Node, Result, Scope, Settings};
+use milner_redact::Mask;
 use milner_talos_config::{MachineConfig, Renderer, diff};
 
 use crate::kubernetes::Api;
+use crate::talos::logs::Log;
 use crate::talos::{Client, MaintenanceClient};
+
+/// How much of a service's log can explain what it waits for now.
+const RECENT_LINES: u32 = 40;
 
 pub struct Live {
     pub cluster: Cluster,
@@ -123,5 +128,30 @@ impl Live {
         let mut config = self.seen.get(node)?.config.clone();
         config.set_image(component, image);
         Some(config)
+    }
+
+    /// Hides the secrets of the node's config in its logs.
+    pub fn secret_values(&self, node: &str) -> Mask {
+        let secrets = self.seen.get(node).map(|seen| seen.config.named_secrets());
+        Mask::new(secrets.unwrap_or_default())
+    }
+
+    /// The kernel's log, then the last lines of the kubelet's and etcd's, each after its name. What cannot be read
+    /// is left out.
+    pub async fn recent_logs(&self, node: &str) -> String {
+        let Some(client) = self.client(node) else {
+            return String::new();
+        };
+        let service = async |id: &str| -> String {
+            let log = client
+                .log(Log::Service(id, Some(RECENT_LINES)))
+                .await
+                .unwrap_or_default();
+            log.lines().map(|line| format!("{id}: {line}\n")).collect()
+        };
+        let (kernel, kubelet, etcd) =
+            tokio::join!(client.log(Log::Kernel), service("kubelet"), service("etcd"));
+        self.secret_values(node)
+            .hide(&[kernel.unwrap_or_default(), kubelet, etcd].concat())
     }
 }

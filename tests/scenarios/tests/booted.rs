@@ -159,8 +159,7 @@ fn booted_guest_whose_install_fails_is_reported_in_its_own_words() {
         lab.sh("milner-state spec | milner-talos secrets | milner-talos apply");
         watch
             .wait()
-            .error(1, "talos-failed")
-            .says("[install-failed]")
+            .error(1, "install-failed")
             .says("Talos failed on milner-cp-1")
             .says("install sequence: failed");
         let found = diagnosis(lab);

@@ -32,7 +32,7 @@ pub async fn list(spec: &Spec, table: bool, timeout: Duration) -> Result<Output>
         extension.configured = configured.contains(&extension.name);
     }
     if table {
-        return Ok(Output::text(milner_cli::text::table(
+        return Ok(Output::for_people(milner_cli::text::table(
             extensions.iter().map(row),
         )));
     }

@@ -41,7 +41,7 @@ pub async fn fetch(mut doc: Document, timeout: Duration) -> Result<Output> {
         }
         image
     };
-    doc.status.image = Some(image);
+    doc.see_image(Some(image));
     Output::json(&doc)
 }
 
@@ -59,7 +59,7 @@ pub fn verify(mut doc: Document) -> Result<Output> {
         image.path.display(),
         image.checks.join(", ")
     ));
-    doc.status.image = Some(image);
+    doc.see_image(Some(image));
     Output::json(&doc)
 }
 

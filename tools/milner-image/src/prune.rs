@@ -76,7 +76,7 @@ pub async fn prune(mut doc: Document, options: &Options, timeout: Duration) -> R
             freed_bytes += size.0;
         }
     }
-    doc.status.image.take_if(|image| !image.path.exists());
+    doc.see_image(doc.status.image.clone().filter(|image| image.path.exists()));
     let freed = Size(freed_bytes).rounded();
     let verb = if options.dry_run {
         "would free"

@@ -3,7 +3,9 @@
 use milner_libvirt::Libvirt;
 use milner_model::cluster::Talos;
 use milner_model::host::Domain;
-use milner_model::{Document, HostStatus, Machine, Node, Observed, Result, Role, Status, Vm};
+use milner_model::{
+    Document, HostStatus, Machine, Node, Observed, Plan, Result, Role, Spec, Status, Vm,
+};
 use milner_plan::adopt;
 use milner_talos_api::Observer;
 
@@ -16,23 +18,22 @@ pub fn plan(mut doc: Document, leftovers: bool) -> Result<Document> {
             .own_domains()
             .filter_map(Domain::hardware)
             .all(|hardware| !hardware.adopted);
+    let mut notes = Vec::new();
     if leftovers {
-        doc.plan.notes = check_none_is_configured(&doc, &host)?;
-        doc.plan
-            .notes
-            .push("`just down` then removes all of this".into());
+        notes = check_none_is_configured(&doc, &host)?;
+        notes.push("`just down` then removes all of this".into());
     } else if !is_all_milners {
-        (doc.spec, doc.status) = adopt::describe(doc.scope(), &host)?;
+        let (spec, status) = adopt::describe(doc.scope(), &host)?;
+        (doc.spec, doc.status) = (spec.into(), status.into());
         doc.run.select = doc
             .spec
             .nodes
             .iter()
             .map(|node| node.name.clone())
             .collect();
-        doc.plan.notes =
-            vec!["nothing restarts; retire any script that deletes these by name".into()];
+        notes.push("nothing restarts; retire any script that deletes these by name".into());
     }
-    doc.plan.changes = adopt::changes(doc.scope(), &host)?;
+    doc.plan = Plan::of(adopt::changes(doc.scope(), &host)?, notes).into();
     Ok(doc)
 }
 
@@ -41,9 +42,11 @@ fn check_none_is_configured(doc: &Document, host: &HostStatus) -> Result<Vec<Str
     let on: Vec<&Domain> = adopt::domains(doc.scope(), host)
         .filter(|domain| domain.live.is_some())
         .collect();
-    let mut found = doc.clone();
-    found.spec.nodes.clear();
-    found.status = Status::default();
+    let mut spec = Spec {
+        nodes: Vec::new(),
+        ..Spec::clone(&doc.spec)
+    };
+    let mut status = Status::default();
     for domain in &on {
         let name = domain.name.clone();
         let configured = doc.spec.node(&name).map(|node| node.ip);
@@ -52,20 +55,24 @@ fn check_none_is_configured(doc: &Document, host: &HostStatus) -> Result<Vec<Str
             .or(configured);
         if let (Some(ip), Some(like)) = (ip, doc.spec.nodes.first()) {
             let vm = Observed::Present(Vm::new(domain.state));
-            found.status.machines.insert(
+            status.machines.insert(
                 name.clone(),
                 Machine {
                     vm,
                     ..Machine::default()
                 },
             );
-            found.spec.nodes.push(Node {
+            spec.nodes.push(Node {
                 name,
                 ip,
                 ..like.clone()
             });
         }
     }
+    let found = Document {
+        status: status.into(),
+        ..spec.into()
+    };
     let asked: Vec<(&str, Role)> = found.known().collect();
     let live = milner_talos_api::block_on(async {
         Ok(Observer::new(None)?.ask_talos(found.scope(), &asked).await)

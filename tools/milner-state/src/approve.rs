@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
 use milner_cli::{Input, progress};
-use milner_model::{Action, Change, Code, Document, Error, Exit, Impact, Result};
+use milner_model::{Action, Change, Code, Document, Error, Exit, Impact, Plan, Result};
 
 use crate::show;
 
@@ -43,16 +43,15 @@ pub fn approve(mut doc: Document, input: &Input) -> Result<Document> {
 /// A claim stops nothing, but it lets `just down` delete what it names, so it is asked about all the same.
 pub fn approve_adoption(mut doc: Document, input: &Input) -> Result<Document> {
     if doc.plan.changes.is_empty() {
-        doc.plan.notes = vec![format!(
-            "nothing with the names of cluster {} is left to adopt",
-            doc.spec.cluster.name
-        )];
+        let name = &doc.spec.cluster.name;
+        let note = format!("nothing with the names of cluster {name} is left to adopt");
+        doc.plan = Plan::of(Vec::new(), vec![note]).into();
     }
     progress::say(show::plan(&doc));
     if !doc.plan.changes.is_empty() && !input.yes {
         confirm("claims all of that for milner", "MILNER_YES=1")?;
     }
-    doc.run.approved = std::mem::take(&mut doc.plan.changes);
+    doc.run.approved = std::mem::take(&mut doc.plan).changes.clone();
     Ok(doc)
 }
 

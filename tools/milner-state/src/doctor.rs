@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use milner_cli::{Input, Output, progress};
-use milner_doctor::{Observation, Preflight, System, describe, explain};
+use milner_doctor::{Observation, Preflight, Purpose, System, describe, explain};
 use milner_model::document::API_VERSION;
 use milner_model::{Code, Document, Error, Finding, Request, Result, Severity};
 use milner_talos_api::{Live, Observer};
@@ -12,7 +12,7 @@ use milner_talos_config::Secrets;
 use serde::Serialize;
 
 use crate::diagnose;
-use crate::plan::plan_on;
+use crate::look::plan_on;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -97,8 +97,9 @@ pub fn checked_plan(mut doc: Document, request: &Request) -> Result<Document> {
             ..error
         }
     })?;
-    let findings =
-        |doc: &Document| milner_doctor::examine(doc.scope(), &system, Some(&observation));
+    let findings = |doc: &Document| {
+        milner_doctor::examine(Purpose::Preflight, doc.scope(), &system, Some(&observation))
+    };
     let planned = plan_on(doc.clone(), &observation.host, request)
         .map_err(|error| with_fix(error, findings(&doc)))?;
     if !planned.spec.teardown {
@@ -147,7 +148,12 @@ async fn look_at_nodes(doc: &Document) -> Result<Live> {
 pub async fn examine(doc: &mut Document) -> Examination {
     let system = System::read();
     let observation = observe(doc);
-    let mut findings = milner_doctor::examine(doc.scope(), &system, observation.as_ref().ok());
+    let mut findings = milner_doctor::examine(
+        Purpose::Doctor,
+        doc.scope(),
+        &system,
+        observation.as_ref().ok(),
+    );
     let live = match &observation {
         Ok(Observation { libvirt, host }) => {
             let live = look_at_nodes(doc).await;

@@ -17,7 +17,7 @@ use milner_talos_api::{Live, Observer};
 use milner_talos_config::{SECRETS_FILE, Secrets};
 use serde::Serialize;
 
-use crate::plan::look_at_host;
+use crate::look::look_at_host;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 const CALL_LIMIT: Duration = Duration::from_secs(4);

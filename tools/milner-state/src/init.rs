@@ -64,8 +64,9 @@ pub fn run(input: &Input) -> Result<Output> {
 
 /// The host, with every cluster on it seen as a neighbour. A local file may say which libvirt to ask.
 fn observe(file: &Path) -> Result<HostStatus> {
-    let mut doc = Document::from(milner_config::load_draft("", file)?);
-    doc.spec.cluster.name = "milner-init".into();
+    let mut spec = milner_config::load_draft("", file)?;
+    spec.cluster.name = "milner-init".into();
+    let doc = Document::from(spec);
     let scope = doc.scope();
     let mut host = match Libvirt::connect(scope.host).and_then(|libvirt| libvirt.observe(scope)) {
         Err(error) if matches!(error.code, Code::NoLibvirt | Code::LibvirtDenied) => {

@@ -13,7 +13,7 @@ use milner_talos_api::Observer;
 use milner_talos_config::Secrets;
 use serde::Serialize;
 
-use crate::plan::look_at_host;
+use crate::look::look_at_host;
 
 /// It is still a document, so it can start a pipe.
 #[derive(Clone)]
@@ -124,12 +124,12 @@ impl Serialize for State {
 pub fn observe(mut doc: Document) -> Result<State> {
     let host = look_at_host(&mut doc);
     if let Err(error) = &host {
-        doc.status = doc.scope().status_without_host(&error.message);
+        doc.status = doc.scope().status_without_host(&error.message).into();
     }
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir);
     let observer = Observer::new(secrets.clone().unwrap_or_default())?;
     let cluster = milner_talos_api::block_on(observer.look(doc.scope(), |_| true))?.cluster;
-    doc.status = doc.status.with_cluster(cluster.clone());
+    doc.status = doc.status.with_cluster(cluster.clone()).into();
 
     let node = |name: &String| NodeState {
         name: name.clone(),

@@ -7,6 +7,7 @@ mod doctor;
 mod health;
 mod init;
 mod live;
+mod look;
 mod next;
 mod plan;
 mod show;

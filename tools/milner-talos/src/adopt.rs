@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use local::Local;
 use milner_cli::{Input, Output, RecordChange, lock};
 use milner_files::private;
-use milner_model::{Action, Change, Document, Error, Resource, Result, Spec};
+use milner_model::{Action, Change, Document, Error, Plan, Resource, Result, Spec};
 use milner_plan::adopt::{claim, require};
 use milner_talos_api::Observer;
 use milner_talos_api::talos::Apply;
@@ -66,7 +66,8 @@ async fn adopt(
     local.add_patches(&derived.files, &folder)?;
     let changes = changes(import, &local, &derived);
     if options.plan {
-        doc.plan.changes.extend(changes);
+        let changes = [doc.plan.changes.clone(), changes].concat();
+        doc.plan = Plan::of(changes, doc.plan.notes.clone()).into();
         return Ok(());
     }
     require(&doc.run, input.yes, changes.clone())?;

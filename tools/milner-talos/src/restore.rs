@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use milner_cli::{Input, Output, RecordChange, lock, progress};
-use milner_model::{Action, Code, Document, Error, Result, Role, Spec};
+use milner_model::{Action, Code, Document, Error, Result, Role, Spec, Status};
 use milner_plan::rebuild;
 use milner_talos_config::Secrets;
 
@@ -80,8 +80,7 @@ fn locked(input: &Input, stage: impl FnOnce(&mut Document) -> Result<()>) -> Res
 fn begin(input: &Input, doc: &mut Document) -> Result<()> {
     let restore = restoring::required(doc)?;
     input.require(doc, &doc.plan.changes)?;
-    doc.plan.changes.clear();
-    doc.plan.notes.clear();
+    doc.plan = Default::default();
     // A node of which only the record knows was not worth a question, but its entry there has to go too.
     for name in &doc.run.select {
         if doc.status.vm(name).is_absent() && doc.status.disk(name).is_absent() {
@@ -131,11 +130,14 @@ fn after_the_wipe(doc: &mut Document) -> Result<()> {
     doc.run.restore = Some(restore);
     // What was approved, and what was seen of the old cluster, ends with the wipe.
     doc.run.approved.clear();
-    doc.status.settings = None;
-    let before = doc.status.clone();
-    doc.status
-        .retired
-        .retain(|node| !before.vm(&node.name).is_absent());
+    let mut retired = doc.status.retired.clone();
+    retired.retain(|node| !doc.status.vm(&node.name).is_absent());
+    doc.status = Status {
+        settings: None,
+        retired,
+        ..Status::clone(&doc.status)
+    }
+    .into();
     Ok(())
 }
 

@@ -25,7 +25,7 @@ impl Session {
 
     /// Secrets that are there, even damaged or wrong ones, stay as they are.
     pub fn recover_secrets(&mut self) -> Result<()> {
-        self.doc.spec.cluster.secrets_dir = self.secrets_dir();
+        self.doc.use_secrets_dir(self.secrets_dir());
         if !self.has_lost_the_secrets() {
             return Ok(());
         }

@@ -98,19 +98,23 @@ pub fn parse(text: &str) -> Result<Document> {
             )));
         }
     }
-    let mut doc = Document {
-        spec: part(&json)?,
-        status: part::<StatusFields>(&json)?.into_status(),
-        plan: part(&json)?,
-        run: part(&json)?,
-        unknown: UnknownFields::default(),
-    };
+    let spec: Spec = part(&json)?;
+    let status = part::<StatusFields>(&json)?.into_status();
+    let mut plan: Plan = part(&json)?;
+    let mut run: Run = part(&json)?;
     for ChangeFields { change, done } in part::<ChangeList>(&json)?.changes {
         match done {
-            Some(at) => doc.run.done.push(Done { change, at }),
-            None => doc.plan.changes.push(change),
+            Some(at) => run.done.push(Done { change, at }),
+            None => plan.changes.push(change),
         }
     }
+    let mut doc = Document {
+        spec: spec.into(),
+        status: status.into(),
+        plan: plan.into(),
+        run,
+        unknown: UnknownFields::default(),
+    };
     doc.validate().map_err(|error| Error {
         code: Code::BadDocument,
         ..error
@@ -140,14 +144,14 @@ impl<T: Serialize> Extended<'_, T> {
             unknown,
         } = self.doc;
         let mut json = serde_json::to_value(Header::of(KIND))?;
-        add(&mut json, serde_json::to_value(spec)?);
+        add(&mut json, serde_json::to_value(&**spec)?);
         add(
             &mut json,
             serde_json::to_value(StatusFields::of(spec, status))?,
         );
         add(&mut json, serde_json::to_value(run)?);
         add(&mut json, serde_json::to_value(ChangeList::of(plan, run))?);
-        add(&mut json, serde_json::to_value(plan)?);
+        add(&mut json, serde_json::to_value(&**plan)?);
         add(&mut json, serde_json::to_value(&self.additions)?);
         add(&mut json, unknown.0.clone().unwrap_or_default());
         Ok(json)

@@ -53,9 +53,9 @@ impl World {
         self.observe(doc);
         let mut cluster = self.cluster(doc);
         alter(&mut cluster);
-        doc.status = doc.status.with_cluster(cluster);
+        doc.status = doc.status.with_cluster(cluster).into();
         if let Ok(settings) = plan::settings_for(doc.scope(), &request) {
-            doc.status = doc.status.with_configs(self.configs(doc, &settings));
+            doc.status = doc.status.with_configs(self.configs(doc, &settings)).into();
         }
         plan::draft(doc.scope(), &request)
     }
@@ -91,8 +91,9 @@ impl World {
 
     pub fn down(&mut self, doc: &Document) -> Done {
         let mut doc = doc.clone();
-        doc.spec.nodes.clear();
-        doc.spec.teardown = true;
+        let spec = std::sync::Arc::make_mut(&mut doc.spec);
+        spec.nodes.clear();
+        spec.teardown = true;
         doc.run.select.clear();
         self.open_recorded_pools(&mut doc)?;
         let host = self.observe(&mut doc);

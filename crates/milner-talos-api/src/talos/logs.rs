@@ -1,16 +1,12 @@
-//! Reads a node's kernel and service logs, and knows what they must not show.
+//! Reads a node's kernel and service logs.
 
-use milner_redact::Mask;
 use milner_wire::common::{ContainerDriver, Data};
 use milner_wire::machine::{DmesgRequest, LogsRequest};
 use tonic::Streaming;
 
 use super::connection::Connection;
 use super::{Client, MaintenanceClient};
-use crate::{CallResult, Live};
-
-/// How much of a service's log can explain what it waits for now.
-const RECENT_LINES: u32 = 40;
+use crate::CallResult;
 
 /// Which log to read.
 #[derive(Clone, Copy, Debug)]
@@ -118,32 +114,5 @@ impl MaintenanceClient {
     /// Talos before 1.13 shows no log in maintenance mode.
     pub async fn open_log(&self, log: Log<'_>, follow: bool) -> CallResult<Lines> {
         self.connection.open(log, follow).await
-    }
-}
-
-impl Live {
-    /// Hides the secrets of the node's config in its logs.
-    pub fn secret_values(&self, node: &str) -> Mask {
-        let secrets = self.seen.get(node).map(|seen| seen.config.named_secrets());
-        Mask::new(secrets.unwrap_or_default())
-    }
-
-    /// The kernel's log, then the last lines of the kubelet's and etcd's, each after its name. What cannot be read
-    /// is left out.
-    pub async fn recent_logs(&self, node: &str) -> String {
-        let Some(client) = self.client(node) else {
-            return String::new();
-        };
-        let service = async |id: &str| -> String {
-            let log = client
-                .log(Log::Service(id, Some(RECENT_LINES)))
-                .await
-                .unwrap_or_default();
-            log.lines().map(|line| format!("{id}: {line}\n")).collect()
-        };
-        let (kernel, kubelet, etcd) =
-            tokio::join!(client.log(Log::Kernel), service("kubelet"), service("etcd"));
-        self.secret_values(node)
-            .hide(&[kernel.unwrap_or_default(), kubelet, etcd].concat())
     }
 }

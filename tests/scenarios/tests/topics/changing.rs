@@ -161,7 +161,7 @@ pub fn roll(lab: &Lab, nodes: &[&str], mut held: impl FnMut(&str)) {
         lab.faults(node, &["no-time-sync"]);
         lab.allow_eviction(node);
         until_line(&mut up, "the wait for the time", |line| {
-            (line.contains(node) && line.contains("time is not synced")).then_some(())
+            (line.contains(node) && line.contains("waits for time sync")).then_some(())
         });
         assert!(restarted(node));
         assert!(

@@ -71,6 +71,13 @@ fn slow_a_reinstalled_host_finds_the_secrets_and_the_uuid_beside_the_disks() {
         reinstall_the_host(lab);
         lab.just("doctor").exits(4).says("secrets-missing");
         converge(lab, "up", &[CP1]);
+        assert_eq!((&uuid(lab), &lab.read(&file)), (&first, &secrets));
+
+        // A folder that only libvirt may look into is not taken for an empty one.
+        reinstall_the_host(lab);
+        lab.root("chown libvirt-qemu /mnt/b/images && chmod 700 /mnt/b/images")
+            .ok();
+        converge(lab, "up", &[CP1]).says("restore secrets");
         assert_eq!((uuid(lab), lab.read(&file)), (first, secrets));
     });
 }

@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::driver::{Driver, Pipe};
 use crate::approve::approve_adoption;
-use crate::{adopt, plan, show};
+use crate::{adopt, look, show};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -57,9 +57,9 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
     // The config has been rewritten. With nothing approved, only safe changes are made.
     driver.run(
         Pipe::FinishAdoption,
-        &plan::plan(input.read_config()?, &Request::Up)?,
+        &look::plan(input.read_config()?, &Request::Up)?,
     )?;
-    progress::say(show::plan(&plan::plan(input.read_config()?, &Request::Up)?));
+    progress::say(show::plan(&look::plan(input.read_config()?, &Request::Up)?));
     Ok(Output::default())
 }
 

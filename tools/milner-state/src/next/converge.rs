@@ -11,7 +11,7 @@ use milner_model::{
 use super::driver::{Driver, Pipe};
 use super::timing::Timing;
 use crate::approve::approve;
-use crate::{doctor, plan, show};
+use crate::{doctor, look, show};
 
 /// A stopped pool or node hides its state from a plan, so one plan is not always enough.
 const MOST_PLANS: usize = 5;
@@ -61,7 +61,7 @@ pub fn run(driver: &mut Driver, input: &Input, asked: Request) -> Result<Output>
         {
             request = Request::Up;
         }
-        doc = plan::plan(doc, &request)?;
+        doc = look::plan(doc, &request)?;
         check_nothing_is_unmet(&doc)?;
         if !doc.plan.steps.is_empty() && !doc.plan.changes.is_empty() {
             doc = approve(doc, &consent_for(&request, input))?;
@@ -108,12 +108,13 @@ fn carry_out(
         .iter()
         .any(|change| (change.action, change.resource) == (Action::Create, Resource::Iso))
     {
-        doc.status.image = driver.run(Pipe::Fetch, doc)?.status.image;
+        let fetched = driver.run(Pipe::Fetch, doc)?;
+        doc.see_image(fetched.status.image.clone());
         timing.end("fetch the image");
     }
     let mut left = doc.plan.steps.as_slice();
     while let [step, later @ ..] = left {
-        match run_step(driver, step.kind, &plan::for_step(doc, step)?) {
+        match run_step(driver, step.kind, &look::for_step(doc, step)?) {
             Ok(outcome) => timing.end_step(step.kind, &outcome.run.done),
             Err(error) if error.exit != Exit::NoConsent => return Err(error),
             // The next plan would not know which of the nodes that were asked for have had their turn.

@@ -6,12 +6,12 @@ use milner_model::{Request, Result};
 use super::driver::{Driver, Pipe};
 use crate::approve::approve;
 use crate::health::Health;
-use crate::plan;
+use crate::look;
 
 pub fn stop(driver: &mut Driver, input: &Input, force: bool) -> Result<Output> {
     let doc = input.read_config()?;
     driver.lock(&doc)?;
-    let doc = plan::plan(doc, &Request::Stop { force })?;
+    let doc = look::plan(doc, &Request::Stop { force })?;
     // What ails the cluster now will still do so after the next start, so it is said before the question.
     if !doc.plan.changes.is_empty() {
         progress::say(Health::of(&doc).show());

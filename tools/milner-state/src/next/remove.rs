@@ -5,7 +5,7 @@ use milner_model::{Code, Document, Request, Result};
 
 use super::driver::{Driver, Pipe};
 use crate::approve::approve;
-use crate::plan;
+use crate::{look, plan};
 
 fn locked_teardown(driver: &mut Driver, input: &Input, name: Option<&str>) -> Result<Document> {
     let doc = plan::teardown(name, input)?;
@@ -20,7 +20,7 @@ pub fn down(
     backs_up: bool,
 ) -> Result<Output> {
     let doc = locked_teardown(driver, input, name)?;
-    let mut doc = plan::plan(doc, &Request::Down)?;
+    let mut doc = look::plan(doc, &Request::Down)?;
     // Lost secrets come back from their copy, which goes with the disks.
     // If they cannot, the backup says whether that matters.
     let has_secrets = doc
@@ -30,7 +30,7 @@ pub fn down(
         .present()
         .is_some_and(|cluster| cluster.has_secrets);
     if !has_secrets && driver.run(Pipe::Safekeep, &doc).is_ok() {
-        doc = plan::plan(doc, &Request::Down)?;
+        doc = look::plan(doc, &Request::Down)?;
     }
     let doc = approve(doc, input)?;
     if backs_up
@@ -60,7 +60,7 @@ pub fn delete_volume(
 ) -> Result<Output> {
     let doc = locked_teardown(driver, input, name)?;
     let doc = approve(
-        plan::plan(doc, &Request::DeleteVolume(volume.to_owned()))?,
+        look::plan(doc, &Request::DeleteVolume(volume.to_owned()))?,
         input,
     )?;
     driver.run_with(Pipe::DeleteVolume, &[volume.into()], Some(&doc))?;
@@ -69,7 +69,7 @@ pub fn delete_volume(
 
 pub fn forget_drive(driver: &mut Driver, input: &Input, name: Option<&str>) -> Result<Output> {
     let doc = locked_teardown(driver, input, name)?;
-    let doc = approve(plan::plan(doc, &Request::ForgetDrive)?, input)?;
+    let doc = approve(look::plan(doc, &Request::ForgetDrive)?, input)?;
     driver.run(Pipe::ForgetDrive, &doc)?;
     Ok(Output::default())
 }

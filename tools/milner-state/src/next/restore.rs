@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use milner_cli::{Input, Output, progress};
-use milner_model::{Change, Code, Document, Error, Impact, Request, Resource, Result, StepKind};
+use milner_model::{
+    Action, Change, Code, Document, Error, Impact, Request, Resource, Result, StepKind,
+};
 
 use super::converge::check_nothing_is_unmet;
 use super::driver::{Driver, Pipe};
 use crate::approve::approve;
-use crate::{doctor, live, plan};
+use crate::{doctor, live, look};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -61,10 +63,12 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
         driver.run_with(Pipe::Backup, &["--salvage".into()], Some(&doc))?;
     }
     let doc = driver.run(Pipe::WipeForRestore, &doc)?;
-    driver.run(Pipe::ControlPlanes, &doc).inspect_err(|_| {
+    let brought_up = driver.run(Pipe::ControlPlanes, &doc);
+    // Even after a failure the nodes may have the archive's secrets, so the drive needs them too.
+    let kept = driver.run(Pipe::Safekeep, &doc);
+    brought_up.and(kept).inspect_err(|_| {
         progress::say("the restore is not finished; run the same `just restore` again");
     })?;
-    driver.run(Pipe::Safekeep, &doc)?;
     progress::say("The cluster is restored.");
     compare_with_the_config(driver, doc)?;
     Ok(Output::default())
@@ -132,14 +136,14 @@ fn prepare(
 /// Whether the host has no VM of the cluster, and no other secrets that the restore sets aside.
 fn is_bare(doc: &Document) -> bool {
     let sets_secrets_aside =
-        |change: &Change| change.resource == Resource::Secrets && change.note.is_some();
+        |change: &Change| (change.action, change.resource) == (Action::Replace, Resource::Secrets);
     doc.known().all(|(name, _)| doc.status.vm(name).is_absent())
         && !doc.plan.changes.iter().any(sets_secrets_aside)
 }
 
 /// The wiped nodes' ISO may be left over. Any other difference is for `up` to ask about.
 fn compare_with_the_config(driver: &mut Driver, doc: Document) -> Result<()> {
-    let mut doc = match plan::plan(doc, &Request::Up) {
+    let mut doc = match look::plan(doc, &Request::Up) {
         Ok(doc) => doc,
         Err(refusal) => {
             progress::warn(format!("`just up` would refuse the config: {refusal}"));
@@ -153,7 +157,7 @@ fn compare_with_the_config(driver: &mut Driver, doc: Document) -> Result<()> {
         .all(|change| change.impact == Impact::Safe);
     if is_safe && matches!(&doc.plan.steps[..], [only] if only.kind == StepKind::Tidy) {
         driver.run(Pipe::Tidy, &doc)?;
-        doc = plan::plan(doc, &Request::Up)?;
+        doc = look::plan(doc, &Request::Up)?;
     } else if !doc.plan.changes.is_empty() {
         progress::say("It differs from the config; `just plan` shows how.");
     }

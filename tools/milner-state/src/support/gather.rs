@@ -2,7 +2,7 @@
 
 use milner_cli::Input;
 use milner_model::cluster::Talos;
-use milner_model::{Document, Error, Patch, Request, Result};
+use milner_model::{Document, Error, Patch, Request, Result, Spec};
 use milner_redact::MASK;
 use milner_talos_api::Live;
 use milner_talos_api::talos::logs::Log;
@@ -11,7 +11,7 @@ use milner_talos_config::secret_values::{Which, learn};
 use super::archive::Archive;
 use super::{secrets, xml};
 use crate::doctor::Examination;
-use crate::{doctor, live, plan};
+use crate::{doctor, live, look};
 
 /// Of each service's log.
 const MOST_LINES: u32 = 2000;
@@ -54,7 +54,7 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
     let report = report
         .without_evidence(|node| learned.is_err() || withheld.iter().any(|name| name == node));
     archive.add("findings.json", Result::<_>::Ok(report));
-    let plan = observation.and_then(|seen| plan::plan_on(doc.clone(), &seen.host, &Request::Up));
+    let plan = observation.and_then(|seen| look::plan_on(doc.clone(), &seen.host, &Request::Up));
     archive.add("plan.json", plan.map(without_patch_text));
     if milner_doctor::is_session(doc.spec.hosts.only()) {
         for file in ["state.json", "xml"] {
@@ -88,16 +88,18 @@ fn withhold_logs(archive: &mut Archive, folder: &str, cause: &Error) {
 
 /// A patch that is typed into `--set` is the one kind that a document holds, rather than points to.
 fn without_patch_text(mut doc: Document) -> Document {
-    for patch in doc.spec.nodes.iter_mut().flat_map(|node| &mut node.patches) {
+    let mut spec = Spec::clone(&doc.spec);
+    for patch in spec.nodes.iter_mut().flat_map(|node| &mut node.patches) {
         if let Patch::Text { text } = patch {
             *text = MASK.into();
         }
     }
-    for set in &mut doc.spec.sets {
+    for set in &mut spec.sets {
         if set.contains("patches") {
             *set = format!("{}={MASK}", set.split('=').next().unwrap_or_default());
         }
     }
+    doc.spec = spec.into();
     doc
 }
 

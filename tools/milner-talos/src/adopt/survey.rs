@@ -5,7 +5,7 @@ use std::path::Path;
 
 use milner_factory::{Memory, Schematic};
 use milner_model::cluster::{Facts, Talos};
-use milner_model::{Devices, Document, Image, Node, Result, Settings, Status};
+use milner_model::{Devices, Document, Image, Node, Result, Settings, Spec, Status};
 use milner_plan::adopt::refusal;
 use milner_talos_api::talos::Client;
 use milner_talos_api::{Live, Observer};
@@ -34,7 +34,8 @@ impl Survey {
         let mut configs = BTreeMap::new();
         let mut first = None;
         let has_workers = doc.spec.has_workers();
-        for node in &mut doc.spec.nodes {
+        let mut spec = Spec::clone(&doc.spec);
+        for node in &mut spec.nodes {
             let (facts, client) = answer(&live, node, file)?;
             let config = MachineConfig::parse(&client.active_config().await?)?;
             check_form(node, doc.status.devices(&node.name), &config)?;
@@ -49,15 +50,16 @@ impl Survey {
         }
         let (settings, facts) =
             first.ok_or_else(|| refusal("there is no node to adopt", "run `just adopt FILE`"))?;
+        spec.network.vip = settings.vip;
+        doc.spec = spec.into();
         doc.use_talos(facts.version);
-        doc.spec.network.vip = settings.vip;
 
         doc.validate().map_err(|error| {
             refusal(error.message, "change that with talosctl, then adopt again")
         })?;
         Ok(Self {
             live,
-            status: doc.status.clone(),
+            status: Status::clone(&doc.status),
             configs,
             settings,
             schematic: facts.schematic,

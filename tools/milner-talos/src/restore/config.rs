@@ -7,7 +7,8 @@ use milner_cli::{Input, progress};
 use milner_config::LOCAL_FILE;
 use milner_files::private;
 use milner_model::{
-    Action, Change, Code, Document, Endpoint, Error, Resource, Restore, Result, Settings, Spec,
+    Action, Change, Code, Document, Endpoint, Error, Plan, Resource, Restore, Result, Settings,
+    Spec,
 };
 
 use crate::archive::bundle::Bundle;
@@ -66,7 +67,10 @@ pub fn document(
         );
         return Err(Error::input(Code::OtherCluster, message, USE_THE_ARCHIVES));
     }
-    let settings = keep_settings(&mut doc, manifest);
+    let mut spec = Spec::clone(&doc.spec);
+    let (settings, notes) = keep_settings(&mut spec, manifest);
+    doc.spec = spec.into();
+    doc.plan = Plan::of(Vec::new(), notes).into();
     doc.run.restore = Some(Restore {
         archive: archive.path,
         identity: archive.identity,
@@ -96,7 +100,7 @@ fn where_to_unpack(input: &Input, file: &Path, contents: &Contents) -> Result<Op
     if file.symlink_metadata().is_err() {
         return Ok(Some(file.to_owned()));
     }
-    let mut present = load(input)?.spec;
+    let mut present = Spec::clone(&load(input)?.spec);
     present.files.clear();
     let defaults = milner_config::from_text("", folder)?;
     if local.symlink_metadata().is_ok() || present != defaults {
@@ -144,14 +148,15 @@ pub fn unpacking(target: &Path) -> Change {
 }
 
 /// The snapshot needs the Kubernetes that wrote it, and its pods' tokens name the endpoint.
-fn keep_settings(doc: &mut Document, manifest: &Manifest) -> Settings {
-    let Document { spec, plan, .. } = doc;
+/// Returns the settings, and notes on where they are not the config's.
+fn keep_settings(spec: &mut Spec, manifest: &Manifest) -> (Settings, Vec<String>) {
+    let mut notes = Vec::new();
     let mut settings = manifest.settings.clone();
     let archived = &settings.kubernetes_version;
     if let Some(wanted) = spec.cluster.kubernetes_version.take()
         && wanted != *archived
     {
-        plan.notes.push(format!(
+        notes.push(format!(
             "Kubernetes comes back as {archived}, and the config asks `just up` for {wanted}"
         ));
     }
@@ -166,7 +171,7 @@ fn keep_settings(doc: &mut Document, manifest: &Manifest) -> Settings {
         && let Some(first) = served.first()
     {
         settings.endpoint = Endpoint::at(*first);
-        plan.notes.push(format!(
+        notes.push(format!(
             "no node has the address {ip} any more, so the endpoint becomes {}",
             settings.endpoint
         ));
@@ -176,11 +181,11 @@ fn keep_settings(doc: &mut Document, manifest: &Manifest) -> Settings {
     missing.retain(|name| spec.node(name).is_none());
     if !missing.is_empty() {
         let missing = missing.join(", ");
-        plan.notes.push(format!(
+        notes.push(format!(
             "the archive knows {missing} and the config does not; `kubectl delete node` clears them"
         ));
     }
-    settings
+    (settings, notes)
 }
 
 /// Where the restored API server will answer, the VIP first.
@@ -232,9 +237,8 @@ mod tests {
                 ..crate::archive::tests::contents().manifest
             };
             let config = format!("cluster.kubernetes_version = '1.35.0'\n{config}");
-            let mut doc =
-                Document::from(milner_config::from_text(&config, Path::new("/")).unwrap());
-            let kept = keep_settings(&mut doc, &manifest);
+            let mut spec = milner_config::from_text(&config, Path::new("/")).unwrap();
+            let (kept, _) = keep_settings(&mut spec, &manifest);
             assert_eq!(
                 kept,
                 Settings {
@@ -244,10 +248,7 @@ mod tests {
                 "{config}"
             );
             assert_eq!(
-                (
-                    doc.spec.cluster.talos_version,
-                    doc.spec.cluster.kubernetes_version
-                ),
+                (spec.cluster.talos_version, spec.cluster.kubernetes_version),
                 (manifest.talos_version, None)
             );
         }

@@ -2,7 +2,7 @@
 
 use milner_model::cluster::{Cluster, Talos};
 use milner_model::{
-    Action, Change, Code, Document, Error, Impact, Resource, Restore, Result, Role, Spec,
+    Action, Change, Code, Document, Error, Impact, Plan, Resource, Restore, Result, Role, Spec,
     TalosVersion, settings,
 };
 use milner_plan::losses::{self, Doomed, Losses};
@@ -49,12 +49,13 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     changes.extend(losses.changes);
 
     losses.notes.insert(0, VOLUMES_NOTE.into());
+    let mut notes = doc.plan.notes.clone();
     for note in losses.notes {
-        if !doc.plan.notes.contains(&note) {
-            doc.plan.notes.push(note);
+        if !notes.contains(&note) {
+            notes.push(note);
         }
     }
-    doc.plan.changes = changes;
+    doc.plan = Plan::of(changes, notes).into();
     doc.run.select = wiped;
     Ok(())
 }
@@ -122,11 +123,13 @@ impl<'a> Found<'a> {
     }
 
     fn secrets_change(&self) -> Option<Change> {
-        let change = stored_secrets::change(Action::Restore, &self.doc.spec);
+        let change = |action| stored_secrets::change(action, &self.doc.spec);
         match self.secrets {
-            Stored::Nothing => Some(change),
+            Stored::Nothing => Some(change(Action::Restore)),
             Stored::Same => None,
-            Stored::Other => Some(change.note("the different ones there are set aside")),
+            Stored::Other => {
+                Some(change(Action::Replace).note("the different ones there are set aside"))
+            }
         }
     }
 

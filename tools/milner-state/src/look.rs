@@ -1,0 +1,129 @@
+//! Takes the looks that a request needs, and hands the status to the planner.
+
+use std::collections::BTreeMap;
+
+use milner_libvirt::Libvirt;
+use milner_model::cluster::Talos;
+use milner_model::configs::Configs;
+use milner_model::{Document, HostStatus, Request, Resource, Result, Settings, Step, settings};
+use milner_plan::upgrades;
+use milner_talos_api::{Live, Observer};
+use milner_talos_config::{Renderer, Secrets, kubeconfig_is_current, talosconfig_is_current};
+
+pub fn look_at_host(doc: &mut Document) -> Result<HostStatus> {
+    let host = Libvirt::connect(doc.spec.hosts.only())?.observe(doc.scope())?;
+    Ok(doc.see(host))
+}
+
+pub fn plan(mut doc: Document, request: &Request) -> Result<Document> {
+    let host = look_at_host(&mut doc)?;
+    plan_on(doc, &host, request)
+}
+
+/// The same, for a document that has just seen this host.
+pub fn plan_on(mut doc: Document, host: &HostStatus, request: &Request) -> Result<Document> {
+    match request {
+        Request::Up | Request::Reboot | Request::Replace | Request::Rebuild => {
+            look_at_nodes(&mut doc, host, request)?
+        }
+        Request::Down => look_at_control_planes(&mut doc, host)?,
+        Request::Stop { .. } | Request::DeleteVolume(_) | Request::ForgetDrive => {}
+    }
+    doc.plan = milner_plan::plan(doc.scope(), request)?.into();
+    Ok(doc)
+}
+
+fn look(doc: &Document, secrets: Option<Secrets>, with_workers: bool) -> Result<Live> {
+    let observer = Observer::new(secrets)?;
+    milner_talos_api::block_on(async {
+        let live = observer.look(doc.scope(), |_| with_workers).await?;
+        Ok(live.with_volumes().await)
+    })
+}
+
+/// The secrets serve only to list the data that is lost, so a teardown does without them.
+fn look_at_control_planes(doc: &mut Document, host: &HostStatus) -> Result<()> {
+    if let Some(folder) = &host.record.secrets_dir {
+        doc.use_secrets_dir(folder.clone());
+    }
+    let secrets = Secrets::load(&doc.spec.cluster.secrets_dir).ok().flatten();
+    let live = look(doc, secrets, false).or_else(|_| look(doc, None, false))?;
+    doc.status = doc.status.with_cluster(live.cluster).into();
+    Ok(())
+}
+
+fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Result<()> {
+    let secrets = Secrets::load(&doc.spec.cluster.secrets_dir)?;
+    let mut live = look(doc, secrets.clone(), true)?;
+    if secrets.is_none() && Secrets::are_promised(&doc.spec.cluster.secrets_dir) {
+        for talos in live
+            .cluster
+            .nodes
+            .values_mut()
+            .filter(|talos| matches!(talos, Talos::Silent(_)))
+        {
+            *talos = Talos::Maintenance(None);
+        }
+    }
+    doc.status = doc.status.with_cluster(live.cluster.clone()).into();
+    if let Some(version) = upgrades::version_to_follow(doc.scope(), &live.cluster, Some(host)) {
+        doc.use_talos(version);
+        // The name of the wanted ISO hangs on the version.
+        look_at_host(doc)?;
+    }
+    // Where there are no settings to render with, the planner says why.
+    if let Ok(settings) = milner_plan::settings_for(doc.scope(), request) {
+        let configs = compare_configs(doc, &live, secrets.as_ref(), &settings)?;
+        doc.status = doc.status.with_configs(configs).into();
+    }
+    Ok(())
+}
+
+fn compare_configs(
+    doc: &Document,
+    live: &Live,
+    secrets: Option<&Secrets>,
+    settings: &Settings,
+) -> Result<Configs> {
+    // A bad patch is found before anything is made, with secrets that are then thrown away.
+    let trial_secrets = secrets.cloned().map_or_else(Secrets::throwaway, Ok)?;
+    let renderer = Renderer::new(doc.scope(), &trial_secrets)?;
+    let mut states = BTreeMap::new();
+    for node in doc.selected() {
+        let wanted = renderer.render(node, settings);
+        let state = wanted.map(|wanted| {
+            live.compare(
+                node,
+                &live.at_its_versions(doc.scope(), node, settings, &wanted),
+            )
+        });
+        states.extend(state.transpose().map(|state| (node.name.clone(), state)));
+    }
+
+    let server = settings::server(doc.scope(), settings);
+    let mut stale_credentials = Vec::new();
+    if !secrets.is_some_and(|secrets| talosconfig_is_current(&doc.spec, secrets)) {
+        stale_credentials.push(Resource::Talosconfig);
+    }
+    if !secrets.is_some_and(|secrets| kubeconfig_is_current(&doc.spec, &server, secrets)) {
+        stale_credentials.push(Resource::Kubeconfig);
+    }
+    Ok(Configs {
+        states,
+        images: live.wanted_images(doc.scope(), &renderer, settings),
+        stale_credentials,
+        secrets_digest: secrets.map(Secrets::digest),
+    })
+}
+
+/// Selects a step's nodes, and looks at the host again, which earlier steps have changed.
+pub fn for_step(doc: &Document, step: &Step) -> Result<Document> {
+    let mut doc = Document {
+        plan: Default::default(),
+        ..doc.clone()
+    };
+    doc.run.select.clone_from(&step.select);
+    doc.narrow(None, &[])?;
+    look_at_host(&mut doc)?;
+    Ok(doc)
+}
