@@ -43,7 +43,7 @@ impl Scene {
 type Change = fn(&mut Scene);
 
 fn scene(change: Change) -> (Cluster, Node, Node) {
-    let nodes = crate::doc().spec.nodes;
+    let nodes = crate::doc().spec.nodes.clone();
     let (cp, worker) = (
         nodes[0].clone(),
         nodes
