@@ -43,10 +43,7 @@ pub(crate) fn drives(context: &Context) -> Checked {
     if missing.is_empty() {
         missing.extend(pools::check_data_root(context.scope, host).err());
     }
-    Ok(missing
-        .into_iter()
-        .map(|error| Finding::from(error))
-        .collect())
+    Ok(missing.into_iter().map(Finding::from).collect())
 }
 
 pub(crate) fn check(context: &Context) -> Checked {

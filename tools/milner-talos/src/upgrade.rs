@@ -105,16 +105,19 @@ async fn install_and_reboot(
         node, image, to, ..
     } = upgrade;
     let limit = session.input.timeout;
-    board::talos_reports(node, Some(Readiness::Installing));
+    let announce = || {
+        board::talos_reports(node, Some(Readiness::Installing));
+        progress::say(format!("{node}: installing {image}"));
+    };
     if upgrade.is_legacy() {
         disruption::forfeit_leadership(live, node).await;
-        progress::say(format!("{node}: installing {image}"));
+        announce();
         // Talos checks every member of etcd once, and one slow answer is enough for it to refuse.
         let call = || client.upgrade(image, limit);
         return call_until_accepted(session, upgrade, Cause::Pull, call).await;
     }
     if let Some(pulled) = &pulled {
-        progress::say(format!("{node}: installing {image}"));
+        announce();
         // The installer of a run that was killed goes on to its end.
         let call = || client.install_upgrade(pulled, limit);
         call_until_accepted(session, upgrade, Cause::Installer, call).await?;
