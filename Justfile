@@ -41,6 +41,12 @@ plan *node: _build
 status *node: _build
     milner-state status --table "$@"
 
+# Show newer releases of Talos and Kubernetes, and the line to edit for each
+[group("daily"), no-cd, no-exit-message]
+outdated *flags: _build
+    case " $* " in *" --help "* | *" -h "*) exec milner-state outdated --help ;; esac; \
+        milner-image releases "$@" </dev/null | milner-state outdated - --table
+
 # Print the exports for kubectl, talosctl, virsh and the tools: eval "$(just env)"
 [group("daily"), no-cd, no-exit-message]
 env *flags: _build

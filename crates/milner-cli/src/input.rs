@@ -22,7 +22,7 @@ pub struct Input {
     /// Act only on nodes of this role
     #[arg(long, global = true)]
     pub role: Option<Role>,
-    /// Act only on this node, named with or without the cluster prefix
+    /// Act only on this node, with or without the cluster prefix, or as named in Kubernetes
     #[arg(long, global = true, value_name = "NAME")]
     pub node: Vec<String>,
     /// Approve restarts, and what a verb that is named for it destroys
@@ -184,4 +184,29 @@ fn stdin_has_no_sender() -> bool {
     let null = rustix::fs::stat("/dev/null").map(|file| file.st_rdev);
     io::stdin().is_terminal()
         || rustix::fs::fstat(io::stdin()).is_ok_and(|file| Ok(file.st_rdev) == null)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn a_node_goes_by_its_hostname_too_unless_that_is_short_for_another() {
+        let config = "workers.count = 2\nnodes.cp-1.hostname = 'talos-x7k.lan'\n\
+                      nodes.worker-1.hostname = 'worker-0'\nnodes.worker-2.hostname = 'worker-1'";
+        let doc = Document::from(milner_config::from_text(config, Path::new("/")).unwrap());
+        for (name, node) in [
+            ("talos-x7k", "milner-cp-1"),
+            ("talos-x7k.lan", "milner-cp-1"),
+            ("cp-1", "milner-cp-1"),
+            ("worker-0", "milner-worker-1"),
+            ("milner-worker-1", "milner-worker-1"),
+        ] {
+            assert_eq!(doc.full_name(name).unwrap(), node);
+        }
+        let hint = doc.full_name("worker-1").unwrap_err().hint;
+        assert_eq!(hint, "write milner-worker-1 or milner-worker-2");
+    }
 }

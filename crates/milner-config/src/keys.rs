@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use milner_model::labels::Labels;
-use milner_model::{Accel, Arch, Endpoint, KubernetesVersion, Mac, Size, TalosVersion};
+use milner_model::{Accel, Arch, Endpoint, KubernetesVersion, Mac, Size, Taint, TalosVersion};
 use schemars::{JsonSchema, schema_for};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -130,6 +130,8 @@ macro_rules! with_role_keys {
             pub disk: Option<Size>,
             /// Kubernetes node labels. A node's are added to its role's.
             pub labels: Option<Labels>,
+            /// Kubernetes node taints, such as "gpu=true:NoSchedule". A node's are added to its role's.
+            pub taints: Vec<Taint>,
             /// Persistent volumes and their sizes. A node's are added to its role's.
             pub volumes: BTreeMap<String, Size>,
             pub patches: Patches,

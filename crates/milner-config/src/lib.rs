@@ -56,6 +56,11 @@ pub fn place_of_entry(spec: &Spec, list: &str, value: &str) -> Option<String> {
     layers.find_map(|layer| layer.place_of_entry(list, value))
 }
 
+/// Where the value that wins is written for a key such as `cluster.name`: `FILE:LINE`, or `--set`.
+pub fn place_of(spec: &Spec, key: &str) -> Option<String> {
+    stack_of(spec).ok()?.place(&key.into())
+}
+
 fn stack_of(spec: &Spec) -> Result<Stack> {
     let Some(file) = spec.files.first() else {
         return Err(Error::input(

@@ -81,7 +81,7 @@ impl Stack {
     }
 
     /// Where the value that wins is written.
-    fn place(&self, key: &Key) -> Option<String> {
+    pub fn place(&self, key: &Key) -> Option<String> {
         for path in &key.0 {
             for layer in self.layers.iter().rev() {
                 if let Some(place) = layer.place(path) {

@@ -111,6 +111,24 @@ fn a_second_cluster_needs_only_a_name_and_a_subnet() {
 }
 
 #[test]
+fn a_nodes_taints_are_added_to_its_roles_and_replace_those_of_the_same_key_and_effect() {
+    let spec = spec(
+        "workers.taints = ['gpu=true:NoSchedule', 'example.com/slow:PreferNoSchedule']
+        nodes.worker-1.taints = ['gpu=big:NoSchedule', 'gpu=:NoExecute']",
+    )
+    .unwrap();
+    assert_eq!(spec.nodes[0].taints, []);
+    assert_eq!(
+        Vec::from_iter(spec.nodes[1].taints.iter().map(ToString::to_string)),
+        [
+            "example.com/slow:PreferNoSchedule",
+            "gpu=big:NoSchedule",
+            "gpu:NoExecute"
+        ]
+    );
+}
+
+#[test]
 fn nodes_are_keyed_by_name() {
     let spec = spec(
         "workers = { count = 3, volumes = { data = '1GiB' } }
@@ -470,6 +488,28 @@ fn an_error_points_at_the_line_that_caused_it() {
         (
             "[workers.labels]\na = 'b'\n'x.io/c' = 'd e' #!",
             "Kubernetes refuses",
+        ),
+        (
+            "[workers]\ntaints = ['gpu=true'] #!",
+            "must end in :NoSchedule",
+        ),
+        ("[workers]\ntaints = ['a:noschedule'] #!", "must end in"),
+        (
+            "[workers]\ntaints = ['a=b c:NoExecute'] #!",
+            "Kubernetes refuses",
+        ),
+        (
+            "[workers]\ntaints = [':NoExecute'] #!",
+            "Kubernetes refuses",
+        ),
+        ("[workers]\ntaints = { a = 'b' } #!", "expected a list"),
+        (
+            "[workers]\ntaints = ['a=1:NoExecute', 'a=2:NoExecute'] #!",
+            "a:NoExecute twice",
+        ),
+        (
+            "[nodes.cp-1]\ntaints = ['node.kubernetes.io/not-ready:NoExecute'] #!",
+            "Kubernetes sets and removes itself",
         ),
         ("[workers.volumes]\na = '1G'\nb = '1M' #!", "volumes.b of"),
         ("[nodes.gpu]\nip = '10.5.0.20' #!", "have the same ip"),

@@ -22,9 +22,11 @@ const GAVE_UP: &[&str] = &[
     "No bootable option",
     "\"UiApp\"",
 ];
-/// The last is from a task that pauses for half an hour before it fails the boot.
+/// What edk2 prints before it halts on a processor's exception, on arm64 and on amd64.
+const CRASHED: &[&str] = &["Synchronous Exception at", "X64 Exception Type"];
+/// The space tells a boot from a reboot. The last is from a task that pauses for half an hour before it fails the boot.
 const BOOT_FAILED: &[&str] = &[
-    "boot sequence: failed",
+    " boot sequence: failed",
     "initialize sequence: failed",
     "[initramfs] recovered from:",
     "failed, rebooting in",
@@ -38,6 +40,7 @@ const REFUSED: &[&str] = &["Access Denied", "Security Violation"];
 pub enum Sign {
     NothingToBoot,
     SecureBoot,
+    FirmwareCrash,
     KernelPanic,
     OldCpu,
     OnTheIso,
@@ -143,6 +146,11 @@ impl Console {
         if is_of_kernel(line) && !firmware_starts {
             self.enter_kernel();
             self.read_kernel(line);
+        } else if says(line, CRASHED) {
+            // The kernel's EFI stub may have spoken already.
+            self.readiness = Some(Readiness::Firmware);
+            self.gave_up = true;
+            self.found(Sign::FirmwareCrash, &["BdsDxe: starting", line]);
         } else if !self.is_in_kernel() {
             self.readiness = Some(Readiness::Firmware);
             self.read_firmware(line);
@@ -214,7 +222,7 @@ impl Console {
             self.found(Sign::OldCpu, &["microarchitecture level"]);
         } else if pull::is_about_a_pull(line) {
             keep_last(PULL_LINES, &mut self.pulls, line);
-        } else if says(line, &["installing Talos to disk", "boot sequence: "])
+        } else if says(line, &["installing Talos to disk", " boot sequence: "])
             && !line.contains("failed")
         {
             self.fault = None;

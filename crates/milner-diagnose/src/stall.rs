@@ -18,6 +18,7 @@ enum Cause {
     TimeSync,
     ImagePull,
     Quorum,
+    Learner,
     Cni,
     Extension(String),
     Unknown,
@@ -82,6 +83,7 @@ fn etcd<'a>(cluster: &Cluster, node: &Node, facts: &Facts, log: &'a str) -> Opti
     let cause = match cluster.members() {
         _ if !facts.stage.is_up() => return None,
         None => Cause::Quorum,
+        Some(_) if cluster.is_learner(node) => Cause::Learner,
         Some(_) if is_joining => Cause::Unknown,
         Some(_) => return None,
     };
@@ -181,6 +183,13 @@ impl<'a> Stall<'a> {
                 waits_for("etcd's quorum"),
                 "most control planes must run: `just up` starts them, and `just restore ARCHIVE` \
                  replaces lost ones",
+            ),
+            Cause::Learner => Code::EtcdUnhealthy.warning(
+                waits_for("its promotion from learner to voter"),
+                format!(
+                    "Talos promotes a learner only in the ten minutes after it has joined, and \
+                     never after a restart; `just rebuild {name}` has it join anew"
+                ),
             ),
             Cause::Cni => Code::NoCni.warning(
                 waits_for("a CNI"),

@@ -156,6 +156,13 @@ impl Guest<'_> {
                     "`just up` turns Secure Boot off; if the firmware keeps its keys, `just rebuild {name}`"
                 ),
             ),
+            Sign::FirmwareCrash => Code::StuckInFirmware.error(
+                format!("{name} is stuck in the UEFI firmware: it crashed while it started Talos"),
+                format!(
+                    "`just replace {name}` tries again; if it crashes on the ISO each time, set \
+                     image.boot = \"disk\" or another talos_version, then `just rebuild {name}`"
+                ),
+            ),
             Sign::KernelPanic => Code::KernelPanic.error(
                 format!("{name} has had a kernel panic"),
                 format!("check its memory and image.kernel_args, then `just replace {name}`"),

@@ -26,6 +26,7 @@ const CHECKS: &[(Check, &[Code])] = &[
     (network::clashes, &[Code::BridgeTaken, Code::SubnetInUse]),
     (network::interfaces, &[Code::BridgeTaken, Code::SubnetInUse]),
     (network::leases, &[Code::StaleLease]),
+    (network::dns_port::check, &[Code::PortTaken]),
     (network::docker::check, &[Code::DockerForwarding]),
     (certificates::check, &[Code::CertificateExpiring]),
     (

@@ -1,5 +1,6 @@
 //! The subnet, the bridge and the nodes' addresses.
 
+pub(crate) mod dns_port;
 pub(crate) mod docker;
 mod routes;
 

@@ -48,6 +48,7 @@ fn runs_into(plan: &Plan, fault: Code) -> bool {
     let mut changes = plan.changes.iter();
     match fault {
         Code::SubnetInUse | Code::CertificateExpiring => !plan.steps.is_empty(),
+        Code::PortTaken => changes.any(|change| change.resource == Resource::Network),
         Code::DataRootUnwritable => changes.any(|change| {
             matches!(change.resource, Domain | Disk | Iso | Marker | Volume)
                 && change.action != Delete

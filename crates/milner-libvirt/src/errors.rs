@@ -31,6 +31,15 @@ const KNOWN: &[(&[&str], Code, &str)] = &[
         "start libvirt's daemons; `scripts/setup up` installs and enables them",
     ),
     (
+        &[
+            "failed to create listening socket",
+            "failed to bind DHCP server socket",
+        ],
+        Code::PortTaken,
+        "the network needs ports 53 and 67; `sudo ss -tulpn 'sport = :53 or sport = :67'` names the program \
+         that holds one, which must listen on its own addresses only",
+    ),
+    (
         &["Cannot access storage file", "Permission denied"],
         Code::Libvirt,
         "QEMU's user must be able to enter every folder above host.data_root; see the README's Setup",

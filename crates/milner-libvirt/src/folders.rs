@@ -10,7 +10,7 @@ use milner_model::record::{self, Class, Record};
 use milner_model::{HostStatus, Node, Result, Scope, Size, Spec};
 use rustix::fs::{StatVfs, statvfs};
 
-/// Fills in the folders, and what is missing of the data root and of the VMs' disks.
+/// Fills in the folders, and what is missing of the data root and of the VMs' files.
 pub(crate) fn observe(
     scope: Scope,
     host: &mut HostStatus,
@@ -34,7 +34,7 @@ pub(crate) fn observe(
     let root = &scope.host.data_root;
     let has_a_pool = record.pools.keys().any(|folder| folder.starts_with(root));
     host.lacks_data_root = !root.try_exists().unwrap_or(has_a_pool);
-    host.dangling = dangling_disks(host);
+    host.dangling = dangling_files(host);
     Ok(())
 }
 
@@ -48,13 +48,13 @@ fn names_that_matter(spec: &Spec, host: &HostStatus, record: &Record) -> BTreeSe
     names
 }
 
-fn dangling_disks(host: &HostStatus) -> BTreeSet<PathBuf> {
+fn dangling_files(host: &HostStatus) -> BTreeSet<PathBuf> {
     let mut dangling = BTreeSet::new();
     for domain in host.own_domains() {
         for hardware in domain.live.iter().chain(&domain.defined) {
-            for disk in &hardware.disks {
-                if let Ok(false) = disk.path.try_exists() {
-                    dangling.insert(disk.path.clone());
+            for path in hardware.files() {
+                if let Ok(false) = path.try_exists() {
+                    dangling.insert(path.clone());
                 }
             }
         }

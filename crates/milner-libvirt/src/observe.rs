@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use milner_model::record::{Class, ISO_PREFIX};
+use milner_model::record::{Class, ISO_PREFIX, Record};
 use milner_model::spec::Schematic;
 use milner_model::{Error, HostStatus, Result, Scope, Size, names};
 use procfs_core::{FromRead, Meminfo};
@@ -19,6 +19,22 @@ use crate::{folders, interfaces};
 
 /// The name of the wanted ISO in the pool. It changes whenever the ISO would, and needs no download.
 pub fn iso_name(scope: Scope) -> String {
+    let mut extensions = BTreeSet::new();
+    for name in &scope.spec.image.extensions {
+        extensions.insert(name.trim_start_matches("siderolabs/"));
+    }
+    iso_name_with(scope, &Vec::from_iter(extensions).join(","))
+}
+
+/// An image that was named after the extensions as they are typed keeps that name, and so stays in use.
+fn recorded_iso_name(scope: Scope, record: &Record) -> Option<String> {
+    let name = iso_name_with(scope, &scope.spec.image.extensions.join(","));
+    let stem = name.trim_end_matches(".iso");
+    let is_recorded = record.files().any(|(file, _)| file.name.starts_with(stem));
+    is_recorded.then_some(name)
+}
+
+fn iso_name_with(scope: Scope, extensions: &str) -> String {
     let image = &scope.spec.image;
     let source = match (&image.iso, &image.schematic) {
         (Some(iso), _) => match iso.metadata() {
@@ -28,7 +44,7 @@ pub fn iso_name(scope: Scope) -> String {
         },
         (None, Some(Schematic::File(file))) => milner_files::read_text(file).unwrap_or_default(),
         (None, Some(Schematic::Id(id))) => id.clone(),
-        (None, None) => [image.extensions.join(","), image.kernel_args.join(" ")].join(";"),
+        (None, None) => format!("{extensions};{}", image.kernel_args.join(" ")),
     };
     let source = names::digest(&(source + image.sha256.as_deref().unwrap_or_default()));
     format!(
@@ -70,6 +86,7 @@ impl Libvirt {
         pools::observe(&self.connection, &mut host, &mut own_folders, all)?;
         folders::observe(scope, &mut host, &own_folders)?;
         host.record = host.reconciled();
+        host.iso = recorded_iso_name(scope, &host.record).unwrap_or(host.iso);
         Ok(host)
     }
 }

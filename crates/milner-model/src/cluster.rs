@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 
 use crate::images::{ImageRef, Images};
 use crate::labels::Labels;
-use crate::{Node, Settings, TalosVersion};
+use crate::{Node, Settings, Taint, TalosVersion};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
@@ -165,6 +165,17 @@ pub struct Kubernetes {
     pub nodes: BTreeMap<String, KubeNode>,
     /// `None` unless they were asked for, and given.
     pub volumes: Option<Vec<PersistentVolume>>,
+    /// `None` unless they were asked for, and given.
+    pub deprecated_apis: Option<BTreeSet<DeprecatedApi>>,
+}
+
+/// An API that a client has asked for, and that a later Kubernetes no longer serves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeprecatedApi {
+    /// Such as `batch/v1beta1 cronjobs`.
+    pub name: String,
+    /// The N of Kubernetes 1.N.
+    pub removed_in: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -187,6 +198,9 @@ pub struct KubeNode {
     pub labels: Labels,
     /// The keys that milner set through the API.
     pub our_labels: BTreeSet<String>,
+    pub taints: Vec<Taint>,
+    /// The IDs of those that milner set.
+    pub our_taints: BTreeSet<String>,
 }
 
 /// A PersistentVolume whose data may be on a node's own disks.
@@ -240,6 +254,12 @@ impl Cluster {
 
     pub fn is_healthy_member(&self, node: &str) -> bool {
         self.etcd(node).is_some_and(|etcd| etcd.members.is_some())
+    }
+
+    /// Whether it has joined etcd and does not vote yet. Talos promotes it only in the boot in which it joined.
+    pub fn is_learner(&self, node: &Node) -> bool {
+        let mut members = self.members().into_iter().flatten();
+        members.any(|member| member.learner && member.is(&node.name, Some(node.ip)))
     }
 
     /// Its etcd, where the cluster has quorum and does not list it.

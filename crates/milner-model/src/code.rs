@@ -196,6 +196,11 @@ pub enum Code {
     ///
     /// Choose another, or `just adopt`.
     BridgeTaken,
+    /// Another program holds port 53 on every address, so the network's DNS server cannot start.
+    /// Severity: warning or error.
+    ///
+    /// Have it listen on its own addresses only.
+    PortTaken,
     /// Another MAC has a lease on a node's address. Severity: warning.
     ///
     /// `just up` makes the network anew.
@@ -234,7 +239,7 @@ pub enum Code {
     LibvirtLost,
     /// Something that is not milner's is in the way.
     ///
-    /// Choose another name, or `just adopt`.
+    /// Choose another name, or `just adopt`. A taint is removed with kubectl.
     NotOurs,
     /// Something of another cluster is in the way.
     ///
@@ -386,7 +391,7 @@ pub enum Code {
     ///
     /// Free space under `data_root`, then `just up`.
     VmDiskFull,
-    /// The firmware can boot neither the disk nor the ISO.
+    /// The firmware can boot neither the disk nor the ISO, or has crashed.
     ///
     /// `milner-image verify`, then `just rebuild NODE`.
     StuckInFirmware,
@@ -544,7 +549,8 @@ pub enum Code {
     HostnameChanged,
 
     // etcd and Kubernetes
-    /// The change would cost etcd its quorum.
+    /// The change would cost etcd its quorum, add a member beside one that is down, or restart a
+    /// learner.
     ///
     /// Bring the missing members back first.
     Quorum,
@@ -594,7 +600,7 @@ pub enum Code {
     ///
     /// Set a newer one.
     TalosTooOld,
-    /// Kubernetes cannot go to that version.
+    /// Kubernetes cannot go to that version, or not while an API that it removes is in use.
     ///
     /// As the error says.
     KubernetesVersion,

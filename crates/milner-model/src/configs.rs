@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use crate::images::Images;
-use crate::{Action, Change, Impact, Resource, Result, shown};
+use crate::{Action, Change, Error, Impact, Resource, Result, shown};
 
 /// What a plan needs to know of machine configs, which take secrets and patches to render.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Configs {
     /// Of each selected node that has shown its config, or whose wanted one cannot be rendered.
     pub states: BTreeMap<String, Result<ConfigState>>,
+    /// Why the cluster that runs could not follow the wanted configs.
+    pub refusal: Option<Error>,
     /// The images in each node's wanted config, once Kubernetes has the wanted version.
     pub images: Result<BTreeMap<String, Images>>,
     /// The files in the secrets folder that would be written.
@@ -25,11 +27,19 @@ pub struct ConfigState {
     pub differences: Vec<ConfigDifference>,
     /// Another config is saved for the next boot, and it is not the wanted one.
     pub stale_staged: bool,
+    /// Why the node's disks could not follow.
+    pub refusal: Option<Error>,
 }
 
 impl ConfigState {
     pub fn needs_reboot(&self) -> bool {
         self.differences.iter().any(|difference| difference.reboot)
+    }
+
+    pub fn is_risky(&self) -> bool {
+        self.differences
+            .iter()
+            .any(|difference| difference.is_risky)
     }
 
     pub fn restarts(&self, what: Restarts) -> bool {
@@ -68,6 +78,8 @@ pub struct ConfigDifference {
     pub to: Option<String>,
     /// It takes effect only when the node boots.
     pub reboot: bool,
+    /// It could take the node off the network.
+    pub is_risky: bool,
     /// What Talos restarts for it, short of a reboot.
     pub restarts: Option<Restarts>,
     /// What applying it leaves undone.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use crate::host::HostStatus;
 use crate::{
-    Code, Error, Node, Plan, ResolvedImage, Result, Role, Run, Scope, Spec, Status, TalosVersion,
+    Change, Code, Error, Node, Plan, ResolvedImage, Result, Role, Run, Scope, Spec, Status,
+    TalosVersion,
 };
 
 pub const API_VERSION: &str = "milner/v1";
@@ -70,6 +71,12 @@ impl Document {
         });
     }
 
+    /// For a plan that has no steps, and that several tools put together.
+    pub fn add_changes(&mut self, more: Vec<Change>) {
+        let changes = [self.plan.changes.clone(), more].concat();
+        self.plan = Plan::of(changes, self.plan.notes.clone()).into();
+    }
+
     /// Goes by another Talos than the config's default. An image that was fetched for that is of no use.
     pub fn use_talos(&mut self, version: TalosVersion) {
         let mut spec = Spec::clone(&self.spec);
@@ -99,22 +106,32 @@ impl Document {
         self.scope().known()
     }
 
-    /// The full name of a node given with or without the cluster prefix.
+    /// The full name of a node given with or without the cluster prefix, or by its name in Kubernetes.
     pub fn full_name(&self, name: &str) -> Result<String> {
-        let prefixed = format!("{}-{name}", self.spec.cluster.name);
-        let known = |name: &&str| self.known().any(|(known, _)| known == *name);
-        [name, &prefixed]
-            .into_iter()
-            .find(known)
-            .map(str::to_owned)
-            .ok_or_else(|| {
-                let all: Vec<_> = self.known().map(|(name, _)| name).collect();
-                Error::input(
-                    Code::UnknownNode,
-                    format!("cluster {} has no node {name:?}", self.spec.cluster.name),
-                    format!("its nodes are {}", all.join(", ")),
-                )
-            })
+        let cluster = &self.spec.cluster.name;
+        let all: Vec<&str> = self.known().map(|(name, _)| name).collect();
+        if all.contains(&name) {
+            return Ok(name.to_owned());
+        }
+        let prefixed = format!("{cluster}-{name}");
+        let by_short_name = all.contains(&prefixed.as_str()).then_some(&prefixed);
+        let mut nodes = self.spec.nodes.iter();
+        let by_hostname = nodes
+            .find(|node| node.hostname() == name || node.full_hostname() == name)
+            .map(|node| &node.name);
+        match (by_short_name, by_hostname) {
+            (Some(one), Some(other)) if one != other => Err(Error::input(
+                Code::Usage,
+                format!("{name} is short for {one}, and is also the hostname of {other}"),
+                format!("write {one} or {other}"),
+            )),
+            (Some(node), _) | (None, Some(node)) => Ok(node.clone()),
+            (None, None) => Err(Error::input(
+                Code::UnknownNode,
+                format!("cluster {cluster} has no node {name:?}"),
+                format!("its nodes are {}", all.join(", ")),
+            )),
+        }
     }
 
     /// Applies `--node`, which replaces the selection, and then `--role`, which narrows it.

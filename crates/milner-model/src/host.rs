@@ -25,7 +25,7 @@ pub struct HostStatus {
     pub domains: Vec<Domain>,
     /// The wanted and the recorded pool folders.
     pub folders: BTreeMap<PathBuf, Folder>,
-    /// Disks that our VMs name and that are known not to exist.
+    /// Disks and ISOs that our VMs name and that are known not to exist.
     pub dangling: BTreeSet<PathBuf>,
     /// The file that each overlay in the listed pools is on, whoever made it.
     pub backing: BTreeMap<PathBuf, PathBuf>,
@@ -149,6 +149,10 @@ pub struct Hardware {
     pub adopted: bool,
     /// What is in its CD-ROMs after the first, and in the drives that were attached by hand.
     pub other_files: Vec<PathBuf>,
+    /// The pools by whose names its drives find their files.
+    pub pools: BTreeSet<String>,
+    /// The files of an adopted VM's firmware and NVRAM.
+    pub firmware: Vec<PathBuf>,
     /// The kinds of device that were attached by hand to a VM that milner made.
     pub attached_by_hand: Vec<String>,
     /// A cold start would boot a CD-ROM before its disk.
@@ -219,13 +223,25 @@ impl Hardware {
         Some(self.address?.addr())
     }
 
-    pub fn uses(&self, path: &Path) -> bool {
+    /// An adopted VM is laid out in its own way, and its first disk is its system disk, whatever its serial.
+    pub fn set_adopted(&mut self) {
+        self.adopted = true;
+        self.edited.clear();
+        if let Some(system) = self.disks.first_mut() {
+            system.serial = names::SYSTEM_SERIAL.into();
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let disks = self.disks.iter().map(|disk| &disk.path);
-        let mut files = disks
+        disks
             .chain(&self.iso)
             .chain(&self.backing)
-            .chain(&self.other_files);
-        files.any(|file| file == path)
+            .chain(&self.other_files)
+    }
+
+    pub fn uses(&self, path: &Path) -> bool {
+        self.files().any(|file| file == path)
     }
 }
 
@@ -303,6 +319,12 @@ impl HostStatus {
 
     pub fn user_of(&self, file: &File) -> Option<&Domain> {
         self.domains.iter().find(|domain| domain.uses(&file.path()))
+    }
+
+    /// A VM that uses this file and is not this cluster's.
+    pub fn stranger_using(&self, file: &File) -> Option<&Domain> {
+        let mut domains = self.domains.iter();
+        domains.find(|domain| !self.owns(&domain.owner) && domain.uses(&file.path()))
     }
 
     /// The node that a reservation is for, if milner made it.

@@ -1,7 +1,11 @@
-//! The container images in a machine config, which say what Talos and Kubernetes a node has.
+//! The container images in a machine config, which say what Talos and Kubernetes a node has, and the
+//! releases that it could have.
 
 use std::collections::BTreeMap;
 use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{KubernetesVersion, TalosVersion};
 
@@ -72,6 +76,27 @@ pub struct Images {
 impl Images {
     pub fn version_of(&self, component: Component) -> Option<KubernetesVersion> {
         self.components.get(&component)?.kubernetes_version()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Releases {
+    pub talos: Published<TalosVersion>,
+    pub kubernetes: Published<KubernetesVersion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Published<V> {
+    /// The newest stable patch of each minor release, the newest first.
+    Stable(Vec<V>),
+    /// Why there is no telling.
+    Unknown(String),
+}
+
+impl<V> From<Result<Vec<V>, String>> for Published<V> {
+    fn from(outcome: Result<Vec<V>, String>) -> Self {
+        outcome.map_or_else(Self::Unknown, Self::Stable)
     }
 }
 

@@ -48,6 +48,6 @@ pub use scope::Scope;
 pub use spec::{Image, Node, Spec};
 pub use status::{Devices, Machine, ResolvedImage, Retired, Status, Vm};
 pub use value::{
-    Accel, Arch, Boot, Endpoint, KubernetesVersion, Mac, Minor, Role, Settings, Size, TalosVersion,
-    Timestamp, VmState,
+    Accel, Arch, Boot, Effect, Endpoint, KubernetesVersion, Mac, Minor, Role, Settings, Size,
+    Taint, TalosVersion, Timestamp, VmState,
 };

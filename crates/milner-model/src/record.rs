@@ -21,7 +21,7 @@ pub struct Record {
     pub secrets_dir: Option<PathBuf>,
     /// By folder.
     pub pools: BTreeMap<PathBuf, RecordedPool>,
-    /// Files that came with an adopted cluster, by path. They stay where they are, in any pool or none.
+    /// Files that came with an adopted cluster, by path. They may be in any pool or none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub adopted: BTreeMap<PathBuf, Adopted>,
     /// For each system disk that is an overlay, the base image that it needs in its own folder. Both are file names.
@@ -169,6 +169,11 @@ impl File {
         Self::new(self.class, folder, &self.name)
     }
 
+    /// Whether it has the name of a copy of an adopted disk that milner never deletes.
+    pub fn is_spared_copy(&self) -> bool {
+        self.name.ends_with(SPARED_SUFFIX)
+    }
+
     /// Whether milner would have given a file of this cluster such a name.
     pub fn is_named_for(&self, cluster: &str) -> bool {
         let ours = |name: &str| names::short(cluster, name).is_some();
@@ -184,6 +189,7 @@ impl File {
 
 pub const ISO_PREFIX: &str = "milner-talos-";
 pub const BASE_SUFFIX: &str = ".raw";
+pub const SPARED_SUFFIX: &str = ".adopted.img";
 
 /// The marker's name holds all that it has to say, so it is made in one step and read by a listing.
 pub fn marker(cluster: &str, class: Class) -> String {
@@ -229,6 +235,18 @@ impl Record {
 
     pub fn is_adopted(&self, file: &File) -> bool {
         self.adopted.contains_key(&file.path())
+    }
+
+    /// A system disk with the name and the place that milner would have given it is no different from
+    /// milner's own.
+    pub fn adopt(&mut self, file: &File, kind: &Adopted) {
+        let has_our_name = matches!(kind, Adopted::Disk { node, .. } if file.node() == Some(node));
+        let pool = self.pools.get(&file.folder);
+        if has_our_name && pool.is_some_and(|pool| pool.class == Class::Disposable) {
+            self.set_state(file, FileState::Ready);
+        } else {
+            self.adopted.insert(file.path(), kind.clone());
+        }
     }
 
     /// Each adopted system disk, with its node.
@@ -323,6 +341,7 @@ impl Record {
 
     pub fn remove_pool(&mut self, folder: &Path) {
         self.pools.remove(folder);
+        self.adopted.retain(|path, _| path.parent() != Some(folder));
         self.forget_unused_bases();
     }
 

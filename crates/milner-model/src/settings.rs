@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use crate::{Code, Endpoint, Error, Result, Role, Scope, Settings, Spec};
+use crate::{Code, Endpoint, Error, Minor, Result, Role, Scope, Settings, Spec};
 
 /// `live` is `None` for a cluster that does not exist yet.
 pub fn resolve(scope: Scope, live: Option<&Settings>) -> Result<Settings> {
@@ -25,10 +25,18 @@ pub fn resolve(scope: Scope, live: Option<&Settings>) -> Result<Settings> {
         (None, Some(asked)) => asked.clone(),
         (None, None) => cluster.talos_version.default_kubernetes(),
     };
+    let contract = live.map_or(cluster.talos_version.contract(), |live| live.contract);
+    if contract > Minor::NEWEST_KNOWN {
+        return Err(Error::failed(
+            Code::NewerFormat,
+            format!("a newer milner gave this cluster the config format of Talos {contract}"),
+            "upgrade milner",
+        ));
+    }
     Ok(Settings {
         endpoint: endpoint(scope, live, vip)?,
         kubernetes_version,
-        contract: live.map_or(cluster.talos_version.minor(), |live| live.contract),
+        contract,
         vip,
     })
 }

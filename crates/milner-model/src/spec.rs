@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::labels::Labels;
 use crate::{
-    Accel, Arch, Boot, Endpoint, KubernetesVersion, Mac, Patch, Role, Size, TalosVersion, names,
+    Accel, Arch, Boot, Endpoint, KubernetesVersion, Mac, Patch, Role, Size, Taint, TalosVersion,
+    names,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -204,6 +205,8 @@ pub struct Node {
     pub disk: Size,
     #[serde(default)]
     pub labels: Labels,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
     /// Persistent volumes by name; `names::volume_serial` gives each one's serial.
     #[serde(default)]
     pub volumes: BTreeMap<String, Size>,

@@ -1,8 +1,8 @@
 //! What has been seen of the cluster.
 //!
 //! A new look makes a new status. Between tools only a part of it travels: the machines, the
-//! settings and the image. `milner-talos` cannot ask libvirt and `milner-vm` cannot ask the Image
-//! Factory, so each goes by what the stages before it saw.
+//! settings, the image and the releases. `milner-talos` cannot ask libvirt and `milner-vm` cannot
+//! ask the Image Factory, so each goes by what the stages before it saw.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::Cluster;
 use crate::configs::Configs;
 use crate::host::HostStatus;
+use crate::images::Releases;
 use crate::{
     Arch, Boot, Code, Error, Observed, Result, Role, Settings, TalosVersion, Unseen, VmState,
 };
@@ -34,6 +35,8 @@ pub struct Status {
     pub settings: Option<Settings>,
     /// From `milner-image fetch`.
     pub image: Option<ResolvedImage>,
+    /// From `milner-image releases`.
+    pub releases: Option<Releases>,
 }
 
 /// What a node has on its host.
@@ -75,6 +78,13 @@ impl Status {
     pub fn with_configs(&self, configs: Configs) -> Self {
         Self {
             configs: Observed::Present(configs),
+            ..self.clone()
+        }
+    }
+
+    pub fn with_releases(&self, releases: Releases) -> Self {
+        Self {
+            releases: Some(releases),
             ..self.clone()
         }
     }

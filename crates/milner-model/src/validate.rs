@@ -55,11 +55,10 @@ fn check_cluster(cluster: &Cluster) -> Checked {
         format!("{LABEL_RULE}, at most 40"),
     )
     .at("cluster.name")?;
-    let (oldest, newest) = Minor::SUPPORTED.into_inner();
     ensure(
-        Minor::SUPPORTED.contains(&cluster.talos_version.minor()),
+        cluster.talos_version.minor() >= Minor::OLDEST,
         format!("cluster.talos_version is {}", cluster.talos_version),
-        format!("milner supports Talos {oldest} to {newest}"),
+        format!("milner supports Talos {} and newer", Minor::OLDEST),
     )
     .at("cluster.talos_version")?;
     check_path("cluster.secrets_dir", &cluster.secrets_dir)?;
@@ -268,7 +267,7 @@ fn is_a_line(text: &str) -> bool {
     !text.trim().is_empty() && !text.contains(char::is_control)
 }
 
-fn is_plain_http(url: Url) -> bool {
+pub fn is_plain_http(url: Url) -> bool {
     matches!(url.scheme(), "http" | "https")
         && url.username().is_empty()
         && url.password().is_none()

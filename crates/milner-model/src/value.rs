@@ -3,6 +3,7 @@
 mod address;
 mod settings;
 mod size;
+mod taint;
 mod text;
 mod time;
 mod version;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use settings::Settings;
 pub use size::Size;
 use strum::Display;
+pub use taint::{Effect, Taint};
 pub use time::Timestamp;
 pub use version::{KubernetesVersion, Minor, TalosVersion};
 

@@ -25,7 +25,8 @@ use wipes::Wipes;
 
 use crate::op::{Draft, Op, Planned};
 use crate::{
-    domains, files, losses, machines, network, nodes, pools, quorum, safekeeping, seen, upgrades,
+    domains, files, losses, machines, network, nodes, pools, quorum, safekeeping, seen, taints,
+    upgrades,
 };
 
 /// The settings that the cluster has once a request that converges is done.
@@ -55,6 +56,12 @@ pub fn draft(scope: Scope, host: &HostStatus, request: &Request) -> Result<Draft
     let upgrades = upgrades::find(scope, cluster, &images, running, |name| {
         situation.is_new(name)
     })?;
+
+    if let (Some(upgrade), Ok(kubernetes)) = (&upgrades.kubernetes, &cluster.kubernetes)
+        && let Some(requested) = &kubernetes.deprecated_apis
+    {
+        upgrade.check_apis(cluster, requested)?;
+    }
 
     let mut planned = situation.wipes.planned(scope);
     planned.extend(on_host(scope, &situation.host)?);
@@ -187,6 +194,7 @@ fn finish(
     configs: &Configs,
 ) {
     for node in scope.selected() {
+        draft.unmet.extend(taints::unmet(cluster, node));
         for finding in caveats(cluster, node) {
             if finding.severity == Severity::Error {
                 draft.unmet.push(finding);

@@ -2,8 +2,6 @@
 
 mod guards;
 
-use std::path::Path;
-
 pub use guards::{check_host, check_no_volume_overlay};
 use ipnet::Ipv4Net;
 use milner_model::host::{Disk, Domain, Hardware, HostStatus, not_ours};
@@ -26,7 +24,9 @@ pub fn hardware(scope: Scope, host: &HostStatus, node: &Node) -> Hardware {
             let others = now.disks.iter().skip(1).filter(|disk| !disk.is_volume());
             disks.extend(others.cloned());
             disks[1..].sort_by_key(|disk| place_among(&now.disks, disk));
-            now.clone()
+            let mut kept = now.clone();
+            files::adopted::change_isos(scope, host, node, &mut kept);
+            kept
         }
         _ => Hardware {
             arch: Some(scope.host.arch),
@@ -91,7 +91,13 @@ pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<P
         planned.push(Op::Define.on(name, change));
     }
     if let Some(live) = &domain.live {
-        for change in updates(Resource::Domain, name, cold_fields(live, &wanted)) {
+        let mut fields = cold_fields(live, &wanted);
+        // An adopted VM keeps its ISOs open, and with them the old drive, until it stops.
+        let mut isos = live.iso.iter().chain(&live.other_files);
+        if live.adopted && isos.any(|iso| files::adopted::is_dropped(scope, host, iso)) {
+            fields.push(("iso", iso(live), iso(&wanted)));
+        }
+        for change in updates(Resource::Domain, name, fields) {
             planned.push(Op::Restart.on(name, change.impact(Impact::Restart)));
         }
     }
@@ -162,7 +168,13 @@ fn disks(hardware: &Hardware) -> String {
 }
 
 fn iso(hardware: &Hardware) -> String {
-    shown(hardware.iso.as_deref().map(Path::display))
+    let mut text = shown(hardware.iso.as_ref().map(|iso| iso.display()));
+    if hardware.adopted {
+        for other in &hardware.other_files {
+            text += &format!(" {}", other.display());
+        }
+    }
+    text
 }
 
 fn boots(hardware: &Hardware) -> String {

@@ -3,7 +3,7 @@
 use milner_model::{Code, Error, HostStatus, Result, Scope, names};
 
 use crate::op::{Draft, Op};
-use crate::{losses, pools, seen, teardown};
+use crate::{adopt, losses, pools, seen, teardown};
 
 pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
     let cluster = seen::cluster(scope)?;
@@ -23,6 +23,13 @@ pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
             "other clusters on this host: {others}; `just down NAME` removes one"
         ));
     }
+    let has_namesakes = !adopt::changes(scope, host).is_ok_and(|claims| claims.is_empty());
+    if planned.is_empty() && has_namesakes {
+        notes.push(
+            "what has this cluster's names is not milner's; `just adopt` claims it for the next `just down`"
+                .into(),
+        );
+    }
     planned.extend(Op::Lose.makes_each(losses.changes));
     Ok(Draft {
         planned,
@@ -31,7 +38,7 @@ pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
     })
 }
 
-/// The missing drives, the persistent volumes, and the folders that hold someone else's files.
+/// The missing drives, the persistent volumes, the images that others need, and the folders that hold someone else's files.
 fn what_stays(host: &HostStatus) -> Vec<String> {
     let mut notes = Vec::new();
     for folder in host.record.pools.keys() {
@@ -44,6 +51,11 @@ fn what_stays(host: &HostStatus) -> Vec<String> {
             "keeps the volume {} at {}",
             file.label(),
             file.path().display()
+        ));
+    }
+    for (image, user) in teardown::kept_images(host) {
+        notes.push(format!(
+            "keeps {image} and its pool, because {user} needs it; a later `just down` removes them"
         ));
     }
     for folder in host.record.pools.keys() {

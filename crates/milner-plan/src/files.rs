@@ -1,5 +1,6 @@
 //! The files in the pools: images, system disks and persistent volumes.
 
+pub(crate) mod adopted;
 mod disks;
 mod guards;
 pub mod images;

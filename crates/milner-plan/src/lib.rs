@@ -22,6 +22,7 @@ pub mod rebuild;
 pub mod safekeeping;
 mod seen;
 mod stop;
+pub mod taints;
 pub mod teardown;
 pub mod upgrades;
 

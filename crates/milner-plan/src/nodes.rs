@@ -2,8 +2,11 @@
 
 use milner_model::cluster::{Cluster, Talos};
 use milner_model::{
-    Action, Change, Code, Error, Node, Resource, Result, Role, Scope, Size, Spec, labels, shown,
+    Action, Change, Code, Error, Impact, Node, Resource, Result, Role, Scope, Size, Spec, labels,
+    shown,
 };
+
+use crate::taints;
 
 /// The memory, vCPUs and disk that Talos asks for.
 pub fn minimum(role: Role) -> (Size, u32, Size) {
@@ -32,9 +35,11 @@ pub fn install(node: &Node) -> Change {
     Change::new(Action::Create, Resource::MachineConfig, &node.name).note("and set Talos up")
 }
 
-/// A kubelet registers its Node only when it starts.
+/// Brings a worker that has outlived its cluster into the new one.
 pub fn register(node: &Node) -> Change {
-    Change::new(Action::Register, Resource::Node, &node.name).note("restart its kubelet")
+    Change::new(Action::Register, Resource::Node, &node.name)
+        .impact(Impact::Restart)
+        .note("it reboots, and leaves the old cluster's pods behind")
 }
 
 pub fn uncordon(node: &Node) -> Change {
@@ -65,14 +70,18 @@ pub fn label_changes(cluster: &Cluster, node: &Node) -> Vec<Change> {
 /// What `milner-talos wait` would set right in Kubernetes.
 pub(crate) fn kubernetes_changes(cluster: &Cluster, node: &Node) -> Vec<Change> {
     let mut changes = label_changes(cluster, node);
-    match cluster.kube_node(&node.name) {
-        Some(live) if live.cordoned_by_us => changes.push(uncordon(node)),
-        None if is_unregistered(cluster, node) => changes.push(register(node)),
-        _ => {}
+    changes.extend(taints::changes(cluster, node));
+    if cluster
+        .kube_node(&node.name)
+        .is_some_and(|live| live.cordoned_by_us)
+    {
+        changes.push(uncordon(node));
     }
     changes
 }
 
+/// Whether its Node is gone. A kubelet registers only when it starts, and a restart of that alone is not
+/// enough: the new Node gets another pod subnet, and the node's bridge and pods would keep the old one.
 pub fn is_unregistered(cluster: &Cluster, node: &Node) -> bool {
     cluster.kubernetes.is_ok()
         && cluster.kube_node(&node.name).is_none()

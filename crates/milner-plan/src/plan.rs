@@ -29,7 +29,12 @@ pub fn draft(scope: Scope, request: &Request) -> Result<Draft> {
             return converge::draft(scope, host, request);
         }
         Request::Down => return down::draft(scope, host),
-        Request::Stop { force } => stop::nodes(scope, host, *force),
+        Request::Stop { force } => {
+            if !force && let Some(cluster) = scope.status.cluster.as_ref().present() {
+                stop::check_learners(scope, cluster)?;
+            }
+            stop::nodes(scope, host, *force)
+        }
         Request::DeleteVolume(name) => vec![teardown::volume(host, name)?],
         Request::ForgetDrive => teardown::missing_drives(host),
     };

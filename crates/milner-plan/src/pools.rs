@@ -149,6 +149,11 @@ fn open_if_free(
 ) -> Result<Vec<Planned>> {
     check_no_other_pool(host, folder, name)?;
     check_markers(host, folder)?;
+    if let Some(pool) = host.pool_at(folder)
+        && pool.name != name
+    {
+        check_no_stranger_names(host, &pool.name)?;
+    }
     Ok(open(host, class, folder, name))
 }
 
@@ -230,6 +235,24 @@ fn check_no_other_pool(host: &HostStatus, folder: &Path, name: &str) -> Result<(
         let is_taken_in = pool.folder == folder && host.marked_class(folder).is_some();
         if (pool.name == name || pool.folder == folder) && !is_ours(host, pool) && !is_taken_in {
             return refuse(&pool.name, &pool.folder, None);
+        }
+    }
+    Ok(())
+}
+
+/// A VM that finds its drives by a pool's name would lose them if that changed, or get another's.
+fn check_no_stranger_names(host: &HostStatus, pool: &str) -> Result<()> {
+    for domain in &host.domains {
+        let names_it = domain.live_and_defined().any(|it| it.pools.contains(pool));
+        if names_it && !host.owns(&domain.owner) {
+            return Err(Error::failed(
+                Code::NotOurs,
+                format!(
+                    "the pool {pool} cannot be renamed or moved: the VM {} finds a drive by that name",
+                    domain.name
+                ),
+                "give that drive its file's path with `virsh edit`, and restart that VM",
+            ));
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The rules that keep etcd whole: one cluster, and a majority of it up.
+//! The rules that keep etcd whole: one cluster, a majority of it up, and no join that cannot end.
 
 use std::collections::BTreeSet;
 
@@ -40,11 +40,25 @@ pub fn check_one_cluster(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn still_a_learner(node: &str) -> Error {
+    Error::failed(
+        Code::Quorum,
+        format!(
+            "{node} is still joining etcd as a learner, and would stay one if it were stopped now"
+        ),
+        format!(
+            "`just up` waits for it; if it never votes, `just rebuild {node}` has it join anew"
+        ),
+    )
+}
+
 /// The voting members, by node name, and which of them are up.
 #[derive(Clone, Debug)]
 pub struct Voters {
     all: BTreeSet<String>,
     up: BTreeSet<String>,
+    /// The wanted nodes that have joined and do not vote yet.
+    learners: BTreeSet<String>,
 }
 
 impl Voters {
@@ -71,7 +85,12 @@ impl Voters {
         }
         let mut up = all.clone();
         up.retain(|name| is_up(name));
-        Self { all, up }
+        let learners = scope
+            .spec
+            .control_planes()
+            .filter(|node| cluster.is_learner(node));
+        let learners = learners.map(|node| node.name.clone()).collect();
+        Self { all, up, learners }
     }
 
     pub fn is_up(&self, node: &str) -> bool {
@@ -80,6 +99,10 @@ impl Voters {
 
     pub fn down(&self) -> impl Iterator<Item = &str> {
         self.all.difference(&self.up).map(String::as_str)
+    }
+
+    pub fn learners(&self) -> impl Iterator<Item = &str> {
+        self.learners.iter().map(String::as_str)
     }
 
     fn has_quorum(&self) -> bool {
@@ -109,9 +132,25 @@ impl Voters {
         }
     }
 
-    pub fn add(&mut self, node: &str) {
+    /// etcd takes a new member only while it reaches every other. Talos first removes an old one of the same name.
+    /// The nodes that `scope` selects do not count, since a plan waits for those.
+    pub(crate) fn add(&mut self, scope: Scope, node: &str) -> Result<()> {
+        let mut down = Vec::from_iter(self.down().chain(self.learners()));
+        down.retain(|other| scope.selected().all(|selected| selected.name != *other));
+        if !down.is_empty() {
+            return Err(Error::failed(
+                Code::Quorum,
+                format!(
+                    "cannot add {node} to etcd while {} cannot vote: it takes a member only when all others are healthy",
+                    down.join(" and ")
+                ),
+                "bring them back first: `just up` starts a node, and `just replace NODE` restarts a hung one\n\
+                 a member that is no node of this cluster goes with `talosctl etcd remove-member`",
+            ));
+        }
         self.all.insert(node.to_owned());
         self.up.insert(node.to_owned());
+        Ok(())
     }
 
     /// Whether the API goes down whenever a member restarts.
@@ -119,8 +158,11 @@ impl Voters {
         self.all.len() < 3
     }
 
-    /// Refuses a restart that would stop a cluster which could have stayed up.
+    /// Refuses to restart a learner, or to stop a cluster which could have stayed up.
     pub fn stop(&mut self, node: &str) -> Result<()> {
+        if self.learners.contains(node) {
+            return Err(still_a_learner(node));
+        }
         let before = self.clone();
         if !self.up.remove(node) || self.has_no_spare() || self.has_quorum() {
             return Ok(());

@@ -1,8 +1,23 @@
 //! The plan of `just stop`.
 
-use milner_model::{Action, Change, HostStatus, Impact, Resource, Role, Scope, names};
+use milner_model::{
+    Action, Change, Cluster, HostStatus, Impact, Resource, Result, Role, Scope, names,
+};
 
 use crate::op::{Op, Planned};
+use crate::quorum;
+
+/// Refuses to stop a node that is a learner of etcd.
+pub fn check_learners(scope: Scope, cluster: &Cluster) -> Result<()> {
+    for node in scope.selected() {
+        if cluster.is_learner(node) && cluster.facts(&node.name).is_some() {
+            let mut error = quorum::still_a_learner(&node.name);
+            error.hint += "\n`just stop --force` stops it all the same";
+            return Err(error);
+        }
+    }
+    Ok(())
+}
 
 /// A control plane goes last, so that the workers can still tell it of their pods.
 /// Without a filter, the nodes that the config no longer names stop too.

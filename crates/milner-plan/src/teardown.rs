@@ -35,21 +35,30 @@ pub fn nodes<'a>(
     planned
 }
 
-/// The images and pools, once no node is left. A pool stays while it holds a persistent volume.
+/// The images and pools, once no node is left. A pool stays while it holds a persistent volume or a kept image.
 pub fn storage(host: &HostStatus) -> Vec<Planned> {
-    let mut planned = Vec::new();
+    let mut unwanted = Vec::new();
     let mut kept_folders = Vec::new();
     for (file, _) in host.record.files() {
         if file.class == Class::Persistent && !host.is_leftover(&file) {
             kept_folders.push(file.folder);
         } else if file.node().is_none() {
-            planned.push(files::discard(file, None));
+            unwanted.push(file);
         }
     }
     for (file, kind) in host.record.adopted_files() {
         if !matches!(kind, Adopted::Disk { .. }) {
-            planned.push(files::discard(file, None));
+            unwanted.push(file);
         }
+    }
+    for (image, _) in kept_images(host) {
+        unwanted.retain(|file| *file != image);
+        kept_folders.push(image.folder);
+    }
+
+    let mut planned = Vec::new();
+    for file in unwanted {
+        planned.push(files::discard(file, None));
     }
     for (folder, pool) in &host.record.pools {
         if !kept_folders.contains(folder) {
@@ -78,6 +87,23 @@ pub fn kept_volumes(host: &HostStatus) -> Vec<File> {
         .collect()
 }
 
+/// The images that something which is not milner's needs, such as the clone of a node. Each comes with who that is.
+pub fn kept_images(host: &HostStatus) -> Vec<(File, String)> {
+    let mut kept = Vec::new();
+    let adopted = host.record.adopted_files().map(|(file, _)| file);
+    for file in host.record.ready_files().chain(adopted) {
+        if file.resource() != Resource::Iso {
+            continue;
+        }
+        if let Some(domain) = host.stranger_using(&file) {
+            kept.push((file, format!("the VM {}", domain.name)));
+        } else if let Some(overlay) = files::images::strangers_overlay(host, &file) {
+            kept.push((file, format!("the overlay {}", overlay.name)));
+        }
+    }
+    kept
+}
+
 pub fn networks(host: &HostStatus) -> Vec<Planned> {
     let impact = if host.runs_any() {
         Impact::Restart
@@ -104,7 +130,8 @@ pub fn everything(scope: Scope, host: &HostStatus) -> Vec<Planned> {
     let mut planned = nodes(scope, host, &host.node_names());
     planned.extend(storage(host));
     planned.extend(networks(host));
-    if host.stored_record.is_some() && kept_volumes(host).is_empty() {
+    let keeps_files = !kept_volumes(host).is_empty() || !kept_images(host).is_empty();
+    if host.stored_record.is_some() && !keeps_files {
         let name = names::record_network(&host.cluster);
         planned.push(Op::SaveRecord.makes(Change::new(Action::Delete, Resource::Record, name)));
     }

@@ -7,7 +7,7 @@ use milner_model::configs::ConfigState;
 use milner_model::images::{Component, ImageRef, Images};
 use milner_model::{Node, Result, Scope, Settings};
 use milner_redact::Mask;
-use milner_talos_config::{MachineConfig, Renderer, diff};
+use milner_talos_config::{ETCD_SUBNETS, MachineConfig, Renderer, diff};
 
 use crate::kubernetes::Api;
 use crate::talos::logs::Log;
@@ -60,6 +60,17 @@ impl Live {
         Some(&self.seen.get(node)?.config)
     }
 
+    /// The configs in use of the control planes that may hold a cluster.
+    pub fn member_configs(&self, scope: Scope) -> Vec<&MachineConfig> {
+        let mut configs = Vec::new();
+        for name in scope.control_planes() {
+            if scope.has_data(&self.cluster, name) != Some(false) {
+                configs.extend(self.config(name));
+            }
+        }
+        configs
+    }
+
     /// `None` unless the node has shown its config.
     pub fn compare(&self, node: &Node, wanted: &MachineConfig) -> Option<ConfigState> {
         let seen = self.seen.get(&node.name)?;
@@ -68,9 +79,18 @@ impl Live {
             Some(staged) => !diff(staged, wanted, version).is_empty(),
             None => false,
         };
+        let mut differences = diff(&seen.config, wanted, version);
+        // etcd reads its subnets at boot, and a first pin to the address that it has can wait for one.
+        let mut members = self.cluster.members().into_iter().flatten();
+        if members.any(|member| member.ip == Some(node.ip)) && wanted.pins_etcd_to(node.ip) {
+            for difference in &mut differences {
+                difference.reboot &= difference.path != ETCD_SUBNETS || difference.from.is_some();
+            }
+        }
         Some(ConfigState {
-            differences: diff(&seen.config, wanted, version),
+            differences,
             stale_staged,
+            refusal: None,
         })
     }
 
@@ -114,6 +134,7 @@ impl Live {
             let mut versions = Vec::from_iter(&scope.spec.cluster.kubernetes_version);
             versions.push(&settings.kubernetes_version);
             config.keep_versions(&seen.config, &versions);
+            config.keep_spelling(&seen.config);
         }
         config
     }

@@ -198,13 +198,17 @@ impl Observer {
     }
 }
 
-/// `None` unless this node's etcd votes and has a leader, without which the listing would hang.
+/// `None` unless this node's etcd votes and has a leader. The listing would hang otherwise, and is dropped.
 async fn members_of_voter(client: &Client) -> Option<Vec<EtcdMember>> {
-    let status = client.etcd_status().await.ok()?;
-    if !status.has_leader || status.learner {
-        return None;
-    }
-    client.etcd_members().await.ok()
+    let votes = async {
+        match client.etcd_status().await {
+            Ok(status) if status.has_leader && !status.learner => Ok(()),
+            _ => Err(()),
+        }
+    };
+    let members = async { client.etcd_members().await.map_err(drop) };
+    let ((), members) = tokio::try_join!(votes, members).ok()?;
+    Some(members)
 }
 
 /// The address at which a node may answer. One whose VM is known to be off is never dialled.

@@ -19,6 +19,8 @@ use crate::{MachineConfig, dated};
 const NO_KEXEC: &str = "kernel.kexec_load_disabled";
 /// A node that has one of these is in the form of Talos 1.14, which has no place for milner's marks.
 const NEWER_FORM: [&str; 2] = ["KubeNodeConfig", "UnattendedInstallConfig"];
+/// The documents that give a link an address.
+const LINK_KINDS: [&str; 3] = ["DHCPv4Config", "LinkConfig", "Layer2VIPConfig"];
 
 impl MachineConfig {
     pub fn has_role(&self, role: Role) -> bool {
@@ -87,8 +89,7 @@ impl MachineConfig {
         if node.has_the_clusters_image && self.has_metal_installer() {
             paths.push(["machine", "install", "image"]);
         }
-        // From 1.12 the default DHCP sends another client id than a listed interface, and changing it drops the lease.
-        if node.runs <= Minor(11) && self.interfaces().is_empty() {
+        if self.takes_our_interface(node) {
             paths.push(["machine", "network", "interfaces"]);
         }
         if !self
@@ -101,14 +102,22 @@ impl MachineConfig {
         paths
     }
 
+    /// From 1.12 the default DHCP sends another client id than a listed interface, so Talos asks for its
+    /// lease again. That is worth it only where the interface is to carry a VIP one day.
+    fn takes_our_interface(&self, node: &Adoptee) -> bool {
+        let has_link_documents = LINK_KINDS.iter().any(|kind| self.has(kind));
+        let may_get_vip =
+            node.is_only_control_plane && node.only_card.is_some() && !has_link_documents;
+        self.interfaces().is_empty() && (node.runs <= Minor(11) || may_get_vip)
+    }
+
     /// The only interface, selected by its MAC in place of its name. A name such as ens3 comes from
     /// the card's PCI slot, which is another in a VM that milner makes.
     fn interface_by_mac(&self, node: &Adoptee) -> Option<Yaml> {
         let [named] = self.interfaces() else {
             return None;
         };
-        let name = named.text_at("interface")?;
-        if !name.starts_with("en") && !name.starts_with("eth") {
+        if !names_a_card(named) {
             return None;
         }
         let mut selected = named.clone();
@@ -130,9 +139,16 @@ impl MachineConfig {
     }
 }
 
+/// Whether an entry of `interfaces` has a name that Linux gives a network card.
+fn names_a_card(entry: &Yaml) -> bool {
+    let name = entry.text_at("interface").unwrap_or_default();
+    name.starts_with("en") || name.starts_with("eth")
+}
+
 /// What is known of a node besides its config.
 pub struct Adoptee {
     pub runs: Minor,
+    pub is_only_control_plane: bool,
     /// It has the schematic that the config is to name.
     pub has_the_clusters_image: bool,
     /// Its MAC, unless it has more cards than one.

@@ -3,15 +3,19 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use milner_model::{Code, Endpoint, Error, KubernetesVersion, Minor, Result, Settings};
+use milner_model::{Code, Endpoint, Error, KubernetesVersion, Minor, Result, Settings, Size};
 
 use crate::fields::below;
+use crate::newer;
 use crate::yaml::{self, Yaml};
 
 /// The node annotation that records the cluster's contract.
 pub(crate) const CONTRACT: &str = "milner/contract";
 /// The keys that say which document this is.
 pub(crate) const HEADER: [&str; 4] = ["apiVersion", "kind", "name", "version"];
+/// The most that patches and manifests may add to one node's config. Talos's messages end at 32 MiB, and the one
+/// that returns a config holds it twice.
+pub(crate) const LARGEST: Size = Size::mib(10);
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct MachineConfig {
@@ -111,12 +115,6 @@ impl MachineConfig {
             || self.has("KubeExternalManifestConfig")
     }
 
-    /// Whether it has the ExtensionServiceConfig of this extension service.
-    pub(crate) fn configures_extension(&self, service: &str) -> bool {
-        self.all("ExtensionServiceConfig")
-            .any(|document| document.text_at("name") == Some(service))
-    }
-
     pub(crate) fn interfaces(&self) -> &[Yaml] {
         self.items("machine.network.interfaces")
     }
@@ -137,6 +135,35 @@ impl MachineConfig {
     /// The value at a dotted path of the main document.
     pub(crate) fn at(&self, path: &str) -> Option<&Yaml> {
         self.main()?.at(path)
+    }
+
+    /// The same, or the value in the document that replaces the field from Talos 1.14.
+    pub(crate) fn setting(&self, path: &str) -> Option<&Yaml> {
+        self.at(path).or_else(|| {
+            let (kind, field) = newer::place_of(path)?;
+            self.document(kind)?.at(&field)
+        })
+    }
+
+    /// The scalar or the scalars of a [setting](Self::setting).
+    pub(crate) fn texts(&self, path: &str) -> Vec<&str> {
+        let Some(value) = self.setting(path) else {
+            return Vec::new();
+        };
+        let items = value.items().iter().filter_map(Yaml::text);
+        value
+            .text()
+            .into_iter()
+            .chain(items)
+            .filter(|text| !text.is_empty())
+            .collect()
+    }
+
+    /// The document of this kind and name.
+    pub(crate) fn named(&self, kind: &str, name: &str) -> Option<&Yaml> {
+        self.documents
+            .iter()
+            .find(|document| document.is_kind(kind) && document.text_at("name") == Some(name))
     }
 
     pub(crate) fn items(&self, path: &str) -> &[Yaml] {
@@ -206,7 +233,7 @@ fn unreadable(why: &str) -> Error {
 }
 
 /// What makes two documents the same one.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum DocumentId {
     Main,
     Other { kind: String, name: Option<String> },

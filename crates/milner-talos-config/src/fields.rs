@@ -3,6 +3,36 @@
 //! A path starts at `machine`, `cluster` or a document's kind, and has one part for each key or
 //! list item. In a pattern, `*` stands for one part and a final `**` for any number.
 
+use crate::yaml::Yaml;
+
+/// One field of a config, by which an error finds its line in a patch.
+#[derive(Clone)]
+pub(crate) struct Field {
+    /// Dotted.
+    pub path: String,
+    /// Of its document, where a config can have several of that kind.
+    pub document_name: Option<String>,
+}
+
+impl Field {
+    /// A field of a document other than the main one.
+    pub fn of(document: &Yaml, path: &str) -> Self {
+        Self {
+            path: format!("{}.{path}", document.text_at("kind").unwrap_or_default()),
+            document_name: document.text_at("name").map(str::to_owned),
+        }
+    }
+}
+
+impl From<&str> for Field {
+    fn from(path: &str) -> Self {
+        Self {
+            path: path.to_owned(),
+            document_name: None,
+        }
+    }
+}
+
 pub(crate) fn matches(pattern: &str, path: &[String]) -> bool {
     let mut parts = path.iter();
     for wanted in pattern.split('.') {

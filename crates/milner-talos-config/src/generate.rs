@@ -12,12 +12,21 @@ use crate::{MachineConfig, Secrets};
 pub(crate) const EXCLUDE_FROM_LOAD_BALANCERS: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";
 
+// These three are Talos's defaults too.
+pub(crate) const POD_SUBNET: &str = "10.244.0.0/16";
+pub(crate) const SERVICE_SUBNET: &str = "10.96.0.0/12";
+pub(crate) const DNS_DOMAIN: &str = "cluster.local";
+
 pub(crate) struct Generator<'a> {
     pub spec: &'a Spec,
     pub node: &'a Node,
     pub settings: &'a Settings,
     pub secrets: &'a Secrets,
     pub installer_image: &'a str,
+    /// Its VM is known to have, or to get, no device but milner's.
+    pub is_plain_vm: bool,
+    /// For a worker, whose own config need not name the CNI.
+    pub control_planes_bring_flannel: bool,
 }
 
 /// `/dev/vdX` follows PCI order, so it is certain only where there is one disk.
@@ -155,9 +164,9 @@ impl Generator<'_> {
             "controlPlane" => map! { "endpoint" => self.settings.endpoint.to_string() },
             "clusterName" => &*self.spec.cluster.name,
             "network" => map! {
-                "dnsDomain" => "cluster.local",
-                "podSubnets" => vec!["10.244.0.0/16"],
-                "serviceSubnets" => vec!["10.96.0.0/12"],
+                "dnsDomain" => DNS_DOMAIN,
+                "podSubnets" => vec![POD_SUBNET],
+                "serviceSubnets" => vec![SERVICE_SUBNET],
             },
             "token" => &*secrets.bootstrap_token,
             "ca" => self.authority(&secrets.kubernetes),
@@ -257,9 +266,14 @@ fn pod_security() -> Yaml {
     }
 }
 
+/// The disk selector that picks only the disk with this serial.
+pub(crate) fn selector_of(serial: &str) -> String {
+    format!("'{}' in disk.symlinks", by_id(serial))
+}
+
 /// It names no size of the disk, so growing the disk changes nothing here.
 fn user_volume(name: &str) -> Yaml {
-    let selector = format!("'{}' in disk.symlinks", by_id(&volume_serial(name)));
+    let selector = selector_of(&volume_serial(name));
     map! {
         "apiVersion" => "v1alpha1",
         "kind" => "UserVolumeConfig",

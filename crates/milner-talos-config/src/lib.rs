@@ -10,17 +10,23 @@ mod diff;
 mod error;
 mod fields;
 mod generate;
+mod lasting;
 mod manifests;
+mod newer;
 mod patch;
+mod patches;
 mod pki;
 mod refusal;
 mod render;
 mod renderer;
 pub mod secret_values;
 mod secrets;
+mod tailscale;
+mod trial;
 mod yaml;
 
 pub use config::MachineConfig;
+pub use conflicts::ETCD_SUBNETS;
 pub use credentials::{
     KUBECONFIG_FILE, TALOSCONFIG_FILE, kubeconfig, kubeconfig_is_current, talosconfig,
     talosconfig_is_current, write_kubeconfig, write_talosconfig,

@@ -4,33 +4,31 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use milner_model::{Code, Error, Result, Size};
+use milner_model::{Code, Error, Result};
 
 use crate::MachineConfig;
+use crate::config::LARGEST;
 use crate::yaml::{self, map};
 
 pub(crate) const INLINE_MANIFESTS: &str = "cluster.inlineManifests";
-/// Talos's messages end at 32 MiB, and the one that returns a config holds it twice.
-const LARGEST_TOTAL: Size = Size::mib(10);
 const CORRECT_THE_KEY: &str = "correct `manifests` under [cluster]";
 
-/// They come after the patches' own, so that no patch replaces them by accident.
-pub(crate) fn add(config: &mut MachineConfig, paths: &[PathBuf]) -> Result<()> {
+/// They come after the patches' own, so that no patch replaces them by accident. `total` is what those have added.
+pub(crate) fn add(config: &mut MachineConfig, paths: &[PathBuf], mut total: u64) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
     let of_patches = config.items(INLINE_MANIFESTS);
     let mut manifests = of_patches.to_vec();
     let mut names = BTreeSet::new();
-    let mut total = 0;
     for file in all_files(paths)? {
         let text = milner_files::read_text(&file)
             .map_err(|cause| unusable(file.display(), cause, CORRECT_THE_KEY))?;
         // Talos splits documents only at LF.
         let text = text.replace('\r', "\n");
         total += text.len() as u64;
-        if total > LARGEST_TOTAL.0 {
-            let why = format!("with it the manifests pass their limit of {LARGEST_TOTAL}");
+        if total > LARGEST.0 {
+            let why = format!("with it the manifests and patches pass their limit of {LARGEST}");
             let hint = "list what bootstrap needs, and apply the rest with kubectl";
             return Err(unusable(file.display(), why, hint));
         }

@@ -1,14 +1,14 @@
 //! A node's whole config: generated, patched, settled with what milner needs, and given its manifests.
 
-use milner_config::patches;
-use milner_model::{Code, Error, Node, Patch, Result, Role, Settings, Spec};
+use milner_model::{Code, Error, Node, Result, Role, Settings, Spec};
 
 use crate::conflicts::{self, Conflict};
 use crate::generate::{EXCLUDE_FROM_LOAD_BALANCERS, Generator};
 use crate::patch::Failure;
-use crate::{MachineConfig, Secrets, manifests, patch};
+use crate::patches::{OfNode, Patches, SEE_THE_RULES, refusal};
+use crate::{MachineConfig, Secrets, manifests};
 
-/// The same arguments and files always give the same config.
+/// One node's config, judged by itself. The same arguments and files always give the same config.
 pub fn render(
     spec: &Spec,
     node: &Node,
@@ -22,21 +22,24 @@ pub fn render(
         settings,
         secrets,
         installer_image,
+        is_plain_vm: false,
+        control_planes_bring_flannel: false,
     };
-    let mut patches = Vec::new();
-    for source in &node.patches {
-        patches.push((source, patches::read(source)?));
-    }
+    patched(&ours, &Patches::default())
+}
+
+pub(crate) fn patched(ours: &Generator, patches: &Patches) -> Result<MachineConfig> {
+    let Generator { spec, node, .. } = *ours;
+    let patches = patches.of(node)?;
     let mut config = ours.config();
-    for (source, text) in &patches {
-        if let Err(Failure { why, line }) = patch::apply(&mut config.documents, text) {
-            let hint = "correct the patch; docs/machine-config.md has the rules";
-            return Err(refusal(node, source, line, &why, hint));
+    for (source, patch) in &patches {
+        if let Err(Failure { why, line }) = patch.apply(&mut config.documents) {
+            return Err(refusal(node, source, line, &why, SEE_THE_RULES));
         }
     }
     // A later patch may put right what an earlier one broke, so only the result is judged.
-    if let Some(conflict) = conflicts::settle(&mut config, &ours).first() {
-        return Err(blame(&ours, &patches, conflict));
+    if let Some(conflict) = conflicts::settle(&mut config, ours).first() {
+        return Err(blame(ours, &patches, conflict));
     }
     // Dropped only now, so that a patch that deletes it still applies once the last worker is gone.
     if !spec.has_workers()
@@ -49,56 +52,42 @@ pub fn render(
         );
     }
     if node.role == Role::ControlPlane {
-        manifests::add(&mut config, &spec.cluster.manifests)?;
+        let of_patches = patches.iter().map(|(_, patch)| patch.size()).sum();
+        manifests::add(&mut config, &spec.cluster.manifests, of_patches)?;
     }
     Ok(config)
 }
 
 /// Whether the user names the label that keeps load balancers away from a node.
-fn asks_for_exclusion(node: &Node, patches: &[(&Patch, String)]) -> bool {
+fn asks_for_exclusion(node: &Node, patches: &OfNode) -> bool {
     node.labels.contains_key(EXCLUDE_FROM_LOAD_BALANCERS)
         || patches
             .iter()
-            .any(|(_, text)| patch::names_key(text, EXCLUDE_FROM_LOAD_BALANCERS))
+            .any(|(_, patch)| patch.names_key(EXCLUDE_FROM_LOAD_BALANCERS))
 }
 
 /// Applies the patches again, to find the one since which the config has had this conflict.
-fn blame(ours: &Generator, patches: &[(&Patch, String)], conflict: &Conflict) -> Error {
-    let mut config = ours.config();
-    let mut culprit = None;
-    for (source, text) in patches {
-        let has_conflict = patch::apply(&mut config.documents, text).is_ok()
-            && conflicts::settle(&mut config.clone(), ours).contains(conflict);
-        culprit = if has_conflict {
-            culprit.or(Some((source, text)))
-        } else {
-            None
-        };
-    }
+fn blame(ours: &Generator, patches: &OfNode, conflict: &Conflict) -> Error {
     let Conflict { why, hint, field } = conflict;
-    let Some((source, text)) = culprit else {
-        let message = format!("cannot configure {}: {why}", ours.node.name);
-        return Error::input(Code::BadPatch, message, hint);
+    let has_conflict = |config: &MachineConfig| {
+        let found = conflicts::settle(&mut config.clone(), ours);
+        found.iter().any(|other| other.why == *why)
     };
-    refusal(
-        ours.node,
-        source,
-        patch::line_that_sets(text, field),
-        why,
-        hint,
-    )
-}
-
-fn refusal(node: &Node, source: &Patch, line: Option<usize>, why: &str, hint: &str) -> Error {
-    let place = match (source, line) {
-        (Patch::Text { .. }, Some(line)) => {
-            format!("{}, line {line}", patches::place(source, None))
+    let mut config = ours.config();
+    let mut had_it = has_conflict(&config);
+    let mut culprit = None;
+    for (source, patch) in patches {
+        let has_it = patch.apply(&mut config.documents).is_ok() && has_conflict(&config);
+        if has_it && !had_it {
+            culprit = Some((source, patch));
         }
-        _ => patches::place(source, line),
-    };
-    Error::input(
-        Code::BadPatch,
-        format!("{place}: cannot apply this patch to {}: {why}", node.name),
-        hint,
-    )
+        had_it = has_it;
+    }
+    match culprit {
+        Some((source, patch)) => refusal(ours.node, source, patch.line_that_sets(field), why, hint),
+        None => {
+            let message = format!("cannot configure {}: {why}", ours.node.name);
+            Error::input(Code::BadConfig, message, hint)
+        }
+    }
 }

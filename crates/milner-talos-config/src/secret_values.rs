@@ -3,7 +3,7 @@
 use milner_redact::{KnownSecrets, SHORTEST_SECRET, is_secret_name, mentions_a_secret};
 
 use crate::MachineConfig;
-use crate::config::walk;
+use crate::config::{LARGEST, walk};
 use crate::diff::may_show;
 use crate::yaml::{self, Yaml};
 
@@ -30,7 +30,7 @@ pub enum Which {
 
 /// Learns the secrets in YAML, or in what was meant to be YAML.
 pub fn learn(secrets: &mut KnownSecrets, text: &str, which: Which) {
-    let Ok(documents) = yaml::read(text) else {
+    let Ok(documents) = yaml::read_within(text, LARGEST) else {
         return learn_lines(secrets, text, which);
     };
     for (name, value) in masked_values(&documents) {

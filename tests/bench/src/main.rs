@@ -23,7 +23,7 @@ const CONFIG: &str =
 const UP_AND_POLL: &str = r#"
     export KUBECONFIG=$XDG_DATA_HOME/milner/milner/kubeconfig
     ready() { [[ -e $KUBECONFIG ]] && kubectl --request-timeout=5s get nodes 2>&1 | grep -cw Ready; }
-    { until [[ $(ready) == 4 ]]; do sleep 1; done; echo "the Nodes are Ready" >&2; } &
+    { until [[ $(ready) == 4 ]]; do ((SECONDS < 120)) && sleep 1 || exit; done; echo "the Nodes are Ready" >&2; } &
     just up || { kill $!; exit 1; }
 "#;
 const ROUNDS: usize = 3;
@@ -238,7 +238,7 @@ fn memory() -> Result<()> {
 
 fn scale() -> Result<()> {
     let measure = |workers: u32| -> Result<[f64; 3]> {
-        fs::write("milner.local.toml", format!("workers.count = {workers}"))?;
+        fs::write("milner.local.toml", format!("host.overcommit = true\nworkers.count = {workers}"))?;
         let times = [
             time("just up", 1)?,
             time("milner-state", 5)?,

@@ -1,4 +1,4 @@
-//! The Factory's small endpoints: schematics, versions and extensions.
+//! The Factory's small endpoints: schematics, versions and extensions. Kubernetes' releases are here too.
 
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::Factory;
+use crate::control::Faults;
 use crate::schematic::Schematic;
 
 /// Ascending, with the pre-releases of the newest minor: the last is not the latest stable.
-pub const VERSIONS: [&str; 7] = [
+const VERSIONS: [&str; 7] = [
     "v1.11.1",
     "v1.11.6",
     "v1.12.6",
@@ -21,6 +22,11 @@ pub const VERSIONS: [&str; 7] = [
     "v1.13.8",
     "v1.13.9",
     "v1.14.0-rc.1",
+];
+
+/// The newest patch of each minor release of Kubernetes, ascending.
+const KUBERNETES: [&str; 8] = [
+    "v1.29.15", "v1.30.14", "v1.31.14", "v1.32.13", "v1.33.5", "v1.34.3", "v1.35.4", "v1.36.3",
 ];
 
 pub const EXTENSIONS: [&str; 7] = [
@@ -61,8 +67,15 @@ pub fn parse_version(text: &str) -> Result<String, Refusal> {
         .map_err(|_| Refusal::internal())
 }
 
-pub fn require_available(version: &str) -> Result<(), Refusal> {
-    if VERSIONS.contains(&version) {
+/// The usual releases, and then those that a test has added.
+fn with_later(usual: &[&str], later: &[String]) -> Vec<String> {
+    let mut all = Vec::from_iter(usual.iter().map(|&version| version.to_owned()));
+    all.extend_from_slice(later);
+    all
+}
+
+pub fn require_available(version: &String, faults: &Faults) -> Result<(), Refusal> {
+    if with_later(&VERSIONS, &faults.talos).contains(version) {
         return Ok(());
     }
     let bare = version.trim_start_matches('v');
@@ -110,12 +123,33 @@ pub async fn get_schematic(
     }
 }
 
-pub async fn versions(RawQuery(query): RawQuery) -> Json<&'static [&'static str]> {
-    Json(if query.as_deref() == Some("broken=true") {
-        &[]
-    } else {
-        &VERSIONS
-    })
+pub async fn versions(
+    State(factory): State<Arc<Factory>>,
+    RawQuery(query): RawQuery,
+) -> Json<Vec<String>> {
+    if query.as_deref() == Some("broken=true") {
+        return Json(Vec::new());
+    }
+    Json(with_later(
+        &VERSIONS,
+        &factory.state.lock().await.faults.talos,
+    ))
+}
+
+/// As dl.k8s.io: `stable.txt` names the newest release, and `stable-1.N.txt` the newest of 1.N.
+pub async fn kubernetes_marker(
+    State(factory): State<Arc<Factory>>,
+    Path(name): Path<String>,
+) -> Result<String, Refusal> {
+    let all = with_later(&KUBERNETES, &factory.state.lock().await.faults.kubernetes);
+    for version in all.into_iter().rev() {
+        let (minor, _) = version[1..].rsplit_once('.').unwrap_or_default();
+        if name == "stable.txt" || name == format!("stable-{minor}.txt") {
+            return Ok(version);
+        }
+    }
+    let page = "<Error><Code>NoSuchKey</Code></Error>";
+    Err(Refusal(StatusCode::NOT_FOUND, page.into()))
 }
 
 #[derive(Serialize)]
@@ -127,9 +161,12 @@ pub struct Extension {
     description: &'static str,
 }
 
-pub async fn extensions(Path(version): Path<String>) -> Result<Json<Vec<Extension>>, Refusal> {
+pub async fn extensions(
+    State(factory): State<Arc<Factory>>,
+    Path(version): Path<String>,
+) -> Result<Json<Vec<Extension>>, Refusal> {
     let version = parse_version(&version)?;
-    require_available(&version)?;
+    require_available(&version, &factory.state.lock().await.faults)?;
     let describe = |name| Extension {
         name,
         r#ref: format!("ghcr.io/{name}:{version}"),

@@ -32,6 +32,12 @@ pub struct Faults {
     pub direct: bool,
     /// Redirect to plain HTTP even when serving HTTPS.
     pub downgrade: bool,
+    /// Redirect downloads to this host and port, as the public Factory does to its store.
+    pub store: Option<String>,
+    /// Releases of Talos that have come out since, ascending.
+    pub talos: Vec<String>,
+    /// The same for Kubernetes.
+    pub kubernetes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -58,6 +64,10 @@ pub enum Damage {
 pub enum Published {
     Right,
     Wrong,
+    /// Its request gets a 500.
+    Failing,
+    /// Its request gets a web page, as from a proxy.
+    Garbled,
 }
 
 impl Faults {

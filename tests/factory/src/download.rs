@@ -35,6 +35,8 @@ pub async fn image(
 ) -> Result<Response, Refusal> {
     let mut state = factory.state.lock().await;
     let (name, published) = match (path.strip_suffix(".sha256"), state.faults.sha256) {
+        (Some(_), Some(Published::Failing)) => return Err(Refusal::internal()),
+        (Some(_), Some(Published::Garbled)) => return Ok("<html>Sign in</html>".into_response()),
         (Some(name), Some(published)) => (name, Some(published)),
         _ if [".sha256", ".sha512", ".sigstore.json"]
             .iter()
@@ -53,7 +55,7 @@ pub async fn image(
     };
     let version = api::parse_version(&version)?;
     let (arch, is_disk) = parse_name(name)?;
-    api::require_available(&version)?;
+    api::require_available(&version, &state.faults)?;
     let is_known = |name: &str| api::EXTENSIONS.contains(&name) || name == api::FORMER_NAME;
     if let Some(unknown) = schematic.extensions().iter().find(|name| !is_known(name)) {
         let why = format!(
@@ -103,10 +105,9 @@ pub async fn image(
     } else {
         factory.scheme
     };
-    let host = headers
-        .get(header::HOST)
-        .and_then(|host| host.to_str().ok())
-        .ok_or_else(Refusal::internal)?;
+    let own = headers.get(header::HOST).and_then(|it| it.to_str().ok());
+    let host = state.faults.store.as_deref().or(own);
+    let host = host.ok_or_else(Refusal::internal)?;
     let link =
         format!("{scheme}://{host}/cdn/{name}?X-Amz-Expires=3600&X-Amz-Signature={signature}");
     Ok((StatusCode::FOUND, [(header::LOCATION, link)]).into_response())

@@ -88,6 +88,7 @@ async fn main() -> anyhow::Result<()> {
             get(api::extensions),
         )
         .route("/image/{id}/{version}/{name}", get(download::image))
+        .route("/kubernetes/{name}", get(api::kubernetes_marker))
         .route("/cdn/{name}", get(download::presigned))
         .layer(middleware::from_fn_with_state(
             factory.clone(),

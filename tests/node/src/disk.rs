@@ -136,6 +136,7 @@ pub struct History {
     pub upgrade_api: Option<String>,
     pub failed_upgrades: u32,
     pub rollbacks: u32,
+    pub resets: u32,
     pub last_stop_clean: Option<bool>,
     pub unclean_stops: u32,
 }

@@ -47,6 +47,8 @@ pub enum Fault {
     StallShutdown,
     /// etcd fails the check that Talos makes before an upgrade.
     SlowEtcd,
+    /// A new member of etcd stays a learner while the word is there.
+    StallPromotion,
     /// No user volume can be set up.
     FailVolumes,
     /// The VM runs, but the node is frozen and off the network.
@@ -77,6 +79,7 @@ impl Fault {
             Self::IgnorePowerButton => "ignore-power-button",
             Self::StallShutdown => "stall-shutdown",
             Self::SlowEtcd => "slow-etcd",
+            Self::StallPromotion => "stall-promotion",
             Self::FailVolumes => "fail-volumes",
             Self::Hang => "hang",
         }

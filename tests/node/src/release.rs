@@ -1,4 +1,6 @@
 //! A Talos release, and what depends on its minor version alone.
+//!
+//! One newer than 1.14 behaves as 1.14 does, with its own range of Kubernetes.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -89,8 +91,8 @@ impl FromStr for Release {
     fn from_str(tag: &str) -> Result<Self> {
         let minor = minor_of(tag).with_context(|| format!("{tag:?} is not a Talos version"))?;
         ensure!(
-            (11..=14).contains(&minor),
-            "the stand-in knows Talos 1.11 to 1.14, not {tag}"
+            minor >= 11,
+            "the stand-in knows Talos from 1.11 on, not {tag}"
         );
         Ok(Self {
             tag: tag.to_owned(),
@@ -114,6 +116,7 @@ mod tests {
         let tag = |id| Release::from_volume_id(id).ok().map(|release| release.tag);
         assert_eq!(tag("TALOS_V1_13_9   ").as_deref(), Some("v1.13.9"));
         assert_eq!(tag("TALOS_V1_14_0_RC_1").as_deref(), Some("v1.14.0-rc.1"));
+        assert_eq!(tag("TALOS_V1_20_1").as_deref(), Some("v1.20.1"));
         assert_eq!(tag("TALOS_V1_10_0"), None);
         assert_eq!(tag("DEBIAN_12"), None);
     }

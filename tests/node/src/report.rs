@@ -23,6 +23,7 @@ pub enum Stage {
     Running,
     Rebooting,
     ShuttingDown,
+    Resetting,
     Upgrading,
 }
 
@@ -60,6 +61,8 @@ pub struct Report {
     pub api: Access,
     /// Set while this node holds the VIP.
     pub vip: Option<Ipv4Addr>,
+    /// Its Node was made anew in this boot, so its pods keep a subnet that is no longer the Node's.
+    pub stale_pod_network: bool,
     /// A saved config waits for the next boot.
     pub staged: bool,
     /// In bytes, as seen at boot.

@@ -60,6 +60,10 @@ impl Desk {
         server.until_it_says("://127.0.0.1:");
         let url = server.stdout().trim().to_owned();
         shell.export("MILNER_FACTORY_URL", &url);
+        shell.export(
+            "MILNER_KUBERNETES_RELEASES_URL",
+            &format!("{url}/kubernetes"),
+        );
         Self {
             factory: Factory { url },
             _server: server,

@@ -11,7 +11,7 @@ pub struct HandmadeVm<'a> {
     pub pool: &'a str,
     /// Volumes of the pool, which are made here.
     pub disks: &'a [&'a str],
-    /// Volumes of the pool.
+    /// Volumes of the pool. The VM names the first by its path, and any other by the pool.
     pub isos: &'a [&'a str],
 }
 
@@ -76,8 +76,12 @@ impl Lab {
         }
         for (iso, letter) in isos.iter().zip('a'..) {
             let path = self.virsh(&format!("vol-path --pool {pool} {iso}")).text();
+            let (kind, source) = match letter {
+                'a' => ("file", format!("file='{path}'")),
+                _ => ("volume", format!("pool='{pool}' volume='{iso}'")),
+            };
             drives += &format!(
-                "<disk type='file' device='cdrom'><source file='{path}'/><target dev='sd{letter}' bus='scsi'/></disk>"
+                "<disk type='{kind}' device='cdrom'><source {source}/><target dev='sd{letter}' bus='scsi'/></disk>"
             );
         }
         let xml = format!(

@@ -53,5 +53,6 @@ mod topics {
     mod unmet;
     mod up;
     mod upgrades;
+    mod versions;
     mod volumes;
 }

@@ -7,11 +7,12 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use milner_cli::progress;
 use milner_model::{Boot, Code, Error, Result};
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 
 use crate::check::Check;
 use crate::wanted::Wanted;
@@ -31,12 +32,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(wanted: &Wanted, id: &str) -> Self {
-        let Wanted { version, arch, .. } = wanted;
-        let stem = wanted
-            .memory
-            .folder()
-            .join(format!("{id}/{version}/metal-{arch}"));
+    pub fn of(wanted: &Wanted) -> Self {
+        let name = format!("{}/{}/metal-{}", wanted.id(), wanted.version, wanted.arch);
+        let stem = wanted.memory.folder().join(name);
         let (image, record) = match wanted.boot {
             Boot::Iso => ("iso", "json"),
             Boot::Disk => ("raw", "raw.json"),
@@ -63,35 +61,26 @@ impl Writer {
     pub async fn lock(folder: &Path, timeout: Duration) -> Result<Self> {
         let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder));
         let lock = lock.map_err(|cause| unwritable(folder, &cause))?;
-        let began = Instant::now();
-        let mut has_told = false;
-        loop {
-            match lock.try_lock() {
-                Ok(()) => {
-                    return Ok(Self {
-                        draft: folder.join("download.part"),
-                        _lock: lock,
-                    });
-                }
-                Err(TryLockError::Error(cause)) => return Err(Error::io("lock", folder, cause)),
-                Err(TryLockError::WouldBlock) => {}
-            }
-            if !has_told {
+        let locked = match lock.try_lock() {
+            Ok(()) => Ok(lock),
+            Err(TryLockError::Error(cause)) => Err(cause),
+            Err(TryLockError::WouldBlock) => {
                 progress::say("waiting for another milner-image to finish its download");
-                has_told = true;
+                let turn = spawn_blocking(move || lock.lock().map(|()| lock));
+                let Ok(Ok(locked)) = tokio::time::timeout(timeout, turn).await else {
+                    let folder = folder.display();
+                    let message =
+                        format!("another milner-image is still downloading into {folder}");
+                    let hint = "let it finish, or raise MILNER_TIMEOUT";
+                    return Err(Error::failed(Code::CacheBusy, message, hint));
+                };
+                locked
             }
-            if began.elapsed() > timeout {
-                return Err(Error::failed(
-                    Code::CacheBusy,
-                    format!(
-                        "another milner-image is still downloading into {}",
-                        folder.display()
-                    ),
-                    "let it finish, or raise MILNER_TIMEOUT",
-                ));
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        };
+        Ok(Self {
+            draft: folder.join("download.part"),
+            _lock: locked.map_err(|cause| Error::io("lock", folder, cause))?,
+        })
     }
 
     /// Makes the draft the entry's image. The record goes last, as it is what vouches for the file.

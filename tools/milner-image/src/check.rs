@@ -5,16 +5,14 @@ use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use milner_cli::progress;
-use milner_model::{Arch, Boot, Code, Error, Exit, TalosVersion};
+use milner_model::{Arch, Boot, Code, ResolvedImage, TalosVersion};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::cache::Record;
 use crate::flaw::Flaw;
 use crate::wanted::Wanted;
 use crate::{disk, iso};
-
-const STALE_PIN: &str = "a pin fits one version, architecture and schematic, and goes stale when the Factory rebuilds; \
-                         if you trust this image, update or remove image.sha256";
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
@@ -41,77 +39,38 @@ pub struct Verified {
 }
 
 impl Verified {
-    /// The checks that it passed, in a fixed order.
-    pub fn names(&self) -> Vec<String> {
-        let mut checks = self.checks.clone();
-        checks.sort();
-        checks.iter().map(Check::to_string).collect()
+    /// As the document has it, for the file that is now at `path`.
+    pub fn at(mut self, path: &Path, wanted: &Wanted) -> ResolvedImage {
+        self.checks.sort();
+        ResolvedImage {
+            boot: wanted.boot,
+            schematic_id: wanted.id(),
+            version: wanted.version.clone(),
+            arch: wanted.arch,
+            path: path.to_owned(),
+            checks: self.checks.iter().map(Check::to_string).collect(),
+            bytes: self.bytes,
+            sha256: self.sha256,
+        }
     }
 }
 
-/// Why a file did not pass. Each completes "the ISO cannot be used: ...".
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error(transparent)]
-    Structure(#[from] Flaw),
-    #[error("its label is {found:?}, not {wanted:?}, so it is not that Talos version")]
-    Version { found: String, wanted: String },
-    #[error("it holds Talos {found}, not {wanted}")]
-    Kernel { found: String, wanted: String },
-    #[error("it is for {found}, not {wanted}")]
-    Arch { found: Arch, wanted: Arch },
-    #[error("its SHA-256 is {found}, but was {wanted} when it was downloaded")]
-    Recorded { found: String, wanted: String },
-    #[error("its SHA-256 is {found}, but the Factory publishes {wanted}")]
-    Published { found: String, wanted: String },
-    #[error("its SHA-256 is {found}, but image.sha256 pins {wanted}")]
-    Pinned { found: String, wanted: String },
-}
-
-impl Failure {
-    /// `what` names the file, and `hint` says how to get a better one.
-    pub fn report(&self, exit: Exit, what: &str, hint: &str) -> Error {
-        let code = match self {
-            Self::Structure(Flaw::Io(_)) => Code::IsoUnreadable,
-            Self::Structure(Flaw::Truncated { .. }) => Code::IsoTruncated,
-            Self::Structure(Flaw::Compression(cause))
-                if cause.kind() == io::ErrorKind::UnexpectedEof =>
-            {
-                Code::IsoTruncated
-            }
-            Self::Structure(_) | Self::Recorded { .. } => Code::IsoCorrupt,
-            Self::Version { .. } | Self::Kernel { .. } => Code::IsoWrongVersion,
-            Self::Arch { .. } => Code::IsoWrongArch,
-            Self::Published { .. } => Code::IsoChecksum,
-            Self::Pinned { .. } => Code::IsoPin,
-        };
-        let hint = if code == Code::IsoPin {
-            STALE_PIN
-        } else {
-            hint
-        };
-        Error::new(exit, code, format!("{what} cannot be used: {self}"), hint)
-    }
-}
-
-/// Checks a file's structure, version and architecture, its `recorded` hash if it has one, and the pin.
-pub fn file(path: &Path, wanted: &Wanted, recorded: Option<&str>) -> Result<Verified, Failure> {
+/// Checks a file's structure, version and architecture, the hash in its `record` if it has one, and the pin.
+pub fn file(path: &Path, wanted: &Wanted, record: Option<&Record>) -> Result<Verified, Flaw> {
     // Opening a FIFO would block.
-    if !path.metadata().map_err(Flaw::Io)?.is_file() {
-        return Err(Flaw::NotIso.into());
+    if !path.metadata()?.is_file() {
+        return Err(iso::not_iso());
     }
-    let file = File::open(path).map_err(Flaw::Io)?;
+    let file = File::open(path)?;
     let (mut checks, loaders) = match wanted.boot {
         Boot::Iso => as_iso(&file, wanted.version)?,
         Boot::Disk => as_disk(&file, wanted.version)?,
     };
     if loaders.contains(&wanted.arch) {
         checks.push(Check::Arch);
-    } else if let Some(&found) = loaders.first() {
-        return Err(Failure::Arch {
-            found,
-            wanted: wanted.arch,
-        });
+    } else if let Some(found) = loaders.first() {
+        let why = format!("it is for {found}, not {}", wanted.arch);
+        return Err(Flaw::new(Code::IsoWrongArch, why));
     } else {
         progress::warn(format_args!(
             "the {} lists no boot loader in EFI/BOOT, so its architecture is not checked",
@@ -119,22 +78,21 @@ pub fn file(path: &Path, wanted: &Wanted, recorded: Option<&str>) -> Result<Veri
         ));
     }
 
-    let (bytes, sha256) = hash(file).map_err(Flaw::Io)?;
-    if let Some(recorded) = recorded {
-        if recorded != sha256 {
-            return Err(Failure::Recorded {
-                found: sha256,
-                wanted: recorded.into(),
-            });
+    let (bytes, sha256) = hash(file)?;
+    if let Some(record) = record {
+        if record.sha256 != sha256 {
+            return Err(Flaw::corrupt(format!(
+                "its SHA-256 is {sha256}, but was {} when it was downloaded",
+                record.sha256
+            )));
         }
         checks.push(Check::RecordedSha256);
+        checks.extend(&record.checks);
     }
     if let Some(pin) = &wanted.image.sha256 {
         if *pin != sha256 {
-            return Err(Failure::Pinned {
-                found: sha256,
-                wanted: pin.into(),
-            });
+            let why = format!("its SHA-256 is {sha256}, but image.sha256 pins {pin}");
+            return Err(Flaw::new(Code::IsoPin, why));
         }
         checks.push(Check::PinnedSha256);
     }
@@ -146,28 +104,25 @@ pub fn file(path: &Path, wanted: &Wanted, recorded: Option<&str>) -> Result<Veri
 }
 
 /// The checks that it passed, and the architectures of its boot loaders.
-fn as_iso(file: &File, version: &TalosVersion) -> Result<(Vec<Check>, Vec<Arch>), Failure> {
-    let iso = iso::inspect(file)?;
+fn as_iso(file: &File, version: &TalosVersion) -> Result<(Vec<Check>, Vec<Arch>), Flaw> {
+    let iso::Iso { label, loaders } = iso::inspect(file)?;
     let wanted = iso::label_for(version);
-    if iso.label != wanted {
-        return Err(Failure::Version {
-            found: iso.label,
-            wanted,
-        });
+    if label != wanted {
+        let why =
+            format!("its label is {label:?}, not {wanted:?}, so it is not that Talos version");
+        return Err(Flaw::new(Code::IsoWrongVersion, why));
     }
-    Ok((vec![Check::Iso9660, Check::Version], iso.loaders))
+    Ok((vec![Check::Iso9660, Check::Version], loaders))
 }
 
-fn as_disk(file: &File, version: &TalosVersion) -> Result<(Vec<Check>, Vec<Arch>), Failure> {
+fn as_disk(file: &File, version: &TalosVersion) -> Result<(Vec<Check>, Vec<Arch>), Flaw> {
     let disk = disk::inspect(file)?;
     let mut checks = vec![Check::Gpt];
     if disk.versions.contains(version) {
         checks.push(Check::Version);
     } else if let Some(found) = disk.versions.first() {
-        return Err(Failure::Kernel {
-            found: found.to_string(),
-            wanted: version.to_string(),
-        });
+        let why = format!("it holds Talos {found}, not {version}");
+        return Err(Flaw::new(Code::IsoWrongVersion, why));
     } else {
         progress::warn(
             "the disk image lists no kernel in EFI/Linux, so its Talos version is not checked",

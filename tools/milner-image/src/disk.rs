@@ -26,13 +26,13 @@ pub struct Disk {
 pub fn inspect(mut file: &File) -> Result<Disk, Flaw> {
     let table = match GPT::read_from(&mut file, SECTOR) {
         Ok(table) if table.is_primary() => table,
-        _ => return Err(Flaw::NotGpt),
+        _ => return Err(Flaw::corrupt("it has no GPT for sectors of 512 bytes")),
     };
     let actual = file.metadata()?.len();
     let sectors = table.header.backup_lba.saturating_add(1);
     let declared = sectors.saturating_mul(SECTOR);
     if actual < declared {
-        return Err(Flaw::Truncated { actual, declared });
+        return Err(Flaw::truncated(actual, declared));
     }
     // It is by this partition that Talos knows itself to be installed.
     start_of(&table, "META")?;
@@ -55,13 +55,13 @@ pub fn inspect(mut file: &File) -> Result<Disk, Flaw> {
     Ok(disk)
 }
 
-fn start_of(table: &GPT, name: &'static str) -> Result<u64, Flaw> {
+fn start_of(table: &GPT, name: &str) -> Result<u64, Flaw> {
     for (_, partition) in table.iter() {
         if partition.is_used() && partition.partition_name.as_str() == name {
             return Ok(partition.starting_lba.saturating_mul(SECTOR));
         }
     }
-    Err(Flaw::NoPartition(name))
+    Err(Flaw::corrupt(format!("it has no partition named {name}")))
 }
 
 /// As many as can be read.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use milner_cli::Output;
+use milner_cli::{Output, text};
 use milner_model::document::json::Header;
 use milner_model::{Result, Spec, TalosVersion};
 use serde::Serialize;
@@ -22,19 +22,15 @@ struct Extensions<'a> {
 
 pub async fn list(spec: &Spec, table: bool, timeout: Duration) -> Result<Output> {
     let wanted = Wanted::of(spec)?;
-    let configured = wanted
-        .schematic
-        .extensions(&wanted.memory)
-        .unwrap_or_default();
+    let configured = wanted.schematic.extensions(&wanted.memory);
+    let configured = configured.unwrap_or_default();
     let mut extensions = Factory::new(spec, timeout)?.extensions().await?;
     extensions.sort_by(|a, b| a.name.cmp(&b.name));
     for extension in &mut extensions {
         extension.configured = configured.contains(&extension.name);
     }
     if table {
-        return Ok(Output::for_people(milner_cli::text::table(
-            extensions.iter().map(row),
-        )));
+        return Ok(Output::for_people(text::table(extensions.iter().map(row))));
     }
     Output::json(&Extensions {
         header: Header::of("Extensions"),
@@ -45,14 +41,9 @@ pub async fn list(spec: &Spec, table: bool, timeout: Duration) -> Result<Output>
 }
 
 fn row(extension: &Extension) -> String {
-    let configured = if extension.configured {
-        "configured"
-    } else {
-        ""
-    };
-    format!(
-        "{}\t{configured}\t{}",
-        one_line(&extension.name),
-        one_line(&extension.description)
-    )
+    let (name, about) = (one_line(&extension.name), one_line(&extension.description));
+    match extension.configured {
+        true => format!("{name}\tconfigured\t{about}"),
+        false => format!("{name}\t\t{about}"),
+    }
 }

@@ -5,16 +5,12 @@ mod errors;
 use std::path::Path;
 use std::time::Duration;
 
-use errors::{explain, not_a_factory};
 use milner_cli::progress;
 use milner_factory::{Recipe, is_digest};
-use milner_model::{Boot, Code, Error, Exit, Image, Result, Spec, TalosVersion};
+use milner_model::{Boot, Code, Error, Image, Result, Spec, TalosVersion};
 use serde::{Deserialize, Serialize};
 
-use crate::check::Failure;
-use crate::flaw::Flaw;
-use crate::http::{Http, Received, Trouble};
-use crate::route;
+use crate::http::{Http, Received};
 
 pub struct Factory<'a> {
     url: &'a str,
@@ -49,12 +45,8 @@ impl<'a> Factory<'a> {
             url: image.factory.trim_end_matches('/'),
             spec,
             image,
-            http: Http::new(route::extra_roots(image)?, timeout)?,
+            http: Http::new("the Factory", image, timeout)?,
         })
-    }
-
-    pub fn is_https(&self) -> bool {
-        reqwest::Url::parse(self.url).is_ok_and(|url| url.scheme() == "https")
     }
 
     /// Registers a schematic and returns its ID.
@@ -64,30 +56,34 @@ impl<'a> Factory<'a> {
             .http
             .text(|client| client.post(&url).body(recipe.yaml.clone()));
         let body = answer.await.map_err(|trouble| match trouble.status() {
-            Some((400, _)) => errors::refused_schematic(self.image, recipe, &trouble),
-            _ => explain(self.image, "take the schematic", trouble),
+            Some((400, _)) => self.refused_schematic(recipe, &trouble),
+            _ => self.explain("take the schematic", trouble),
         })?;
         match serde_json::from_str(&body) {
             Ok(Created { id }) if is_digest(&id) => Ok(id),
-            _ => Err(not_a_factory(self.image, "a schematic ID")),
+            _ => Err(self.not_a_factory("a schematic ID")),
         }
     }
 
     /// The YAML behind an ID. An old Factory does not tell, so `None` does not mean that the ID is unknown.
     pub async fn schematic(&self, id: &str) -> Result<Option<String>> {
-        match self.get(&format!("{}/schematics/{id}", self.url)).await {
+        match self
+            .http
+            .get(&format!("{}/schematics/{id}", self.url))
+            .await
+        {
             Ok(yaml) => Ok(Some(yaml)),
             Err(trouble) if matches!(trouble.status(), Some((404 | 405, _))) => Ok(None),
-            Err(trouble) => Err(explain(self.image, "show the schematic", trouble)),
+            Err(trouble) => Err(self.explain("show the schematic", trouble)),
         }
     }
 
     /// The oldest first.
     pub async fn versions(&self) -> Result<Vec<TalosVersion>> {
-        let body = self.get(&format!("{}/versions", self.url)).await;
-        let body = body.map_err(|trouble| explain(self.image, "list its versions", trouble))?;
+        let body = self.http.get(&format!("{}/versions", self.url)).await;
+        let body = body.map_err(|trouble| self.explain("list its versions", trouble))?;
         let Ok(tags) = serde_json::from_str::<Vec<String>>(&body) else {
-            return Err(not_a_factory(self.image, "a list of versions"));
+            return Err(self.not_a_factory("a list of versions"));
         };
         let mut versions: Vec<_> = tags.iter().flat_map(|tag| tag.parse()).collect();
         versions.sort();
@@ -98,19 +94,19 @@ impl<'a> Factory<'a> {
     pub async fn extensions(&self) -> Result<Vec<Extension>> {
         let url = self.url;
         let version = &self.spec.cluster.talos_version;
-        let body = self
-            .get(&format!("{url}/version/{version}/extensions/official"))
-            .await;
+        let list = format!("{url}/version/{version}/extensions/official");
+        let body = self.http.get(&list).await;
         let body = body.map_err(|trouble| match trouble.status() {
-            Some((404, text)) if text.contains("version") => errors::unknown_version(format!(
-                "the Factory at {url} has no Talos {version}: {trouble}"
-            )),
-            _ => explain(self.image, "list its extensions", trouble),
+            Some((404, text)) if text.contains("version") => {
+                let message = format!("the Factory at {url} has no Talos {version}: {trouble}");
+                Error::input(Code::UnknownVersion, message, errors::ANOTHER_VERSION)
+            }
+            _ => self.explain("list its extensions", trouble),
         })?;
         // Go writes an empty list as null.
         match serde_json::from_str::<Option<_>>(&body) {
             Ok(extensions) => Ok(extensions.unwrap_or_default()),
-            Err(_) => Err(not_a_factory(self.image, "a list of extensions")),
+            Err(_) => Err(self.not_a_factory("a list of extensions")),
         }
     }
 
@@ -131,75 +127,43 @@ impl<'a> Factory<'a> {
         // It also takes some former names that it does not list, so it has the last word.
         let objection = self.http.objection(&self.image_url(id)).await;
         match objection.as_ref().and_then(errors::refused_extension) {
-            Some(name) => Err(errors::unknown_extension(self.spec, name, &offered)),
+            Some(name) => Err(self.unknown_extension(name, &offered)),
             None => Ok(()),
         }
     }
 
     /// Downloads the ISO or the disk image into `path`.
     pub async fn download(&self, id: &str, path: &Path) -> Result<Received> {
-        let boot = self.image.boot;
-        let label = format!(
-            "downloading Talos {} for {}",
-            self.spec.cluster.talos_version,
-            self.spec.hosts.only().arch
+        let (version, arch) = (
+            &self.spec.cluster.talos_version,
+            self.spec.hosts.only().arch,
         );
-        let url = self.image_url(id);
-        match self.http.download(&url, path, boot, &label).await {
-            Ok(received) => Ok(received),
-            Err(Trouble::Compression(cause)) => Err(self.refuse(&Flaw::Compression(cause).into())),
-            Err(Trouble::Silence(waited)) if waited == self.http.timeout => Err(Error::failed(
-                Code::FactoryTimeout,
-                format!(
-                    "the Factory at {} has not built the {} after {waited:?}",
-                    self.url,
-                    boot.noun()
-                ),
-                "the build goes on, so run this again to join it, or raise MILNER_TIMEOUT",
-            )),
-            Err(trouble) => {
-                let Some(name) = errors::refused_extension(&trouble) else {
-                    return Err(errors::not_delivered(self.image, id, trouble));
-                };
-                let offered = self.extension_names().await.unwrap_or_default();
-                Err(errors::unknown_extension(self.spec, name, &offered))
-            }
-        }
-    }
-
-    /// The download's SHA-256 according to the Factory. Only the Enterprise edition publishes one.
-    pub async fn published_sha256(&self, id: &str) -> Result<Option<String>> {
-        let noun = self.image.boot.noun();
-        let trouble = match self.get(&(self.image_url(id) + ".sha256")).await {
-            Ok(line) => {
-                return match line.to_lowercase().split_whitespace().next() {
-                    Some(hash) if is_digest(hash) => Ok(Some(hash.into())),
-                    _ => Err(not_a_factory(self.image, "a SHA-256")),
-                };
-            }
+        let label = format!("downloading Talos {version} for {arch}");
+        let (url, boot) = (self.image_url(id), self.image.boot);
+        let trouble = match self.http.download(&url, path, boot, &label).await {
+            Ok(received) => return Ok(received),
             Err(trouble) => trouble,
         };
-        match trouble.status() {
-            Some((400 | 402 | 404, _)) => {}
-            Some((401 | 403, _)) => progress::warn(format_args!(
-                "the Factory withholds the {noun}'s checksum ({trouble})"
-            )),
-            _ => {
-                let task = format!("give the {noun}'s checksum");
-                return Err(explain(self.image, &task, trouble));
-            }
-        }
-        Ok(None)
+        let Some(name) = errors::refused_extension(&trouble) else {
+            return Err(self.not_delivered(id, trouble));
+        };
+        let offered = self.extension_names().await.unwrap_or_default();
+        Err(self.unknown_extension(name, &offered))
     }
 
-    /// The error for a download that fails a check.
-    pub fn refuse(&self, failure: &Failure) -> Error {
-        let what = format!("the {} from {}", self.image.boot.noun(), self.url);
-        let hint = match self.image.boot {
-            Boot::Iso => "it was not kept; try again, or set `[image] iso` to a good one",
-            Boot::Disk => "it was not kept; try again, or set `[image] boot = \"iso\"`",
+    /// The download's SHA-256 according to the Factory. Only the Enterprise edition publishes one,
+    /// so a download does without it whatever the reason.
+    pub async fn published_sha256(&self, id: &str) -> Option<String> {
+        let error = match self.http.get(&(self.image_url(id) + ".sha256")).await {
+            Ok(line) => match line.to_lowercase().split_whitespace().next() {
+                Some(hash) if is_digest(hash) => return Some(hash.into()),
+                _ => self.not_a_factory("a SHA-256"),
+            },
+            Err(trouble) if matches!(trouble.status(), Some((400 | 402 | 404, _))) => return None,
+            Err(trouble) => self.explain("give the checksum", trouble),
         };
-        failure.report(Exit::Failed, &what, hint)
+        progress::warn(format_args!("no published checksum is checked: {error}"));
+        None
     }
 
     fn image_url(&self, id: &str) -> String {
@@ -210,9 +174,5 @@ impl<'a> Factory<'a> {
             Boot::Disk => "raw.zst",
         };
         format!("{}/image/{id}/{version}/metal-{arch}.{kind}", self.url)
-    }
-
-    async fn get(&self, url: &str) -> Result<String, Trouble> {
-        self.http.text(|client| client.get(url)).await
     }
 }

@@ -1,41 +1,34 @@
 //! `fetch` and `verify`: finding an ISO or a disk image that passes the checks, and adding it to the document.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use milner_cli::{Output, RecordChange, progress};
 use milner_factory::{Recipe, Schematic};
-use milner_model::{
-    Action, Change, Code, Document, Error, Exit, ResolvedImage, Resource, Result, Spec,
-};
+use milner_model::{Action, Change, Code, Document, Error, Exit, ResolvedImage, Resource, Result};
 
 use crate::cache::{Entry, Record, Writer};
-use crate::check::{self, Check, Failure, Verified};
+use crate::check::{self, Check};
 use crate::factory::Factory;
+use crate::flaw::Flaw;
 use crate::wanted::Wanted;
-
-enum Cached {
-    Good(ResolvedImage),
-    /// With the words that name the file.
-    Bad(String, Failure),
-    Absent,
-}
 
 pub async fn fetch(mut doc: Document, timeout: Duration) -> Result<Output> {
     let wanted = Wanted::of(&doc.spec)?;
     let image = if let Some(path) = &wanted.image.iso {
-        let verified = check_local(path, &wanted, Exit::BadInput)?;
-        match register_for_installer(&doc.spec, &wanted, timeout).await {
+        let mut image = local(path, &wanted, Exit::BadInput)?;
+        match register_for_installer(&wanted, timeout).await {
             Err(error) if error.exit != Exit::BadInput => progress::warn(format_args!(
                 "nodes can install only if the Factory already knows this schematic ({error})"
             )),
             outcome => outcome?,
         }
-        resolved(&wanted, wanted.id(), path.clone(), verified)
-    } else if let Cached::Good(image) = cached(&wanted) {
+        image.schematic_id = wanted.id();
+        image
+    } else if let Some(Ok(image)) = cached(&wanted) {
         image
     } else {
-        let (image, change) = fill_cache(&doc.spec, &wanted, timeout).await?;
+        let (image, change) = fill_cache(&wanted, timeout).await?;
         if let Some(change) = change {
             doc.did(change);
         }
@@ -47,101 +40,72 @@ pub async fn fetch(mut doc: Document, timeout: Duration) -> Result<Output> {
 
 pub fn verify(mut doc: Document) -> Result<Output> {
     let wanted = Wanted::of(&doc.spec)?;
-    let image = match &wanted.image.iso {
-        Some(path) => {
-            let verified = check_local(path, &wanted, Exit::CheckFound)?;
-            resolved(&wanted, wanted.id(), path.clone(), verified)
-        }
-        None => check_cached(&wanted)?,
+    let image = if let Some(path) = &wanted.image.iso {
+        local(path, &wanted, Exit::CheckFound)?
+    } else if let Some(checked) = cached(&wanted) {
+        let hint = "`milner-image fetch` downloads it again";
+        checked.map_err(|flaw| flaw.report(Exit::CheckFound, &in_cache(&wanted), hint))?
+    } else {
+        let (noun, version, arch) = (wanted.boot.noun(), wanted.version, wanted.arch);
+        return Err(Error::new(
+            Exit::CheckFound,
+            Code::IsoMissing,
+            format!("the cache has no {noun} of Talos {version} for {arch} with this schematic"),
+            "`milner-image fetch` downloads it",
+        ));
     };
-    progress::say(format_args!(
-        "{} passed: {}",
-        image.path.display(),
-        image.checks.join(", ")
-    ));
+    let (path, checks) = (image.path.display(), image.checks.join(", "));
+    progress::say(format_args!("{path} passed: {checks}"));
     doc.see_image(Some(image));
     Output::json(&doc)
 }
 
-fn check_local(path: &Path, wanted: &Wanted, exit: Exit) -> Result<Verified> {
+fn local(path: &Path, wanted: &Wanted, exit: Exit) -> Result<ResolvedImage> {
     let Wanted { version, arch, .. } = wanted;
     let hint = format!(
         "point image.iso at a whole metal-{arch}.iso of Talos {version}, or remove it to download one"
     );
-    let what = format!("the ISO {}", path.display());
-    check::file(path, wanted, None).map_err(|failure| failure.report(exit, &what, &hint))
-}
-
-fn check_cached(wanted: &Wanted) -> Result<ResolvedImage> {
-    let Wanted {
-        boot,
-        version,
-        arch,
-        ..
-    } = wanted;
-    match cached(wanted) {
-        Cached::Good(image) => Ok(image),
-        Cached::Bad(what, failure) => Err(failure.report(
-            Exit::CheckFound,
-            &what,
-            "`milner-image fetch` downloads it again",
-        )),
-        Cached::Absent => Err(Error::new(
-            Exit::CheckFound,
-            Code::IsoMissing,
-            format!(
-                "the cache has no {} of Talos {version} for {arch} with this schematic",
-                boot.noun()
-            ),
-            "`milner-image fetch` downloads it",
-        )),
+    match check::file(path, wanted, None) {
+        Ok(verified) => Ok(verified.at(path, wanted)),
+        Err(flaw) => Err(flaw.report(exit, &format!("the ISO {}", path.display()), &hint)),
     }
 }
 
-fn cached(wanted: &Wanted) -> Cached {
-    let id = wanted.id();
-    let entry = Entry::new(wanted, &id);
-    let record = match entry.record() {
-        Some(record) if entry.path.exists() => record,
-        _ => return Cached::Absent,
-    };
-    match check::file(&entry.path, wanted, Some(&record.sha256)) {
-        Ok(mut verified) => {
-            verified.checks.extend(record.checks);
-            Cached::Good(resolved(wanted, id, entry.path, verified))
-        }
-        Err(failure) => {
-            let what = format!("the cached {} {}", wanted.boot.noun(), entry.path.display());
-            Cached::Bad(what, failure)
-        }
-    }
+/// `None` if the cache does not have it.
+fn cached(wanted: &Wanted) -> Option<Result<ResolvedImage, Flaw>> {
+    let entry = Entry::of(wanted);
+    let record = entry.record().filter(|_| entry.path.exists())?;
+    let checked = check::file(&entry.path, wanted, Some(&record));
+    Some(checked.map(|verified| verified.at(&entry.path, wanted)))
+}
+
+fn in_cache(wanted: &Wanted) -> String {
+    let path = Entry::of(wanted).path;
+    format!("the cached {} {}", wanted.boot.noun(), path.display())
 }
 
 /// Downloads the image, unless whoever held the lock has fetched this very one.
 async fn fill_cache(
-    spec: &Spec,
     wanted: &Wanted<'_>,
     timeout: Duration,
 ) -> Result<(ResolvedImage, Option<Change>)> {
     let writer = Writer::lock(wanted.memory.folder(), timeout).await?;
-    let bad = match cached(wanted) {
-        Cached::Good(image) => return Ok((image, None)),
-        Cached::Bad(what, failure) => Some((what, failure)),
-        Cached::Absent => None,
+    let flaw = match cached(wanted) {
+        Some(Ok(image)) => return Ok((image, None)),
+        other => other.and_then(Result::err),
     };
-    let factory = Factory::new(spec, timeout)?;
-    let image = match (download(&factory, wanted, &writer).await, &bad) {
+    let image = match (download(wanted, &writer, timeout).await, &flaw) {
         // With no Factory to replace it, the reason that the cached one is no good is half of the story.
-        (Err(error), Some((what, failure))) if error.code == Code::FactoryUnreachable => {
-            let mut report = failure.report(Exit::Failed, what, &error.hint);
+        (Err(error), Some(flaw)) if error.code == Code::FactoryUnreachable => {
+            let mut report = flaw.report(Exit::Failed, &in_cache(wanted), &error.hint);
             report.message += &format!("\nto replace it, milner {error}");
             return Err(report);
         }
         (outcome, _) => outcome?,
     };
     let mut note = format!("checked: {}", image.checks.join(", "));
-    if let Some((_, failure)) = bad {
-        note += &format!("; replaces the cached one, as {failure}");
+    if let Some(flaw) = flaw {
+        note += &format!("; replaces the cached one, as {}", flaw.why);
     }
     let name = format!("talos-{}-{}", image.version, image.arch);
     let change = Change::new(Action::Download, Resource::Image, name).note(note);
@@ -149,37 +113,31 @@ async fn fill_cache(
 }
 
 async fn download(
-    factory: &Factory<'_>,
     wanted: &Wanted<'_>,
     writer: &Writer,
+    timeout: Duration,
 ) -> Result<ResolvedImage> {
-    let id = register(factory, wanted, writer).await?;
+    let factory = Factory::new(wanted.spec, timeout)?;
+    register(&factory, wanted, writer).await?;
+    let id = wanted.id();
     let received = factory.download(&id, &writer.draft).await?;
-    let mut verified =
-        check::file(&writer.draft, wanted, None).map_err(|failure| factory.refuse(&failure))?;
+    let checked = check::file(&writer.draft, wanted, None);
+    let mut verified = checked.map_err(|flaw| factory.refuse(&flaw))?;
 
     let mut record = Record {
         sha256: verified.sha256.clone(),
-        checks: Vec::new(),
+        checks: received.checks,
     };
-    if factory.is_https() {
-        record.checks.push(Check::Https);
-    }
-    if received.length_checked {
-        record.checks.push(Check::Length);
-    }
-    if let Some(published) = factory.published_sha256(&id).await? {
+    if let Some(published) = factory.published_sha256(&id).await {
         let found = received.compressed_sha256.unwrap_or(record.sha256.clone());
         if found != published {
-            return Err(factory.refuse(&Failure::Published {
-                found,
-                wanted: published,
-            }));
+            let why = format!("its SHA-256 is {found}, but the Factory publishes {published}");
+            return Err(factory.refuse(&Flaw::new(Code::IsoChecksum, why)));
         }
         record.checks.push(Check::PublishedSha256);
     }
 
-    let entry = Entry::new(wanted, &id);
+    let entry = Entry::of(wanted);
     if let Some(earlier) = entry.record()
         && earlier.sha256 != record.sha256
     {
@@ -192,17 +150,16 @@ async fn download(
     }
     writer.keep(&entry, &record)?;
     verified.checks.extend(record.checks);
-    Ok(resolved(wanted, id, entry.path, verified))
+    Ok(verified.at(&entry.path, wanted))
 }
 
-/// Returns the Factory's ID for the schematic, and remembers what it said. Being a small request, this
+/// Remembers what the Factory says of the schematic, which settles its ID. Being a small request, this
 /// is also how an absent Factory is told from a slow build.
-async fn register(factory: &Factory<'_>, wanted: &Wanted<'_>, writer: &Writer) -> Result<String> {
+async fn register(factory: &Factory<'_>, wanted: &Wanted<'_>, writer: &Writer) -> Result<()> {
     match &wanted.schematic {
         Schematic::Recipe(recipe) => {
             let id = factory.post(recipe).await?;
             writer.note(&wanted.memory.id_file(recipe), &id)?;
-            Ok(id)
         }
         Schematic::Id(id) => {
             if let Some(yaml) = factory.schematic(id).await? {
@@ -210,39 +167,24 @@ async fn register(factory: &Factory<'_>, wanted: &Wanted<'_>, writer: &Writer) -
             } else if let Some(recipe) = Recipe::well_known(id) {
                 factory.post(&recipe).await?;
             }
-            Ok(id.clone())
         }
     }
+    Ok(())
 }
 
 /// A local ISO needs no Factory, but nodes pull their installer from one, and it serves only the
 /// schematics that it has been given.
-async fn register_for_installer(spec: &Spec, wanted: &Wanted<'_>, timeout: Duration) -> Result<()> {
-    let Wanted {
-        schematic, memory, ..
-    } = wanted;
-    let Schematic::Recipe(recipe) = schematic else {
+async fn register_for_installer(wanted: &Wanted<'_>, timeout: Duration) -> Result<()> {
+    let memory = &wanted.memory;
+    let Schematic::Recipe(recipe) = &wanted.schematic else {
         return Ok(());
     };
-    if schematic.known_id(memory).is_some() || Recipe::well_known(&wanted.id()).is_some() {
+    if wanted.schematic.known_id(memory).is_some() || Recipe::well_known(&wanted.id()).is_some() {
         return Ok(());
     }
     let writer = Writer::lock(memory.folder(), timeout).await?;
-    let factory = Factory::new(spec, timeout)?;
+    let factory = Factory::new(wanted.spec, timeout)?;
     let id = factory.post(recipe).await?;
     factory.check_extensions(&id, recipe.extensions()).await?;
     writer.note(&memory.id_file(recipe), &id)
-}
-
-fn resolved(wanted: &Wanted, id: String, path: PathBuf, verified: Verified) -> ResolvedImage {
-    ResolvedImage {
-        boot: wanted.boot,
-        schematic_id: id,
-        version: wanted.version.clone(),
-        arch: wanted.arch,
-        path,
-        checks: verified.names(),
-        bytes: verified.bytes,
-        sha256: verified.sha256,
-    }
 }

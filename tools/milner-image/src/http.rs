@@ -1,27 +1,30 @@
-//! HTTP with the Factory: time limits, redirects, and which failures are worth another try.
+//! HTTP: time limits, redirects, and which failures are worth another try.
 //!
-//! A redirect's target is presigned, so neither its URL nor its error page is ever shown.
+//! A redirect's target is presigned, so its host is all that is ever shown of its URL or its error page.
 
-use std::cell::Cell;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use milner_cli::progress;
-use milner_model::{Boot, Code, Error, Result};
+use milner_model::{Boot, Code, Error, Image, Result};
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode};
-use tokio::time::timeout;
+use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-use crate::cache;
+use crate::check::Check;
 use crate::sink::Sink;
+use crate::{cache, route};
 
 /// Long enough for a lookup to fall back on a second name server.
 const CONNECT: Duration = Duration::from_secs(7);
 const SMALL_ANSWER: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(30);
 const RETRIES: usize = 5;
+/// Words by which a refused certificate or proxy password is known. Another try would end alike.
+const LASTING: [&str; 3] = ["certificate", "auth", "credentials"];
 const REDIRECTS: usize = 10;
 /// The Factory repeats a schematic in its answer, and one can embed a whole machine config.
 const LARGEST_TEXT: usize = 128 << 20;
@@ -30,13 +33,11 @@ const LARGEST_TEXT: usize = 128 << 20;
 pub enum Trouble {
     #[error("{0}")]
     Connection(String),
-    #[error("{0}")]
-    Dropped(String),
     #[error("no answer in {0:?}")]
     Silence(Duration),
     #[error("{status}{}", if .text.is_empty() { String::new() } else { format!(": {}", .text) })]
     Status { status: StatusCode, text: String },
-    #[error("the host it redirects to answered {0}")]
+    #[error("{0}")]
     Redirected(StatusCode),
     #[error("{0}")]
     BadRedirect(String),
@@ -65,8 +66,7 @@ impl From<reqwest::Error> for Trouble {
         match error {
             _ if error.is_timeout() => Self::Silence(CONNECT),
             _ if error.is_redirect() || error.is_builder() => Self::BadRedirect(root_cause(error)),
-            _ if error.is_connect() => Self::Connection(root_cause(error)),
-            _ => Self::Dropped(root_cause(error)),
+            _ => Self::Connection(root_cause(error)),
         }
     }
 }
@@ -81,40 +81,55 @@ fn root_cause(error: reqwest::Error) -> String {
 }
 
 pub struct Received {
-    /// The server stated a length to hold it to.
-    pub length_checked: bool,
+    /// The checks that only a download can make.
+    pub checks: Vec<Check>,
     /// Of the bytes that came, if they were decompressed.
     pub compressed_sha256: Option<String>,
 }
 
+/// Makes one request at a time.
 pub struct Http {
     client: Client,
+    /// What progress calls the server.
+    name: &'static str,
     /// The longest that any one wait may take.
     pub timeout: Duration,
-    answered: Cell<bool>,
+    /// The scheme, host and port that the last request was redirected to.
+    redirect: watch::Sender<Option<String>>,
 }
 
 impl Http {
-    pub fn new(extra_roots: Vec<Certificate>, timeout: Duration) -> Result<Self> {
+    pub fn new(name: &'static str, image: &Image, timeout: Duration) -> Result<Self> {
+        let redirect = watch::Sender::new(None);
+        let hops = redirect.clone();
         let client = Client::builder()
             .user_agent(concat!("milner/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT)
-            .tls_certs_merge(extra_roots)
+            .tls_certs_merge(route::extra_roots(image)?)
             .referer(false)
-            .redirect(Policy::custom(follow))
+            .redirect(Policy::custom(move |attempt| {
+                hops.send_replace(Some(attempt.url().origin().ascii_serialization()));
+                follow(attempt)
+            }))
             .build()
             .map_err(|cause| {
-                Error::failed(
-                    Code::Tls,
-                    format!("cannot set up HTTPS: {}", root_cause(cause)),
-                    "install the ca-certificates package",
-                )
+                let message = format!("cannot set up HTTPS: {}", root_cause(cause));
+                Error::failed(Code::Tls, message, "install the ca-certificates package")
             })?;
         Ok(Self {
             client,
+            name,
             timeout,
-            answered: Cell::new(false),
+            redirect,
         })
+    }
+
+    pub fn redirected_to(&self) -> Option<String> {
+        self.redirect.borrow().clone()
+    }
+
+    pub async fn get(&self, url: &str) -> Result<String, Trouble> {
+        self.text(|client| client.get(url)).await
     }
 
     /// The body of a request that needs no build.
@@ -144,22 +159,31 @@ impl Http {
     ) -> Result<Received, Trouble> {
         self.retry(async || {
             let response = within(self.timeout, self.built(url, boot)).await?;
-            self.save(response, path, boot, label).await
+            let is_https = Url::parse(url).is_ok_and(|url| url.scheme() == "https");
+            let mut received = self.save(response, path, boot, label).await?;
+            received.checks.extend(is_https.then_some(Check::Https));
+            Ok(received)
         })
         .await
     }
 
-    /// The Factory sends no header until it has built the asset.
+    /// The Factory sends no header until it has built the asset. The host that it redirects to has no such excuse.
     async fn built(&self, url: &str, boot: Boot) -> Result<Response, Trouble> {
-        let mut answer = std::pin::pin!(self.send(self.client.get(url)));
-        if let Ok(answer) = timeout(Duration::from_secs(2), &mut answer).await {
-            return answer;
+        let patience = async {
+            sleep(Duration::from_secs(2)).await;
+            if self.redirected_to().is_none() {
+                progress::say(format_args!(
+                    "waiting for the Factory to build the {}, which can take minutes the first time",
+                    boot.noun()
+                ));
+            }
+            let _ = self.redirect.subscribe().wait_for(Option::is_some).await;
+            sleep(STALL).await;
+        };
+        tokio::select! {
+            answer = self.send(self.client.get(url)) => answer,
+            () = patience => Err(Trouble::Silence(STALL)),
         }
-        progress::say(format_args!(
-            "waiting for the Factory to build the {}, which can take minutes the first time",
-            boot.noun()
-        ));
-        answer.await
     }
 
     async fn save(
@@ -188,7 +212,7 @@ impl Http {
                 }
                 Ok(Ok(None)) => {
                     return Ok(Received {
-                        length_checked: length == Some(got),
+                        checks: Vec::from_iter(length.map(|_| Check::Length)),
                         compressed_sha256: sink.finish().map_err(trouble)?,
                     });
                 }
@@ -202,8 +226,8 @@ impl Http {
     async fn send(&self, request: RequestBuilder) -> Result<Response, Trouble> {
         let request = request.build()?;
         let asked = request.url().clone();
+        self.redirect.send_replace(None);
         let response = self.client.execute(request).await?;
-        self.answered.set(true);
         match response.status() {
             StatusCode::OK | StatusCode::CREATED => Ok(response),
             status if response.url().path() != asked.path() || response.url().query().is_some() => {
@@ -224,28 +248,32 @@ impl Http {
             .with_min_delay(Duration::from_millis(250))
             .with_max_times(RETRIES)
             .with_total_delay(Some(self.timeout));
+        // Each silence has cost many seconds, so the second ends it.
+        let mut silences = 0;
+        let is_worth_it = |trouble: &Trouble| {
+            silences += u32::from(matches!(trouble, Trouble::Silence(_)));
+            silences < 2 && self.may_pass(trouble)
+        };
         (|| attempt())
             .retry(pauses)
-            .when(|trouble| self.may_pass(trouble))
+            .when(is_worth_it)
             .notify(|trouble, _| {
-                progress::say(format_args!("trying the Factory again ({trouble})"))
+                let at = self.redirected_to().map(|host| host + ": ");
+                let (name, at) = (self.name, at.unwrap_or_default());
+                progress::say(format_args!("trying {name} again ({at}{trouble})"));
             })
             .await
     }
 
     fn may_pass(&self, trouble: &Trouble) -> bool {
         match trouble {
-            // A Factory that has never answered is out of reach, which the user should hear at once.
-            Trouble::Connection(_) => self.answered.get(),
-            Trouble::Silence(waited) => self.answered.get() && *waited < self.timeout,
+            Trouble::Connection(cause) => !LASTING.iter().any(|word| cause.contains(word)),
+            Trouble::Silence(waited) => *waited < self.timeout,
             Trouble::Status { status, .. } => {
                 status.is_server_error() || matches!(status.as_u16(), 408 | 429)
             }
-            Trouble::Dropped(_) | Trouble::Redirected(_) | Trouble::Cut { .. } => true,
-            Trouble::BadRedirect(_)
-            | Trouble::TooLarge
-            | Trouble::Compression(_)
-            | Trouble::Local(_) => false,
+            Trouble::Redirected(_) | Trouble::Cut { .. } => true,
+            _ => false,
         }
     }
 }
@@ -283,16 +311,12 @@ async fn read_text(mut response: Response) -> Result<String, Trouble> {
 
 /// The Factory's plain-text error, fit for a terminal. A proxy's HTML page says nothing that the status does not.
 pub fn one_line(body: &str) -> String {
-    let words: Vec<_> = body.split_whitespace().collect();
-    let line: String = words
-        .join(" ")
-        .chars()
-        .filter(|letter| !letter.is_control())
-        .take(300)
-        .collect();
-    if line.starts_with('<') {
-        String::new()
-    } else {
-        line
+    if body.trim_start().starts_with('<') {
+        return String::new();
     }
+    let line = Vec::from_iter(body.split_whitespace()).join(" ");
+    line.replace(char::is_control, "")
+        .chars()
+        .take(300)
+        .collect()
 }

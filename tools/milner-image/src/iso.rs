@@ -43,11 +43,11 @@ pub fn loader_arch(name: &str) -> Option<Arch> {
 pub fn inspect(file: &File) -> Result<Iso, Flaw> {
     let actual = file.metadata()?.len();
     let descriptor = primary_descriptor(file, actual)?;
-    let declared = both_endian(&descriptor[80..]).ok_or(Flaw::NotIso)? * SECTOR as u64;
+    let declared = both_endian(&descriptor[80..]).ok_or_else(not_iso)? * SECTOR as u64;
     if actual < declared {
-        return Err(Flaw::Truncated { actual, declared });
+        return Err(Flaw::truncated(actual, declared));
     }
-    let root = entry(&descriptor[156..190]).ok_or(Flaw::Tree)?;
+    let root = entry(&descriptor[156..190]).ok_or_else(bad_tree)?;
     let mut entries = list(file, &root, actual)?;
     for name in ["EFI", "BOOT"] {
         let found = entries
@@ -67,6 +67,14 @@ pub fn inspect(file: &File) -> Result<Iso, Flaw> {
     })
 }
 
+pub fn not_iso() -> Flaw {
+    Flaw::corrupt("it is not an ISO 9660 image")
+}
+
+fn bad_tree() -> Flaw {
+    Flaw::corrupt("its directory tree is corrupt")
+}
+
 fn primary_descriptor(file: &File, length: u64) -> Result<[u8; SECTOR], Flaw> {
     let mut descriptor = [0; SECTOR];
     for sector in FIRST_DESCRIPTOR..length / SECTOR as u64 {
@@ -77,13 +85,13 @@ fn primary_descriptor(file: &File, length: u64) -> Result<[u8; SECTOR], Flaw> {
             _ => break,
         }
     }
-    Err(Flaw::NotIso)
+    Err(not_iso())
 }
 
 fn list(file: &File, directory: &Entry, length: u64) -> Result<Vec<Entry>, Flaw> {
     let inside = |entry: &Entry| entry.size == 0 || entry.start + entry.size as u64 <= length;
     if directory.size > LARGEST_DIRECTORY || !inside(directory) {
-        return Err(Flaw::Tree);
+        return Err(bad_tree());
     }
     let mut bytes = vec![0; directory.size];
     file.read_exact_at(&mut bytes, directory.start)?;
@@ -91,14 +99,14 @@ fn list(file: &File, directory: &Entry, length: u64) -> Result<Vec<Entry>, Flaw>
     // A record never crosses a sector's end; zeros fill the rest.
     for mut rest in bytes.chunks(SECTOR) {
         while let Some(&size @ 1..) = rest.first() {
-            let (record, after) = rest.split_at_checked(size.into()).ok_or(Flaw::Tree)?;
-            entries.push(entry(record).filter(inside).ok_or(Flaw::Tree)?);
+            let (record, after) = rest.split_at_checked(size.into()).ok_or_else(bad_tree)?;
+            entries.push(entry(record).filter(inside).ok_or_else(bad_tree)?);
             rest = after;
         }
     }
     // Every directory lists at least itself and its parent.
     if entries.len() < 2 {
-        Err(Flaw::Tree)
+        Err(bad_tree())
     } else {
         Ok(entries)
     }

@@ -10,6 +10,7 @@ mod flaw;
 mod http;
 mod iso;
 mod prune;
+mod releases;
 mod route;
 mod sink;
 mod versions;
@@ -43,6 +44,8 @@ enum Verb {
         #[arg(long)]
         table: bool,
     },
+    /// Add the newest releases of Talos and Kubernetes to the document, for `milner-state outdated`
+    Releases,
     /// List the extensions that the Factory offers for the configured Talos version
     Extensions {
         /// Print a table instead of JSON
@@ -65,6 +68,7 @@ async fn run(Cli { verb, input }: Cli) -> Result<Output> {
         Verb::Fetch => fetch::fetch(doc, input.timeout).await,
         Verb::Verify => fetch::verify(doc),
         Verb::Versions { table } => versions::list(&doc.spec, table, input.timeout).await,
+        Verb::Releases => releases::add(doc, input.timeout).await,
         Verb::Extensions { table } => extensions::list(&doc.spec, table, input.timeout).await,
         Verb::Prune(options) => prune::prune(doc, &options, input.timeout).await,
     }
@@ -75,14 +79,11 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
         .enable_all()
         .build()
         .map_err(|cause| {
-            Error::failed(
-                Code::Io,
-                format!("cannot start the I/O runtime: {cause}"),
-                "check the limit on open files",
-            )
+            let message = format!("cannot start the I/O runtime: {cause}");
+            Error::failed(Code::Io, message, "check the limit on open files")
         })?;
     let outcome = runtime.block_on(work);
-    // Dropping it would wait for a DNS lookup that gets no answer.
+    // Dropping it would wait for a DNS lookup that gets no answer, or a lock that is never free.
     runtime.shutdown_background();
     outcome
 }

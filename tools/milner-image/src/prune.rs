@@ -59,18 +59,14 @@ pub async fn prune(mut doc: Document, options: &Options, timeout: Duration) -> R
             if !is_image || file.canonicalize().is_ok_and(|real| kept.contains(&real)) {
                 continue;
             }
-            let size = space_taken(&file);
+            let (name, size) = (file.display(), space_taken(&file));
             if options.dry_run {
-                progress::say(format_args!(
-                    "would delete {} ({})",
-                    file.display(),
-                    size.rounded()
-                ));
+                progress::say(format!("would delete {name} ({})", size.rounded()));
             } else if let Err(cause) = fs::remove_file(&file) {
                 errors.push(cache::unwritable(&file, &cause));
                 continue;
             } else {
-                let change = Change::new(Action::Delete, Resource::Image, file.display());
+                let change = Change::new(Action::Delete, Resource::Image, name);
                 doc.did(change.note(size.rounded()));
             }
             freed_bytes += size.0;
@@ -78,12 +74,10 @@ pub async fn prune(mut doc: Document, options: &Options, timeout: Duration) -> R
     }
     doc.see_image(doc.status.image.clone().filter(|image| image.path.exists()));
     let freed = Size(freed_bytes).rounded();
-    let verb = if options.dry_run {
-        "would free"
-    } else {
-        "freed"
-    };
-    progress::say(format_args!("{verb} {freed}"));
+    progress::say(match options.dry_run {
+        true => format!("would free {freed}"),
+        false => format!("freed {freed}"),
+    });
     Error::gather(errors)?;
     Output::json(&Extended {
         doc: &doc,
@@ -96,8 +90,7 @@ fn kept(spec: &Spec, options: &Options) -> Result<Vec<PathBuf>> {
     // A file that the config names is the user's, wherever it is.
     let mut kept = Vec::from_iter(spec.image.iso.clone());
     if !options.all {
-        let wanted = Wanted::of(spec)?;
-        kept.push(Entry::new(&wanted, &wanted.id()).path);
+        kept.push(Entry::of(&Wanted::of(spec)?).path);
     }
     Ok(kept.iter().flat_map(fs::canonicalize).collect())
 }
@@ -114,11 +107,8 @@ fn entries_at(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
         return Ok(Vec::new());
     }
     let mut found = Vec::new();
-    for entry in WalkDir::new(folder)
-        .min_depth(depth)
-        .max_depth(depth)
-        .sort_by_file_name()
-    {
+    let walk = WalkDir::new(folder).min_depth(depth).max_depth(depth);
+    for entry in walk.sort_by_file_name() {
         let entry = entry.map_err(|cause| Error::io("list", folder, cause))?;
         found.push(entry.into_path());
     }

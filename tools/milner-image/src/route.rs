@@ -32,14 +32,26 @@ fn certificates_in(pem: &str) -> reqwest::Result<Vec<Certificate>> {
 }
 
 /// The host and port of the proxy that the environment names for this URL, without its password.
-pub fn proxy_for(url: &str) -> Option<String> {
+fn proxy_for(url: &str) -> Option<String> {
     let proxy = Matcher::from_env().intercept(&url.parse().ok()?)?;
     let authority = proxy.uri().authority()?.as_str();
     authority.rsplit('@').next().map(str::to_owned)
 }
 
+/// A server's URL, with the host that it redirected to and the proxy on the way there.
+pub fn describe(url: &str, redirect: Option<&str>) -> String {
+    let mut way = url.to_owned();
+    if let Some(host) = redirect {
+        way += &format!(" (which redirects to {host})");
+    }
+    if let Some(proxy) = proxy_for(redirect.unwrap_or(url)) {
+        way += &format!(" through the proxy {proxy}");
+    }
+    way
+}
+
 /// What to look at when a connection fails with this `cause`.
-pub fn advice(image: &Image, cause: &str) -> String {
+pub fn advice(image: &Image, redirect: Option<&str>, cause: &str) -> String {
     if cause.contains("CaUsedAsEndEntity") {
         return "the Factory presents a CA's certificate as its own; give it one that this CA signs, and set image.ca".into();
     }
@@ -53,12 +65,14 @@ pub fn advice(image: &Image, cause: &str) -> String {
                 .into(),
         };
     }
-    let advice = if cause.contains("certificate") {
-        "check the name in image.factory, its certificate and this host's clock"
-    } else if proxy_for(&image.factory).is_some() {
-        "check the proxy and HTTPS_PROXY (HTTP_PROXY for http), or add the Factory's host to NO_PROXY"
+    let host = redirect.unwrap_or(&image.factory);
+    if cause.contains("certificate") {
+        format!("check the certificate of {host}, and this host's clock")
+    } else if proxy_for(host).is_some() {
+        "check the proxy and HTTPS_PROXY (HTTP_PROXY for http), or add that host to NO_PROXY".into()
+    } else if redirect.is_some() {
+        format!("the Factory itself answers, so check that no firewall or DNS filter blocks {host}")
     } else {
-        "check the network and image.factory"
-    };
-    advice.into()
+        "check the network and image.factory".into()
+    }
 }

@@ -37,7 +37,7 @@ pub async fn list(spec: &Spec, table: bool, timeout: Duration) -> Result<Output>
     };
     for version in Factory::new(spec, timeout)?.versions().await? {
         let stable = version.0.pre.is_empty();
-        let supported = Minor::SUPPORTED.contains(&version.minor());
+        let supported = version.minor() >= Minor::OLDEST;
         if stable && supported {
             list.latest = Some(version.clone());
         }

@@ -4,6 +4,7 @@ use milner_factory::{Memory, Schematic};
 use milner_model::{Arch, Boot, Image, Result, Spec, TalosVersion};
 
 pub struct Wanted<'a> {
+    pub spec: &'a Spec,
     pub image: &'a Image,
     pub boot: Boot,
     pub version: &'a TalosVersion,
@@ -16,6 +17,7 @@ pub struct Wanted<'a> {
 impl<'a> Wanted<'a> {
     pub fn of(spec: &'a Spec) -> Result<Self> {
         Ok(Self {
+            spec,
             image: &spec.image,
             boot: spec.image.boot,
             version: &spec.cluster.talos_version,
@@ -25,7 +27,7 @@ impl<'a> Wanted<'a> {
         })
     }
 
-    /// The schematic's ID, as far as it can be told without the Factory.
+    /// The schematic's ID, as the Factory last gave it, or else as it is expected to.
     pub fn id(&self) -> String {
         self.schematic.id(&self.memory)
     }

@@ -9,7 +9,8 @@ use virt::sys;
 /// Defining a running network changes only its next start, so its guests notice nothing.
 pub fn adopt(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<()> {
     let host = doc.see(libvirt.observe(doc.scope())?);
-    let networks = adopt::networks(doc.scope(), &host)?;
+    adopt::check_none_is_in_the_way(doc.scope(), &host)?;
+    let networks = Vec::from_iter(adopt::networks(doc.scope(), &host).cloned());
     let claims = networks
         .iter()
         .map(|network| claim(Resource::Network, &network.name));

@@ -1,10 +1,10 @@
-//! `milner-state adopt`: lists what an adoption would claim.
+//! `milner-state adopt`: lists what an adoption would claim, and what it would then change on the host.
 
 use milner_libvirt::Libvirt;
 use milner_model::cluster::Talos;
 use milner_model::host::Domain;
 use milner_model::{
-    Document, HostStatus, Machine, Node, Observed, Plan, Result, Role, Spec, Status, Vm,
+    Change, Document, HostStatus, Machine, Node, Observed, Plan, Result, Role, Spec, Status, Vm,
 };
 use milner_plan::adopt;
 use milner_talos_api::Observer;
@@ -35,6 +35,15 @@ pub fn plan(mut doc: Document, leftovers: bool) -> Result<Document> {
     }
     doc.plan = Plan::of(adopt::changes(doc.scope(), &host)?, notes).into();
     Ok(doc)
+}
+
+/// What follows the claims. It hangs on the Talos and the image that the survey has found.
+pub fn finishing(surveyed: &Document) -> Result<Vec<Change>> {
+    let mut doc = surveyed.clone();
+    let host = Libvirt::connect(doc.spec.hosts.only())?.observe_all(doc.scope())?;
+    let claimed = doc.see(adopt::as_claimed(doc.scope(), &host));
+    doc.spec = adopt::without_additions(&doc.spec, &claimed).into();
+    adopt::finishing(doc.scope(), &claimed)
 }
 
 /// A node that runs with a config is part of somebody's cluster, and no leftover. Returns a note for each that may be.

@@ -54,6 +54,8 @@ pub struct TalosState {
 
 #[derive(Clone, Serialize)]
 pub struct KubernetesState {
+    /// Its Node's, or else the hostname that the config gives it.
+    pub name: Option<String>,
     pub ready: Option<bool>,
     pub version: Option<String>,
     pub reason: Option<String>,
@@ -134,7 +136,7 @@ pub fn observe(mut doc: Document) -> Result<State> {
     let node = |name: &String| NodeState {
         name: name.clone(),
         talos: talos(&doc, &cluster, secrets.as_ref().err(), name),
-        kubernetes: kubernetes(&cluster, name),
+        kubernetes: kubernetes(&doc, &cluster, name),
     };
     let live = LiveFields {
         nodes: doc
@@ -191,19 +193,23 @@ fn talos(doc: &Document, cluster: &Cluster, bad_secrets: Option<&Error>, name: &
     }
 }
 
-fn kubernetes(cluster: &Cluster, name: &str) -> KubernetesState {
+fn kubernetes(doc: &Document, cluster: &Cluster, name: &str) -> KubernetesState {
+    let hostname = doc.spec.node(name).map(|node| node.hostname().to_owned());
     match (&cluster.kubernetes, cluster.kube_node(name)) {
         (Err(reason), _) => KubernetesState {
+            name: hostname,
             ready: None,
             version: None,
             reason: Some(reason.clone()),
         },
         (_, None) => KubernetesState {
+            name: hostname,
             ready: Some(false),
             version: None,
             reason: Some("it has no Node".into()),
         },
         (_, Some(node)) => KubernetesState {
+            name: Some(node.name.clone()),
             ready: Some(node.trouble.is_none()),
             version: node.version.clone(),
             reason: node.trouble.clone(),

@@ -7,6 +7,7 @@ use milner_model::cluster::Talos;
 use milner_model::configs::Configs;
 use milner_model::{Document, HostStatus, Request, Resource, Result, Settings, Step, settings};
 use milner_plan::upgrades;
+use milner_talos_api::kubernetes::deprecated_apis;
 use milner_talos_api::{Live, Observer};
 use milner_talos_config::{Renderer, Secrets, kubeconfig_is_current, talosconfig_is_current};
 
@@ -26,8 +27,8 @@ pub fn plan_on(mut doc: Document, host: &HostStatus, request: &Request) -> Resul
         Request::Up | Request::Reboot | Request::Replace | Request::Rebuild => {
             look_at_nodes(&mut doc, host, request)?
         }
-        Request::Down => look_at_control_planes(&mut doc, host)?,
-        Request::Stop { .. } | Request::DeleteVolume(_) | Request::ForgetDrive => {}
+        Request::Down | Request::Stop { force: false } => look_at_control_planes(&mut doc, host)?,
+        Request::Stop { force: true } | Request::DeleteVolume(_) | Request::ForgetDrive => {}
     }
     doc.plan = milner_plan::plan(doc.scope(), request)?.into();
     Ok(doc)
@@ -41,9 +42,11 @@ fn look(doc: &Document, secrets: Option<Secrets>, with_workers: bool) -> Result<
     })
 }
 
-/// The secrets serve only to list the data that is lost, so a teardown does without them.
+/// A teardown and a stop only look for reasons to be careful, so they do without the secrets.
 fn look_at_control_planes(doc: &mut Document, host: &HostStatus) -> Result<()> {
-    if let Some(folder) = &host.record.secrets_dir {
+    if doc.spec.teardown
+        && let Some(folder) = &host.record.secrets_dir
+    {
         doc.use_secrets_dir(folder.clone());
     }
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir).ok().flatten();
@@ -64,6 +67,15 @@ fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Re
         {
             *talos = Talos::Maintenance(None);
         }
+    }
+    if let (Some(secrets), Some(running)) = (&secrets, &live.cluster.settings)
+        && let Some(wanted) = &doc.spec.cluster.kubernetes_version
+        && wanted.0.minor > running.kubernetes_version.0.minor
+        && let Ok(kubernetes) = &mut live.cluster.kubernetes
+    {
+        // Where an API server does not answer now, the upgrade asks it again.
+        let asked = async { Ok(deprecated_apis(&doc.spec, secrets).await.ok()) };
+        kubernetes.deprecated_apis = milner_talos_api::block_on(asked)?;
     }
     doc.status = doc.status.with_cluster(live.cluster.clone()).into();
     if let Some(version) = upgrades::version_to_follow(doc.scope(), &live.cluster, Some(host)) {
@@ -90,12 +102,12 @@ fn compare_configs(
     let renderer = Renderer::new(doc.scope(), &trial_secrets)?;
     let mut states = BTreeMap::new();
     for node in doc.selected() {
-        let wanted = renderer.render(node, settings);
-        let state = wanted.map(|wanted| {
-            live.compare(
-                node,
-                &live.at_its_versions(doc.scope(), node, settings, &wanted),
-            )
+        let state = renderer.render(node, settings).map(|wanted| {
+            let wanted = live.at_its_versions(doc.scope(), node, settings, &wanted);
+            let mut state = live.compare(node, &wanted)?;
+            let running = live.config(&node.name)?;
+            state.refusal = renderer.check_volumes(node, running, &wanted).err();
+            Some(state)
         });
         states.extend(state.transpose().map(|state| (node.name.clone(), state)));
     }
@@ -110,6 +122,9 @@ fn compare_configs(
     }
     Ok(Configs {
         states,
+        refusal: renderer
+            .check_cluster(&live.member_configs(doc.scope()), settings)
+            .err(),
         images: live.wanted_images(doc.scope(), &renderer, settings),
         stale_credentials,
         secrets_digest: secrets.map(Secrets::digest),

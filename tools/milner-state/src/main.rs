@@ -9,6 +9,7 @@ mod init;
 mod live;
 mod look;
 mod next;
+mod outdated;
 mod plan;
 mod show;
 mod support;
@@ -71,6 +72,8 @@ enum Verb {
         #[command(flatten)]
         options: plan::Options,
     },
+    /// Show what Talos and Kubernetes run, what is newer, and the line to edit for the next safe step
+    Outdated(Source),
     /// Check the host and diagnose the nodes; exit 4 on an error or a warning
     Doctor(Source),
     /// Exit 0 if the cluster is healthy and 4 if not, with the reasons
@@ -152,6 +155,9 @@ fn run(mut cli: Cli) -> Result<Output> {
         } => print(&plan::teardown(name.as_deref(), input)?, table, show::spec),
         Verb::Spec { source, .. } => print(&cli.read(&source)?, table, show::spec),
         Verb::Plan { source, options } => plan::run(cli.read(&source)?, &options, table),
+        Verb::Outdated(source) => {
+            print(&outdated::find(&cli.read(&source)?)?, table, outdated::show)
+        }
         Verb::Doctor(source) => doctor::run(cli.read_leniently(&source)?, table),
         Verb::Health { source, options } => {
             health::run(&cli.read(&source)?, input, &options, table)

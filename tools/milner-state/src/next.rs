@@ -41,14 +41,14 @@ struct Cli {
 
 #[derive(Args)]
 struct Nodes {
-    /// Only these nodes, with or without the cluster prefix
+    /// Only these nodes, with or without the cluster prefix, or as named in Kubernetes
     #[arg(value_name = "NODE")]
     names: Vec<String>,
 }
 
 #[derive(Args)]
 struct NamedNodes {
-    /// The node, with or without the cluster prefix
+    /// The node, with or without the cluster prefix, or as named in Kubernetes
     #[arg(value_name = "NODE", required_unless_present = "node")]
     names: Vec<String>,
 }

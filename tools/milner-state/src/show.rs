@@ -149,7 +149,7 @@ fn stays_up(doc: &Document, name: &String) -> bool {
 }
 
 pub fn state(State { doc, live }: &State) -> String {
-    let mut rows = vec!["NODE\tROLE\tIP\tVM\tTALOS\tVERSION\tKUBERNETES".to_owned()];
+    let mut rows = vec!["NODE\tROLE\tIP\tVM\tTALOS\tSTAGE\tKUBERNETES\tSTATUS".to_owned()];
     for node in live.nodes.iter().chain(&live.retired) {
         if !doc.run.filtered || doc.is_selected(&node.name) {
             rows.push(node_row(doc, node));
@@ -184,13 +184,18 @@ fn node_row(
         .status
         .not_running(name)
         .or(doc.status.vm_state(name).map(|state| state.to_string()));
+    let both_names = match &kubernetes.name {
+        Some(other) if other != name => format!("{name} ({other})"),
+        _ => name.clone(),
+    };
     let cells = [
-        name.clone(),
+        both_names,
         names::role_of(&doc.spec.cluster.name, name).to_string(),
         or_dash(ip),
         or_dash(vm),
-        or_dash(talos.stage.as_ref()),
         or_dash(talos.version.as_ref()),
+        or_dash(talos.stage.as_ref()),
+        or_dash(kubernetes.version.as_ref()),
         or_dash(
             kubernetes
                 .ready

@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use local::Local;
 use milner_cli::{Input, Output, RecordChange, lock};
 use milner_files::private;
-use milner_model::{Action, Change, Document, Error, Plan, Resource, Result, Spec};
+use milner_model::configs::ConfigState;
+use milner_model::{Action, Change, Document, Error, Resource, Result, Spec};
 use milner_plan::adopt::{claim, require};
 use milner_talos_api::Observer;
 use milner_talos_api::talos::Apply;
-use milner_talos_config::{MachineConfig, Secrets, adopt};
+use milner_talos_config::{MachineConfig, Secrets, adopt, diff};
 use patches::Derived;
 use survey::Survey;
 
@@ -21,9 +22,9 @@ use crate::stored_secrets;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The cluster's secrets: a secrets.yaml, a controlplane.yaml or a Terraform state
+    /// The cluster's secrets: a secrets.yaml, a controlplane.yaml, or a file with Terraform's machine_secrets
     file: PathBuf,
-    /// Which talos_machine_secrets to take, where a state has several
+    /// Which machine_secrets to take, where the file has several
     #[arg(long, value_name = "ADDRESS")]
     resource: Option<String>,
     /// Only add to the document's changes what would be written and marked
@@ -62,12 +63,22 @@ async fn adopt(
 
     let folder = patch_folder(&doc.spec);
     let mut local = Local::matching(&doc.spec, &survey)?;
-    let derived = Derived::find(local.load()?, &survey, secrets, &folder)?;
+    let matching = local.load()?;
+    doc.spec = Spec {
+        image: matching.image.clone(),
+        ..Spec::clone(&doc.spec)
+    }
+    .into();
+    let derived = Derived::find(matching, &survey, secrets, &folder)?;
     local.add_patches(&derived.files, &folder)?;
-    let changes = changes(import, &local, &derived);
+    if derived.rules_out_vip {
+        local.set(&["network", "vip"], false);
+    }
+    let mut changes = Vec::from_iter(import);
+    changes.extend(file_changes(&local, &derived)?);
+    changes.extend(node_changes(&doc.spec, &survey, &derived));
     if options.plan {
-        let changes = [doc.plan.changes.clone(), changes].concat();
-        doc.plan = Plan::of(changes, doc.plan.notes.clone()).into();
+        doc.add_changes(changes);
         return Ok(());
     }
     require(&doc.run, input.yes, changes.clone())?;
@@ -105,15 +116,32 @@ fn import_change(spec: &Spec, secrets: &Secrets) -> Result<Option<Change>> {
     })
 }
 
-fn changes(import: Option<Change>, local: &Local, derived: &Derived) -> Vec<Change> {
-    let mut changes = Vec::from_iter(import);
-    let patches = derived.files.iter().map(|patch| &patch.path);
-    for path in patches.chain([&local.path]) {
-        changes.push(Change::new(Action::Write, Resource::Config, path.display()));
+fn file_changes(local: &Local, derived: &Derived) -> Result<Vec<Change>> {
+    let write = |path: &Path| Change::new(Action::Write, Resource::Config, path.display());
+    let mut changes = Vec::new();
+    for patch in &derived.files {
+        changes.push(write(&patch.path));
     }
-    for (node, _) in &derived.marked {
-        let note = "live: pin its hostname, and note its config format and installer";
-        changes.push(claim(Resource::MachineConfig, node).note(note));
+    let overridden = local.overridden_keys()?.join(", ");
+    let note = format!("the cluster's own values take the place of your {overridden}");
+    changes.push(Change {
+        note: (!overridden.is_empty()).then_some(note),
+        ..write(&local.path)
+    });
+    Ok(changes)
+}
+
+/// Each field that milner's marks change on a node.
+fn node_changes(spec: &Spec, survey: &Survey, derived: &Derived) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (node, marked) in &derived.marked {
+        if let Some(live) = survey.configs.get(node) {
+            let state = ConfigState {
+                differences: diff(live, marked, &spec.cluster.talos_version),
+                ..ConfigState::default()
+            };
+            changes.extend(state.changes(node));
+        }
     }
     changes
 }

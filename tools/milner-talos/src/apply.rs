@@ -2,6 +2,7 @@
 
 mod restarts;
 mod roll;
+mod trial;
 
 use std::time::Duration;
 
@@ -53,6 +54,7 @@ pub async fn run(session: &mut Session, options: Options) -> Result<()> {
     }
 
     let renderer = session.renderer()?;
+    renderer.check_cluster(&live.member_configs(session.scope()), settings)?;
     let mut jobs = Vec::new();
     for node in session.doc.selected() {
         let config = renderer.render(node, settings)?;
@@ -176,7 +178,12 @@ impl Job<'_> {
     async fn attempt(&self) -> Result<Attempt> {
         let Self { session, node, .. } = *self;
         let name = &node.name;
-        let live = session.checked(session.ask_talos(node).await)?;
+        let mut live = session.checked(session.ask_talos(node).await)?;
+        // Whether that needs a reboot hangs on the address that etcd has.
+        let is_pinned = |config: &MachineConfig| config.pins_etcd_to(node.ip);
+        if is_pinned(&self.config) && live.config(name).is_some_and(|it| !is_pinned(it)) {
+            live = session.look().await?;
+        }
         if let Some(client) = live.maintenance.get(name)
             && !self.options.no_wait
         {
@@ -208,7 +215,11 @@ impl Job<'_> {
         } = *self;
         let name = &node.name;
         let config = &self.updated_config(live);
-        let Some((state, client)) = live.compare(node, config).zip(live.client(name)) else {
+        let (Some(state), Some(mut client), Some(running)) = (
+            live.compare(node, config),
+            live.client(name),
+            live.config(name),
+        ) else {
             return Ok(Attempt::Again(readiness::silence(&live.cluster, name)));
         };
         let mut changes = state.changes(name);
@@ -217,6 +228,18 @@ impl Job<'_> {
             return Ok(Attempt::Done);
         }
         consent?;
+        session.renderer()?.check_volumes(node, running, config)?;
+
+        // A node that is to get another address would not answer at this one.
+        let keeps_its_address = session.doc.status.other_address(name).is_none();
+        let tried;
+        if state.is_risky() && keeps_its_address {
+            tried = trial::survive(session, node, client, running, config).await?;
+            match tried.as_ref().and_then(|live| live.client(name)) {
+                Some(fresh) => client = fresh,
+                None => return Ok(Attempt::again("Talos has not taken the change yet")),
+            }
+        }
 
         let mut mode = Apply::Live;
         // Staged, the difference stays visible until the node has rebooted, so an interrupted run resumes.

@@ -7,6 +7,7 @@ use milner_model::cluster::Cluster;
 use milner_model::{Action, Change, Impact, Layer, Resource, Result, Scope};
 use milner_plan::quorum::Voters;
 use milner_talos_api::Live;
+use milner_talos_api::kubernetes::Budgets;
 
 use crate::session::Session;
 
@@ -45,7 +46,7 @@ pub async fn settled(
             .try_for_each(|name| loss(&mut after, name.as_ref()))
         {
             let mut settling = Vec::new();
-            for name in before.down() {
+            for name in before.down().chain(before.learners()) {
                 if cluster.facts(name).is_some() {
                     settling.push((name, Layer::Etcd.into()));
                 }
@@ -69,6 +70,19 @@ pub async fn settled(
 
 /// Evicts a live node's pods. If that fails, the node is left as it was.
 pub async fn evict(session: &Session, live: &Live, name: &str) -> Result<()> {
+    drain(session, live, name, Budgets::Respect).await
+}
+
+/// The same for a node that keeps running. Pods with nowhere to go are stopped as a shutdown would
+/// stop them: no disruption budget could ever allow it.
+pub async fn clear(session: &Session, live: &Live, name: &str) -> Result<()> {
+    if live.cluster.has_room_besides(name) {
+        return evict(session, live, name).await;
+    }
+    drain(session, live, name, Budgets::Ignore).await
+}
+
+async fn drain(session: &Session, live: &Live, name: &str, budgets: Budgets) -> Result<()> {
     let Some(api) = &live.api else { return Ok(()) };
     if !live.cluster.is_alive(name) {
         return Ok(());
@@ -77,7 +91,7 @@ pub async fn evict(session: &Session, live: &Live, name: &str) -> Result<()> {
         Duration::from_secs(session.doc.spec.cluster.drain_seconds).min(session.input.timeout);
     let kube_name = live.cluster.kube_name(name);
     warn_of_bare_pods(live, name).await;
-    let drained = api.drain(kube_name, limit, |pods| {
+    let drained = api.drain(kube_name, budgets, limit, |pods| {
         let pods: Vec<_> = pods.iter().map(ToString::to_string).collect();
         progress::say(format!("draining {name}: {}", pods.join(", ")));
     });

@@ -16,7 +16,7 @@ const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The node, with or without the cluster prefix; it may be left out where one is selected
+    /// The node, with or without the cluster prefix, or as named in Kubernetes; it may be left out where one is selected
     #[arg(value_name = "NODE")]
     name: Option<String>,
     /// A Talos service, such as kubelet or etcd [default: the kernel's log, which holds Talos's own]

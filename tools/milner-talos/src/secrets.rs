@@ -13,10 +13,10 @@ use crate::stored_secrets;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Take the secrets from a secrets.yaml, a controlplane.yaml, or a Terraform or OpenTofu state
+    /// Take the secrets from a secrets.yaml, a controlplane.yaml, or a file with Terraform's machine_secrets
     Import {
         file: PathBuf,
-        /// Which of a state's several talos_machine_secrets to take
+        /// Which machine_secrets to take, where the file has several
         #[arg(long, value_name = "ADDRESS")]
         resource: Option<String>,
     },

@@ -6,14 +6,15 @@ use futures::future::try_join_all;
 use milner_cli::progress;
 use milner_model::images::Component;
 use milner_model::{Action, Change, Code, Error, Impact, Resource, Result};
+use milner_plan::nodes;
 use milner_plan::upgrades::{KubernetesUpgrade, Replacement};
-use milner_talos_api::kubernetes::Rollout;
+use milner_talos_api::kubernetes::{Rollout, deprecated_apis};
 use milner_talos_api::talos::Apply;
 use milner_talos_api::{CallResult, Failure, Live};
 
 use crate::attempt::{Attempt, or_wait};
 use crate::session::Session;
-use crate::upgrading;
+use crate::{disruption, upgrading};
 
 /// What is waited for, where that is no single node.
 const KUBERNETES: &str = "Kubernetes";
@@ -37,6 +38,8 @@ pub async fn run(session: &mut Session) -> Result<()> {
     }
     let change = upgrade.change(session.scope());
     session.require([&change])?;
+    let requested = deprecated_apis(&session.doc.spec, session.secrets()?).await?;
+    upgrade.check_apis(&live.cluster, &requested)?;
 
     // Before anything changes, so that a version that does not exist costs nothing.
     progress::say(format!("pulling the images of Kubernetes {}", upgrade.to));
@@ -83,8 +86,13 @@ async fn pull_images(
 async fn roll_out(session: &Session, upgrade: &KubernetesUpgrade) -> Result<()> {
     until_done(session, KUBERNETES, async |live| mark(live, true).await).await?;
     for replacement in &upgrade.replacements {
+        let name = &replacement.node;
+        if replacement.needs_drain() {
+            let all_ready = until_done(session, name, async |_| Ok(Attempt::Done)).await?;
+            disruption::clear(session, &all_ready, name).await?;
+        }
         let part = async |live: &Live| replace(session, live, replacement).await;
-        until_done(session, &replacement.node, part).await?;
+        until_done(session, name, part).await?;
     }
 
     let mut rollouts = Vec::new();
@@ -101,22 +109,23 @@ async fn roll_out(session: &Session, upgrade: &KubernetesUpgrade) -> Result<()> 
     })
     .await?;
 
-    until_done(session, KUBERNETES, async |live| mark(live, false).await).await
+    until_done(session, KUBERNETES, async |live| mark(live, false).await).await?;
+    Ok(())
 }
 
-/// Tries `part` whenever every node is ready, until it is done.
+/// Tries `part` whenever every node is ready, until it is done. Returns the last look.
 async fn until_done(
     session: &Session,
     subject: &str,
     mut part: impl AsyncFnMut(&Live) -> CallResult<Attempt>,
-) -> Result<()> {
+) -> Result<Live> {
     let mut waiter = session.waiter();
     loop {
         let live = session.look_at_all().await?;
         let mut obstacles = upgrading::unready(&session.doc.spec, &live.cluster);
         if obstacles.is_empty() {
             match or_wait(part(&live).await)? {
-                Attempt::Done => return Ok(()),
+                Attempt::Done => return Ok(live),
                 Attempt::Again(obstacle) => obstacles.push((subject, obstacle)),
             }
         }
@@ -137,7 +146,7 @@ async fn mark(live: &Live, upgrading: bool) -> CallResult<Attempt> {
     Ok(Attempt::Done)
 }
 
-/// Puts the new image in the node's config. It is done once the component runs it.
+/// Puts the new image in the node's config. It is done once the component runs it, and our cordon is lifted.
 async fn replace(session: &Session, live: &Live, replacement: &Replacement) -> CallResult<Attempt> {
     let Replacement {
         node,
@@ -174,7 +183,16 @@ async fn replace(session: &Session, live: &Live, replacement: &Replacement) -> C
                 .await?
         }
     };
-    Ok(trouble.map_or(Attempt::Done, Attempt::again))
+    if let Some(trouble) = trouble {
+        return Ok(Attempt::again(trouble));
+    }
+    if *component == Component::Kubelet
+        && let Some(wanted) = session.doc.spec.node(node)
+        && api.uncordon(live.cluster.kube_name(node)).await?
+    {
+        session.did(nodes::uncordon(wanted));
+    }
+    Ok(Attempt::Done)
 }
 
 /// Applies the manifests that Talos renders, and leaves in `rollouts` those that this starts.
@@ -237,13 +255,19 @@ fn not_begun(upgrade: &KubernetesUpgrade, cause: &Error) -> Error {
 }
 
 fn halted(upgrade: &KubernetesUpgrade, cause: &Error) -> Error {
+    let hint = match cause.code {
+        Code::DrainTimeout => &cause.hint,
+        _ => {
+            "`kubectl -n kube-system get pods` and `just logs NODE kubelet` show why; a patch may set a flag that this \
+              release has dropped\n`just up` applies a corrected patch and carries on from here"
+        }
+    };
     Error::failed(
         Code::UpgradeFailed,
         format!(
             "the upgrade of Kubernetes to {} stops here, and what comes later is not touched: {cause}",
             upgrade.to
         ),
-        "`kubectl -n kube-system get pods` and `just logs NODE kubelet` show why; a patch may set a flag that this \
-         release has dropped\n`just up` applies a corrected patch and carries on from here",
+        hint,
     )
 }

@@ -1,11 +1,13 @@
-//! `milner-talos wait`: waits until the selected nodes are ready, and then labels and uncordons them.
+//! `milner-talos wait`: waits until the selected nodes are ready, and taints, labels and uncordons them.
 
 use std::time::{Duration, Instant};
 
 use milner_cli::progress;
 use milner_diagnose::talos;
-use milner_model::{Error, Layer, Node, Obstacle, Result, Role, labels, readiness, settings};
-use milner_plan::nodes;
+use milner_model::{
+    Code, Document, Error, Exit, Layer, Node, Obstacle, Result, Role, labels, readiness, settings,
+};
+use milner_plan::{domains, nodes, taints};
 use milner_talos_api::kubernetes::Api;
 use milner_talos_api::{CallResult, Live};
 
@@ -17,10 +19,12 @@ use crate::session::Session;
 const MOUNT_LIMIT: Duration = Duration::from_secs(120);
 /// The same where Talos has an error for it, which it may get past at its next try.
 const FAILED_MOUNT_LIMIT: Duration = Duration::from_secs(10);
+/// A kubelet that is trying to register its Node does so at least every seven seconds.
+const REGISTRATION_LIMIT: Duration = Duration::from_secs(20);
 
 pub async fn run(session: &mut Session) -> Result<()> {
     let doc = &session.doc;
-    let mut watches: Vec<Watch> = doc.selected().map(Watch::new).collect();
+    let mut watches: Vec<Watch> = doc.selected().map(|node| Watch::new(doc, node)).collect();
     if watches.is_empty() {
         return Ok(());
     }
@@ -60,16 +64,19 @@ pub async fn run(session: &mut Session) -> Result<()> {
 /// What is remembered of a node from one look to the next.
 struct Watch<'a> {
     node: &'a Node,
-    /// A kubelet seen without a certificate registers by itself; so does one that was just restarted.
+    /// A kubelet seen without a certificate registers by itself; so does that of a node that this run restarts.
     will_register: bool,
+    unregistered_since: Option<Instant>,
     ready_since: Option<Instant>,
 }
 
 impl<'a> Watch<'a> {
-    fn new(node: &'a Node) -> Self {
+    fn new(doc: &Document, node: &'a Node) -> Self {
         Self {
             node,
-            will_register: false,
+            will_register: doc.run.restore.is_some()
+                || doc.run.has_approved(&domains::restart(&node.name)),
+            unregistered_since: None,
             ready_since: None,
         }
     }
@@ -80,9 +87,13 @@ impl<'a> Watch<'a> {
         if let Some(facts) = live.cluster.facts(&node.name) {
             self.will_register |= !facts.kubelet_running || facts.has_joined == Some(false);
         }
+        // Before the Node is Ready if possible, since pods may land on it from then on.
+        if let Attempt::Again(obstacle) = or_wait(taint(session, live, node).await)? {
+            return Ok(Some(obstacle));
+        }
         if let Some(obstacle) = readiness::obstacle(&live.cluster, node) {
-            if !self.will_register {
-                self.will_register = register(session, live, node).await;
+            if !self.will_register && nodes::is_unregistered(&live.cluster, node) {
+                self.register(session, live).await?;
             }
             return Ok(Some(obstacle));
         }
@@ -94,18 +105,49 @@ impl<'a> Watch<'a> {
             },
         )
     }
+
+    /// Reboots a node whose Node is gone, if the plan has foreseen that. Otherwise the next plan must.
+    async fn register(&mut self, session: &Session, live: &Live) -> Result<()> {
+        let name = &self.node.name;
+        let change = nodes::register(self.node);
+        let since = self.unregistered_since.get_or_insert_with(Instant::now);
+        if session.doc.run.has_approved(&change)
+            && let Some(client) = live.client(name)
+        {
+            if let Attempt::Done = or_wait(client.reboot().await.map(|()| Attempt::Done))? {
+                self.will_register = true;
+                session.did(change);
+            }
+        } else if since.elapsed() > REGISTRATION_LIMIT {
+            return Err(Error::new(
+                Exit::NoConsent,
+                Code::NeedsReboot,
+                format!("the Node of {name} is gone, and only a reboot registers it again"),
+                "`just up` plans that",
+            ));
+        }
+        Ok(())
+    }
 }
 
-/// Restarts a kubelet whose Node is gone, and says whether it did.
-async fn register(session: &Session, live: &Live, node: &Node) -> bool {
-    if let Some(client) = live.client(&node.name)
-        && nodes::is_unregistered(&live.cluster, node)
-        && client.restart_service("kubelet").await.is_ok()
+/// A taint that evicts pods needs consent, unless this run has installed the node. Without it, the next plan asks.
+async fn taint(session: &Session, live: &Live, node: &Node) -> CallResult<Attempt> {
+    let Session { input, doc, .. } = session;
+    let changes = taints::changes(&live.cluster, node);
+    let install = nodes::install(node);
+    let is_allowed = doc.run.done.iter().any(|done| done.change == install)
+        || changes.iter().all(|change| input.allows(doc, change));
+    let name = live.cluster.kube_name(&node.name);
+    if let Some(api) = &live.api
+        && !changes.is_empty()
+        && is_allowed
+        && api.set_taints(name, &node.taints).await?
     {
-        session.did(nodes::register(node));
-        return true;
+        for change in changes {
+            session.did(change);
+        }
     }
-    false
+    Ok(Attempt::Done)
 }
 
 /// Sets the labels that a kubelet may not, and lifts our own cordon.

@@ -3,7 +3,7 @@
 use milner_cli::RecordChange;
 use milner_libvirt::{Explain, xml};
 use milner_model::host::{Domain, Pool};
-use milner_model::record::{Adopted, Class, File, FileState, Record, RecordedFile};
+use milner_model::record::Class;
 use milner_model::{Resource, Result};
 use milner_plan::adopt;
 use milner_plan::adopt::claim;
@@ -53,7 +53,7 @@ impl Session {
     fn adopt_files(&mut self) -> Result<()> {
         let files = adopt::files(self.doc.scope(), &self.host);
         for (file, kind) in &files {
-            add_file(&mut self.host.record, file, kind);
+            self.host.record.adopt(file, kind);
         }
         self.save_record()?;
         for (file, kind) in &files {
@@ -90,21 +90,5 @@ impl Session {
             .to(&action)?;
         self.doc.did(claim(Resource::Domain, name));
         Ok(())
-    }
-}
-
-/// A system disk with the name and the place that milner would have given it is no different from
-/// milner's own.
-fn add_file(record: &mut Record, file: &File, kind: &Adopted) {
-    let has_our_name = matches!(kind, Adopted::Disk { node, .. } if file.node() == Some(node));
-    let pool = record.pools.get(&file.folder);
-    if has_our_name && pool.is_some_and(|pool| pool.class == Class::Disposable) {
-        let entry = RecordedFile {
-            state: FileState::Ready,
-            installed: None,
-        };
-        record.insert(file, entry);
-    } else {
-        record.adopted.insert(file.path(), kind.clone());
     }
 }

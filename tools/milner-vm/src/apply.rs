@@ -126,7 +126,7 @@ impl Session {
         }
         let redefinitions = with_op(&plan, Op::Define);
         if !redefinitions.is_empty() {
-            self.define(node)?;
+            self.define(node, &self.wanted_hardware(node))?;
             self.swap_iso(node)?;
         }
         for planned in &redefinitions {
@@ -156,14 +156,15 @@ impl Session {
         }
         let mut allowed = plan.clone();
         allowed.retain(|planned| self.input.allows(&self.doc, &planned.change));
-        self.move_files(&allowed, |session| session.define_while_off(node))?;
+        self.move_files(&allowed, |session| session.define_while_off(node, &allowed))?;
         for planned in &with_op(&plan, Op::Define) {
             self.did(planned);
         }
         Ok(())
     }
 
-    fn define_while_off(&self, node: &Node) -> Result<()> {
+    /// `plan` has the moves whose copies have been made.
+    fn define_while_off(&self, node: &Node, plan: &[Planned]) -> Result<()> {
         if self.is_on(&node.name)? {
             return Err(Error::failed(
                 Code::VmStarted,
@@ -174,7 +175,15 @@ impl Session {
                 "run `just up` again",
             ));
         }
-        self.define(node)
+        let mut wanted = self.wanted_hardware(node);
+        for planned in plan {
+            if let Op::MoveFile { from, to } = &planned.op
+                && let Some(disk) = wanted.disks.iter_mut().find(|it| it.path == from.path())
+            {
+                disk.path = to.path();
+            }
+        }
+        self.define(node, &wanted)
     }
 
     /// Starts these nodes even after `failures`: one whose change failed is better running as it was.

@@ -14,7 +14,7 @@ use crate::download::StreamReader;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The node, with or without the cluster prefix
+    /// The node, with or without the cluster prefix, or as named in Kubernetes
     #[arg(value_name = "NODE")]
     name: Option<String>,
     /// Print what it has written since power-on, instead of following it

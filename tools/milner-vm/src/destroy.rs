@@ -3,7 +3,7 @@
 use milner_cli::progress;
 use milner_model::record::File;
 use milner_model::{Error, Result};
-use milner_plan::{Planned, domains, teardown};
+use milner_plan::{Planned, domains, safekeeping, teardown};
 
 use crate::session::{Session, names};
 use crate::shutdown::PowerCut;
@@ -41,6 +41,10 @@ impl Session {
             scope.selects_all() && remaining.iter().all(|name| scope.is_selected(name));
         if scope.spec.teardown || spares_none {
             errors.extend(self.remove_storage(&teardown::storage(&self.host)));
+            // The secrets go with the disks, also from a pool that stays for an image.
+            if errors.is_empty() {
+                errors.extend(self.delete_all(&safekeeping::copies(&self.host)).err());
+            }
             errors.extend(self.save_record().err());
         }
         Error::gather(errors)

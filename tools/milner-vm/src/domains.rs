@@ -6,7 +6,7 @@ use milner_libvirt::Explain;
 use milner_libvirt::xml::adopted;
 use milner_libvirt::xml::by_hand::ByHand;
 use milner_libvirt::xml::domain::{self as xml, Link};
-use milner_model::host::Hardware;
+use milner_model::host::{Hardware, Pool};
 use milner_model::{Node, Result, Size, names};
 use milner_plan::{domains, safekeeping};
 use virt::domain::Domain;
@@ -16,6 +16,7 @@ use virt::sys;
 use crate::power::power_off;
 use crate::session::Session;
 
+const DEFINITION: u32 = sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE;
 const UNDEFINE: u32 = sys::VIR_DOMAIN_UNDEFINE_NVRAM
     | sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
     | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
@@ -26,25 +27,23 @@ impl Session {
         domains::hardware(self.doc.scope(), &self.host, node)
     }
 
-    /// Defines the VM on its disks where they are now. A running one changes at its next start.
-    pub fn define(&self, node: &Node) -> Result<()> {
+    /// A running VM changes at its next start.
+    pub fn define(&self, node: &Node, wanted: &Hardware) -> Result<()> {
         let name = &node.name;
         let cluster = &self.host.cluster;
-        let wanted = self.wanted_hardware(node);
         let action = format!("define the VM {name}");
         let xml = if let Some(domain) = self.libvirt.domain(name)? {
-            let flags = sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE;
             let uuid = domain.uuid_string().to(&action)?;
-            let current = domain.xml_desc(flags).to(&action)?;
+            let current = domain.xml_desc(DEFINITION).to(&action)?;
             if let Some(hardware) = self.adopted_hardware(name) {
-                adopted::domain(cluster, name, &current, hardware, &wanted)?
+                adopted::domain(cluster, name, &current, hardware, wanted)?
             } else {
-                let by_hand = ByHand::of(&current, |path| self.is_copy_of_a_disk(path, &wanted))?;
-                xml::render(cluster, name, Some(&uuid), &wanted, &by_hand)
+                let by_hand = ByHand::of(&current, |path| self.is_copy_of_a_disk(path, wanted))?;
+                xml::render(cluster, name, Some(&uuid), wanted, &by_hand)
             }
         } else {
             let uuid = safekeeping::uuids(&self.host).remove(name);
-            xml::render(cluster, name, uuid.as_deref(), &wanted, &ByHand::default())
+            xml::render(cluster, name, uuid.as_deref(), wanted, &ByHand::default())
         };
         let domain = self
             .libvirt
@@ -54,6 +53,25 @@ impl Session {
         domain
             .set_autostart(true)
             .to(format!("make {name} autostart"))
+    }
+
+    /// An adopted VM may name its drives by their pool, and would find another's files under that name.
+    pub fn name_drives_by_path(&self, pool: &Pool) -> Result<()> {
+        for vm in self.host.own_domains() {
+            if !vm.is_adopted() || vm.defined.is_none() {
+                continue;
+            }
+            let action = format!("define the VM {}", vm.name);
+            let domain = self.existing_domain(&vm.name).to(&action)?;
+            let current = domain.xml_desc(DEFINITION).to(&action)?;
+            if let Some(xml) = adopted::without_pool(&current, &pool.name, &pool.folder)? {
+                self.libvirt
+                    .connection
+                    .define_domain_xml(&xml)
+                    .to(&action)?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether this is one of a VM's disks, where it is or where it was before a move.

@@ -2,6 +2,8 @@
 //!
 //! A move makes a verified copy, commits it in the record, points the VM at it, and only then
 //! deletes the source. Wherever a run is killed, the record names one good file.
+//!
+//! Of an adopted VM that has several disks, the sources stay, and pointing the VM at the copies is the commit.
 
 use milner_libvirt::{Explain, Libvirt, xml};
 use milner_model::Result;
@@ -34,14 +36,22 @@ impl Session {
             }
         }
         // The commit point: from here on the copy is the good one.
-        for (_, from, to) in &moves {
+        for (_, from, to) in moves.iter().filter(|(.., to)| !to.is_spared_copy()) {
             self.host.record.set_state(to, FileState::Ready);
-            self.host.record.set_state(from, FileState::Moved);
+            if !self.host.record.is_adopted(from) {
+                self.host.record.set_state(from, FileState::Moved);
+            }
             self.save_record()?;
         }
         switch(self)?;
-        for (planned, from, _) in moves {
-            self.delete_file(from)?;
+        if moves.iter().any(|(.., to)| to.is_spared_copy()) {
+            self.observe()?;
+            self.save_record()?;
+        }
+        for (planned, from, to) in moves {
+            if !to.is_spared_copy() {
+                self.delete_file(from)?;
+            }
             self.did(planned);
         }
         Ok(())

@@ -56,6 +56,7 @@ impl Session {
                 && let Some(old) = self.host.pool_at(folder)
                 && (old.name != *name || !old.persistent)
             {
+                self.name_drives_by_path(old)?;
                 self.close_pool(&old.name, false)?;
             }
         }

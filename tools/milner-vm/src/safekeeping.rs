@@ -111,7 +111,7 @@ impl Session {
         self.save_record()
     }
 
-    fn delete_all(&self, files: &[File]) -> Result<()> {
+    pub fn delete_all(&self, files: &[File]) -> Result<()> {
         for file in files {
             self.delete_from_pool(&file.folder, &file.name)?;
         }

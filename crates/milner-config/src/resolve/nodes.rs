@@ -169,6 +169,9 @@ fn node(
         None => Labels::new(),
     };
     labels.extend(own.labels.clone().unwrap_or_default());
+    let mut taints = shared.taints.clone();
+    taints.retain(|taint| own.taints.iter().all(|own| own.id() != taint.id()));
+    taints.extend(own.taints.clone());
     let mut volumes = shared.volumes.clone();
     volumes.extend(own.volumes.clone());
     let mut patches = finder.of(&["cluster"], &config.cluster.patches)?;
@@ -185,6 +188,7 @@ fn node(
         vcpus: own.vcpus.or(shared.vcpus).unwrap_or(2),
         disk: own.disk.or(shared.disk).unwrap_or(Size::gib(40)),
         labels,
+        taints,
         volumes,
         patches,
     })

@@ -153,6 +153,30 @@ fn secure_boot_stays_the_cause_where_it_refuses_the_shell_too() {
 }
 
 #[test]
+fn a_crash_of_the_firmware_is_named_until_the_next_boot() {
+    let arm64 = "Synchronous Exception at 0x000000023F529074";
+    let amd64 = "!!!! X64 Exception Type - 0E(#PF - Page-Fault)  CPU Apic ID - 00000000 !!!!";
+    let stub = "EFI stub: Booting Linux Kernel...\r\n";
+    for (before, crash) in [("", arm64), (stub, arm64), ("", amd64)] {
+        let mut console = fed(&[FIRMWARE, before, "\r\n\r\n", crash, "\r\n"]);
+        console.forget_the_past();
+        let finding = fault(&GuestVm::default(), &console).unwrap();
+        assert_eq!(finding.code, Code::StuckInFirmware);
+        assert_eq!(finding.evidence, [crash]);
+        assert!(finding.fix.contains("image.boot"), "{finding:?}");
+        console.feed(FIRMWARE.as_bytes());
+        assert_eq!(console.fault, None);
+    }
+}
+
+#[test]
+fn a_reboot_sequence_neither_ends_a_boot_nor_clears_its_failure() {
+    let reboot = "[   9.2] [talos] reboot sequence: 10 phase(s)\n[   9.9] [talos] reboot sequence: done: 1s\n";
+    let console = fed(&[KERNEL, "[   9.1] [talos] boot sequence: failed\n", reboot]);
+    assert!(console.fault.is_some() && !console.has_booted);
+}
+
+#[test]
 fn later_faults_quote_the_guest() {
     let old_cpu = "[    1.0] [talos] [initramfs] x86_64 microarchitecture level 2 or higher is required, halting\n";
     let iso = "[    9.0] [talos] task haltIfInstalled (1/1): Talos is already installed to disk but booted from another media\n";
@@ -213,6 +237,8 @@ fn lines_that_only_look_like_a_fault_are_none() {
         "[    9.1] [talos] service[ext-tool](Running): Shell> Kernel panic - not syncing\n",
         "[    9.0] [talos] task startAllServices (1/1): failed: context canceled\n[    9.1] [talos] boot sequence: failed\n",
         "[    9.1] [talos] upgrade sequence: failed\n",
+        "[    9.1] [talos] reboot sequence: failed\n",
+        "[    9.1] [talos] service[ext-tool](Running): Synchronous Exception at 0x0\n",
         "[   31.2] [talos] install sequence: failed",
     ] {
         assert_eq!(fed(&[FIRMWARE, KERNEL, text]).fault, None, "{text}");

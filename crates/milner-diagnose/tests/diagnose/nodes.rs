@@ -101,6 +101,35 @@ fn scene(change: Change) -> (Cluster, Node, Node) {
 }
 
 #[test]
+fn a_learner_that_is_not_promoted_is_told_how_to_join_anew() {
+    let (mut cluster, first, _) = scene(|_| {});
+    let second = crate::doc().spec.nodes[1].clone();
+    let Some(Talos::Ours(facts)) = cluster.nodes.get_mut(&first.name) else {
+        unreachable!()
+    };
+    let joining = Facts {
+        etcd: Some(Etcd::default()),
+        ..facts.clone()
+    };
+    let members = facts.etcd.as_mut().unwrap().members.as_mut().unwrap();
+    members.push(Member {
+        id: 2,
+        name: second.name.clone(),
+        ip: Some(second.ip),
+        learner: true,
+    });
+    cluster
+        .nodes
+        .insert(second.name.clone(), Talos::Ours(joining));
+    let finding = talos::stall(&cluster, &second, "").unwrap();
+    let fix = format!("`just rebuild {}`", second.name);
+    assert!(
+        finding.message.contains("learner") && finding.fix.contains(&fix),
+        "{finding:?}"
+    );
+}
+
+#[test]
 fn the_stage_reached_is_the_highest_with_none_missing_below_it() {
     let cases: [(Change, _); 7] = [
         (|scene| scene.cp.stage = Stage::Rebooting, None),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use milner_model::host::{Domain, Pool, Volume};
+use milner_model::host::{Domain, Hardware, Pool, Volume};
 use milner_model::record::{self, Class};
 use milner_model::{HostStatus, Result, Size};
 use virt::connect::Connect;
@@ -12,30 +12,40 @@ use virt::storage_pool::StoragePool;
 use crate::errors::{Explain, Virt, optional};
 use crate::xml::storage;
 
-/// Looks into the pools at `folders`, or into `all`. Any other that has both this cluster's marker
-/// and a disk of one of its VMs is added to `folders`. A marker alone may be in someone's backup.
+/// Looks into the pools at `folders` and those with a disk of an adopted VM, or into `all`. Any other
+/// that has both this cluster's marker and a disk of one of its VMs is added to `folders`. A marker
+/// alone may be in someone's backup.
 pub(super) fn observe(
     connection: &Connect,
     host: &mut HostStatus,
     folders: &mut BTreeSet<PathBuf>,
     all: bool,
 ) -> Result<()> {
+    let mut handles = Vec::new();
+    let mut pools = Vec::new();
     for handle in connection.list_all_storage_pools(0).to("list the pools")? {
-        let Some((mut pool, xml)) = optional(dump(&handle)).to("read a pool")? else {
-            continue;
-        };
-        pool.folder = storage::pool_folder(&xml)?;
-        if holds_own_disk(host, &pool.folder) && is_marked(&handle, &host.cluster) {
+        if let Some((mut pool, xml)) = optional(dump(&handle)).to("read a pool")? {
+            pool.folder = storage::pool_folder(&xml)?;
+            handles.push(handle);
+            pools.push(pool);
+        }
+    }
+    for domain in &mut host.domains {
+        resolve_volumes(domain, &pools);
+    }
+    for (handle, mut pool) in handles.iter().zip(pools) {
+        let holds_own_disk = users(host, &pool.folder).next().is_some();
+        let holds_adopted_disk = users(host, &pool.folder).any(|user| user.adopted);
+        if holds_own_disk && is_marked(handle, &host.cluster) {
             folders.insert(pool.folder.clone());
         }
-        if all || folders.contains(&pool.folder) {
-            let listing = optional(volumes(&handle)).to(format!("list the pool {}", pool.name))?;
+        if all || holds_adopted_disk || folders.contains(&pool.folder) {
+            let listing = optional(volumes(handle)).to(format!("list the pool {}", pool.name))?;
             pool.volumes = listing.flatten();
-            read_backing(&handle, &pool, host)?;
+            read_backing(handle, &pool, host)?;
         }
         host.pools.push(pool);
     }
-    resolve_volumes(host);
     Ok(())
 }
 
@@ -51,11 +61,15 @@ fn dump(handle: &StoragePool) -> Virt<(Pool, String)> {
     Ok((pool, handle.xml_desc(0)?))
 }
 
-fn holds_own_disk(host: &HostStatus, folder: &Path) -> bool {
+/// The cluster's VMs that have a disk in this folder.
+fn users<'a>(host: &'a HostStatus, folder: &'a Path) -> impl Iterator<Item = &'a Hardware> {
+    let has_disk_there = move |hardware: &&Hardware| {
+        let mut disks = hardware.disks.iter();
+        disks.any(|disk| disk.path.parent() == Some(folder))
+    };
     host.own_domains()
         .filter_map(Domain::hardware)
-        .flat_map(|hardware| &hardware.disks)
-        .any(|disk| disk.path.parent() == Some(folder))
+        .filter(has_disk_there)
 }
 
 fn is_marked(handle: &StoragePool, cluster: &str) -> bool {
@@ -91,7 +105,12 @@ fn volumes(handle: &StoragePool) -> Virt<Option<BTreeMap<String, Volume>>> {
 /// Notes the file that each overlay in a pool is on.
 fn read_backing(handle: &StoragePool, pool: &Pool, host: &mut HostStatus) -> Result<()> {
     for (file, _) in pool.volumes.iter().flatten() {
-        if !file.ends_with(".qcow2") {
+        // An adopted disk may have any name.
+        let path = pool.folder.join(file);
+        let is_in_use = host
+            .own_domains()
+            .any(|vm| vm.is_adopted() && vm.uses(&path));
+        if !file.ends_with(".qcow2") && !is_in_use {
             continue;
         }
         let xml = handle
@@ -100,29 +119,41 @@ fn read_backing(handle: &StoragePool, pool: &Pool, host: &mut HostStatus) -> Res
         if let Some(xml) = optional(xml).to(format!("read {file} in the pool {}", pool.name))?
             && let Some(base) = storage::backing(&xml)?
         {
-            host.backing
-                .insert(pool.folder.join(file), pool.folder.join(base));
+            host.backing.insert(path, pool.folder.join(base));
         }
     }
     Ok(())
 }
 
 /// Turns each drive that is given as `pool/volume` into its path.
-fn resolve_volumes(host: &mut HostStatus) {
-    for domain in &mut host.domains {
-        for hardware in domain.live.iter_mut().chain(&mut domain.defined) {
-            let disks = hardware.disks.iter_mut().map(|disk| &mut disk.path);
-            for path in disks
-                .chain(&mut hardware.iso)
-                .chain(&mut hardware.other_files)
-            {
-                for pool in &host.pools {
-                    if let Ok(volume) = path.strip_prefix(&pool.name) {
-                        *path = pool.folder.join(volume);
-                        break;
-                    }
+fn resolve_volumes(domain: &mut Domain, pools: &[Pool]) {
+    // A running VM goes on naming a pool that has been renamed since. Its definition has the path.
+    let defined = Vec::from_iter(domain.defined.iter().flat_map(Hardware::files).cloned());
+    if let Some(live) = &mut domain.live {
+        for path in drives(live).filter(|path| path.is_relative()) {
+            let mut same_name = defined
+                .iter()
+                .filter(|it| it.file_name() == path.file_name());
+            if let (Some(only), None) = (same_name.next(), same_name.next()) {
+                path.clone_from(only);
+            }
+        }
+    }
+    for hardware in domain.live.iter_mut().chain(&mut domain.defined) {
+        for path in drives(hardware) {
+            for pool in pools {
+                if let Ok(volume) = path.strip_prefix(&pool.name) {
+                    *path = pool.folder.join(volume);
+                    break;
                 }
             }
         }
     }
+}
+
+fn drives(hardware: &mut Hardware) -> impl Iterator<Item = &mut PathBuf> {
+    let disks = hardware.disks.iter_mut().map(|disk| &mut disk.path);
+    disks
+        .chain(&mut hardware.iso)
+        .chain(&mut hardware.other_files)
 }

@@ -4,13 +4,15 @@
 //! An installed system depends on its firmware, its NVRAM and its disks' buses, so such a VM is
 //! never rendered anew.
 
+use std::path::Path;
+
 use ipnet::Ipv4Net;
 use milner_model::Result;
 use milner_model::host::{Disk, Hardware};
 use milner_model::names::SYSTEM_SERIAL;
 
 use super::element::{Element, element, leaf};
-use super::{domain, metadata};
+use super::{devices, domain, metadata};
 
 /// The metadata of an adopted VM, for the call that adds the namespace by itself.
 pub fn mark(cluster: &str, node: &str, address: Option<Ipv4Net>) -> String {
@@ -50,10 +52,34 @@ pub fn domain(
     }
     if let Some(devices) = root.child_mut("devices") {
         edit_card(devices, from, to);
+        change_isos(devices, from, to);
         move_and_detach_disks(devices, &from.disks, &to.disks);
         attach_disks(devices, &from.disks, &to.disks);
     }
     Ok(root.to_xml())
+}
+
+/// A VM's own inactive XML, with a path for each drive that names this pool. `None` if none does.
+pub fn without_pool(own: &str, pool: &str, folder: &Path) -> Result<Option<String>> {
+    let mut root = Element::parse(own)?;
+    let mut has_changed = false;
+    if let Some(devices) = root.child_mut("devices") {
+        for drive in &mut devices.children {
+            if drive.is_at("source", "pool", pool)
+                && let Some(volume) = drive.get_at("source", "volume")
+            {
+                let path = folder.join(volume);
+                point_at(drive, &path);
+                has_changed = true;
+            }
+        }
+    }
+    Ok(has_changed.then(|| root.to_xml()))
+}
+
+fn point_at(drive: &mut Element, file: &Path) {
+    drive.set("type", "file");
+    drive.put(domain::source(file));
 }
 
 /// The host's CPUs that it is pinned to stay. A topology would not fit the new count.
@@ -99,24 +125,46 @@ fn edit_card(devices: &mut Element, from: &Hardware, to: &Hardware) {
     }
 }
 
+/// Empties the CD-ROMs whose ISO is not wanted, and puts a new one in the first. `from` lists them in the order of the XML.
+fn change_isos(all: &mut Element, from: &Hardware, to: &Hardware) {
+    let mut isos = from.iso.iter().chain(&from.other_files);
+    let mut new = to
+        .iso
+        .iter()
+        .chain(&to.other_files)
+        .find(|iso| !from.uses(iso));
+    for drive in &mut all.children {
+        if drive.is("device", "cdrom")
+            && devices::source_of(drive).is_some()
+            && isos.next().is_some_and(|iso| !to.uses(iso))
+        {
+            drive.set("type", "file");
+            drive.remove("source");
+            if let Some(iso) = new.take() {
+                point_at(drive, iso);
+            }
+        }
+    }
+}
+
 fn is_disk(device: &Element) -> bool {
     device.name == "disk" && device.is("device", "disk")
 }
 
 /// Points disks at their moved files, and drops those that are not wanted. `from` is in the order
-/// of the XML.
+/// of the XML, and disks with the same serial, or with none, keep that order.
 fn move_and_detach_disks(devices: &mut Element, from: &[Disk], to: &[Disk]) {
+    let mut moved = Vec::from_iter(to.iter().filter(|new| !from.contains(new)));
     let mut from = from.iter();
     for mut device in std::mem::take(&mut devices.children) {
         if is_disk(&device)
             && let Some(old) = from.next()
             && !to.contains(old)
         {
-            let Some(moved) = to.iter().find(|new| new.serial == old.serial) else {
+            let Some(index) = moved.iter().position(|new| new.serial == old.serial) else {
                 continue;
             };
-            device.set("type", "file");
-            device.put(domain::source(&moved.path));
+            point_at(&mut device, &moved.remove(index).path);
         }
         devices.children.push(device);
     }

@@ -1,7 +1,7 @@
 //! Reads what any VM's XML says of its owner and its hardware.
 
 use milner_model::host::Hardware;
-use milner_model::{Arch, Result, Size, names};
+use milner_model::{Arch, Result, Size};
 
 use super::devices::{self, boot_order, disk_of, drives, source_of};
 use super::element::{Element, parsed};
@@ -49,7 +49,6 @@ pub(crate) fn parse(root: &Element, cluster: &str) -> Result<Parsed> {
             .filter_map(source_of)
             .collect(),
         boots_iso_first: boots_iso_first(root),
-        adopted,
         ..Hardware::default()
     };
 
@@ -64,7 +63,16 @@ pub(crate) fn parse(root: &Element, cluster: &str) -> Result<Parsed> {
         hardware.other_files.extend(source_of(&device));
         hardware.attached_by_hand.push(device.name);
     }
-    if !adopted {
+    for drive in all.all("disk") {
+        let pool = drive.get_at("source", "pool");
+        hardware.pools.extend(pool.map(str::to_owned));
+    }
+    if adopted {
+        hardware.set_adopted();
+        for path in ["os/loader", "os/nvram"] {
+            hardware.firmware.extend(root.text_at(path).map(Into::into));
+        }
+    } else {
         hardware.edited = edited::parts(root, &standard, hardware.arch);
     }
     Ok(Parsed {
@@ -77,12 +85,6 @@ pub(crate) fn parse(root: &Element, cluster: &str) -> Result<Parsed> {
 
 fn read_drives(hardware: &mut Hardware, devices: &Element) {
     hardware.disks = drives(devices, "disk").into_iter().map(disk_of).collect();
-    // An adopted VM's first disk is its system disk, whatever its serial.
-    if hardware.adopted
-        && let Some(system) = hardware.disks.first_mut()
-    {
-        system.serial = names::SYSTEM_SERIAL.into();
-    }
     let mut isos = drives(devices, "cdrom").into_iter().filter_map(source_of);
     hardware.iso = isos.next();
     hardware.other_files.extend(isos);

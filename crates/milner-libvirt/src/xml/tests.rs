@@ -189,6 +189,7 @@ fn an_adopted_vm_changes_as_wanted_and_keeps_the_rest() {
             disk("/new", "vol-new"),
         ],
         boots_iso_first: false,
+        pools: Default::default(),
         ..from.clone()
     };
     let edited = adopted::domain("lab", "cp", THEIRS, &from, &to).unwrap();

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{HostStatus, Pool};
-use crate::record::{self, Class, File, FileState, PoolState, Record, RecordedFile, RecordedPool};
+use crate::record::{
+    self, Adopted, Class, File, FileState, PoolState, Record, RecordedFile, RecordedPool,
+};
 use crate::{Code, Error, Resource, Result, names};
 
 impl HostStatus {
@@ -72,6 +74,8 @@ impl HostStatus {
                 self.undo_move_if_needed(&mut record, &file);
             }
         }
+        self.settle_adopted_moves(&mut record);
+        self.settle_spared_copies(&mut record);
         for disk in Vec::from_iter(record.ready_files()) {
             if let Some(backing) = self.backing.get(&disk.path())
                 && let Some(base) = File::disposable(backing)
@@ -85,17 +89,61 @@ impl HostStatus {
     }
 
     /// A move's source wins over its copy if a VM still names it, and so may have written to it, or if the copy is gone.
-    fn undo_move_if_needed(&self, record: &mut Record, source: &File) {
-        let copy = record.ready(source.class, &source.name);
+    fn source_wins(&self, source: &File, copy: Option<&File>) -> bool {
         let is_gone = |copy: &File| {
             self.has_marker(&copy.folder, copy.class) && self.has_file(copy) == Some(false)
         };
-        let wins = self.user_of(source).is_some() || copy.as_ref().is_none_or(is_gone);
-        if wins && self.has_file(source) != Some(false) {
+        (self.user_of(source).is_some() || copy.is_none_or(is_gone))
+            && self.has_file(source) != Some(false)
+    }
+
+    fn undo_move_if_needed(&self, record: &mut Record, source: &File) {
+        let copy = record.ready(source.class, &source.name);
+        if self.source_wins(source, copy.as_ref()) {
             if let Some(copy) = copy {
                 record.set_state(&copy, FileState::Pending);
             }
             record.set_state(source, FileState::Ready);
+        }
+    }
+
+    /// An adopted system disk is the source of a move once its node has a good one of milner's elsewhere.
+    fn settle_adopted_moves(&self, record: &mut Record) {
+        for (source, node) in record.clone().adopted_disks() {
+            let copy = record.ready(Class::Disposable, &names::system_disk(node));
+            let Some(copy) = copy.filter(|copy| copy.folder != source.folder) else {
+                continue;
+            };
+            if record.is_adopted(&copy) {
+                continue;
+            }
+            if self.source_wins(&source, Some(&copy)) {
+                record.set_state(&copy, FileState::Pending);
+            } else if self.has_file(&copy) == Some(true) {
+                record.give_up(&source);
+            }
+        }
+    }
+
+    /// The copy of a disk that milner never deletes takes that disk's place once its VM names it.
+    fn settle_spared_copies(&self, record: &mut Record) {
+        for domain in self.own_domains() {
+            let disks = domain.defined.iter().flat_map(|hardware| &hardware.disks);
+            for disk in disks {
+                let Some(copy) = File::disposable(&disk.path) else {
+                    continue;
+                };
+                if !copy.is_spared_copy() || record.entry(&copy).is_none() {
+                    continue;
+                }
+                record.remove(&copy);
+                if disk.serial == names::SYSTEM_SERIAL {
+                    let node = domain.name.clone();
+                    let kind = Adopted::Disk { node, sole: false };
+                    record.adopted.retain(|_, original| *original != kind);
+                    record.adopt(&copy, &kind);
+                }
+            }
         }
     }
 

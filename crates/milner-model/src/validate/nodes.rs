@@ -1,6 +1,6 @@
 //! The rules for each node, and for the nodes together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use crate::fault::{Blame, Checked, Key, bad_config, ensure};
@@ -26,6 +26,7 @@ pub(super) fn check_all(spec: &Spec) -> Checked {
         check_place(spec, node)?;
         check_hardware(spec, node)?;
         check_labels(spec, node)?;
+        check_taints(spec, node)?;
         check_name(spec, &node.name, node.role)?;
     }
     let hint = "keep at least one control plane; `just down` removes the whole cluster";
@@ -172,6 +173,28 @@ fn check_labels(spec: &Spec, node: &Node) -> Checked {
             "use at most 63 letters, digits and inner `-`, `_` and `.`; a key may start with `domain/`",
         )
         .at(key(spec, name, &["labels", label]))?;
+    }
+    Ok(())
+}
+
+fn check_taints(spec: &Spec, node: &Node) -> Checked {
+    let name = &node.name;
+    let mut ids = BTreeSet::new();
+    for taint in &node.taints {
+        ensure(
+            !taint.mirrors_a_condition(),
+            format!(
+                "{name} has the taint {taint}, of a kind that Kubernetes sets and removes itself"
+            ),
+            "use a key outside node.kubernetes.io/",
+        )
+        .at(key(spec, name, &["taints"]))?;
+        ensure(
+            ids.insert(taint.id()),
+            format!("{name} has the taint {} twice", taint.id()),
+            "keep one for each key and effect",
+        )
+        .at(key(spec, name, &["taints"]))?;
     }
     Ok(())
 }

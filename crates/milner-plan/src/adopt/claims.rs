@@ -5,21 +5,36 @@ use milner_model::record::{Adopted, File};
 use milner_model::{Action, Change, Code, Error, Exit, HostStatus, Resource, Result, Run, Scope};
 
 use super::found;
+use super::strangers::check_none_is_in_the_way;
 
 /// All that an adoption would claim.
 pub fn changes(scope: Scope, host: &HostStatus) -> Result<Vec<Change>> {
+    check_none_is_in_the_way(scope, host)?;
     let mut claims = Vec::new();
-    for network in found::networks(scope, host)? {
-        claims.push(network_claim(network));
-    }
+    claims.extend(found::networks(scope, host).map(network_claim));
     claims.extend(found::pools(scope, host).map(pool_claim));
     for (file, kind) in found::files(scope, host) {
         claims.push(file_claim(&file, &kind));
     }
     for domain in found::domains(scope, host) {
+        check_has_no_other_disk(host, domain)?;
         claims.push(domain_claim(host, domain));
     }
     Ok(claims)
+}
+
+/// Of two system disks of one node, the one that no VM names would pass for the leftover of a move.
+fn check_has_no_other_disk(host: &HostStatus, domain: &Domain) -> Result<()> {
+    let name = &domain.name;
+    for disk in host.record.system_disks(name) {
+        if !domain.uses(&disk.path()) {
+            return Err(found::refusal(
+                format!("the VM {name} has the name of a node whose system disk is {disk}"),
+                "give the VM a name that no node has, with `virsh domrename`",
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub fn claim(resource: Resource, name: impl std::fmt::Display) -> Change {

@@ -5,9 +5,9 @@ use std::path::Path;
 use ipnet::Ipv4Net;
 use milner_model::host::{Domain, HostStatus, Network, Pool};
 use milner_model::record::{Adopted, Class, File};
-use milner_model::{Code, Error, Result, Scope, names};
+use milner_model::{Code, Error, Scope, names};
 
-use crate::network::is_on;
+use crate::files::adopted::is_talos_iso;
 
 /// Whether milner's node of this name would be one that a count gives, or that the config names.
 fn is_node_name(scope: Scope, name: &str) -> bool {
@@ -28,7 +28,7 @@ pub fn members<'a>(scope: Scope<'a>, host: &'a HostStatus) -> impl Iterator<Item
     domains(scope, host).chain(host.own_domains())
 }
 
-fn strangers<'a>(scope: Scope<'a>, host: &'a HostStatus) -> impl Iterator<Item = &'a Domain> {
+pub fn strangers<'a>(scope: Scope<'a>, host: &'a HostStatus) -> impl Iterator<Item = &'a Domain> {
     host.domains
         .iter()
         .filter(move |domain| members(scope, host).all(|member| member.name != domain.name))
@@ -39,36 +39,13 @@ pub fn network_of<'a>(host: &'a HostStatus, domain: &Domain) -> Option<&'a Netwo
     host.networks.iter().find(|network| network.name == *name)
 }
 
-/// The networks with the configured name or bridge that belong to no cluster. Other VMs on one keep it theirs.
-pub fn networks<'a>(scope: Scope, host: &'a HostStatus) -> Result<Vec<&'a Network>> {
+/// The networks with the configured name or bridge that belong to no cluster.
+pub fn networks<'a>(scope: Scope<'a>, host: &'a HostStatus) -> impl Iterator<Item = &'a Network> {
     let wanted = &scope.spec.network;
-    let mut found = Vec::new();
-    for network in &host.networks {
-        if network.owner.is_none()
+    host.networks.iter().filter(move |network| {
+        network.owner.is_none()
             && (network.name == wanted.name || network.bridge() == Some(&wanted.bridge))
-        {
-            found.push(network);
-        }
-    }
-    let cluster = &scope.spec.cluster.name;
-    for domain in strangers(scope, host) {
-        let name = &domain.name;
-        if let Some(hardware) = domain.hardware()
-            && let Some(shared) = found.iter().find(|network| is_on(hardware, network))
-        {
-            return Err(refusal(
-                format!(
-                    "the VM {name} is on the network {} too, and is not a node of cluster {cluster}",
-                    shared.name
-                ),
-                format!(
-                    "move it to another network; or, if it is a node, name it {cluster}-worker-N or give it a \
-                     [nodes] table with its ip"
-                ),
-            ));
-        }
-    }
-    Ok(found)
+    })
 }
 
 /// The pools with the configured name or folder that no cluster has recorded.
@@ -118,11 +95,8 @@ fn system_disk(domain: &Domain) -> Option<(File, Adopted)> {
 fn loose(scope: Scope, host: &HostStatus, path: &Path) -> Option<(File, Adopted)> {
     let file = File::disposable(path)?;
     let is_attached = host.user_of(&file).is_some();
-    if let Some(stem) = file.name.strip_suffix(".iso") {
-        let is_talos = ["talos", "metal-", "nocloud-"]
-            .iter()
-            .any(|word| stem.to_lowercase().contains(word));
-        return (is_talos || is_attached).then_some((file, Adopted::Iso));
+    if file.name.ends_with(".iso") {
+        return (is_talos_iso(path) || is_attached).then_some((file, Adopted::Iso));
     }
     let node = file
         .node()

@@ -1,11 +1,11 @@
 //! The changes that take a node down: each is listed once, and says what is down meanwhile.
 
-use milner_model::{Change, Node, Role};
+use milner_model::{Change, Node, Role, Taint};
 
 use super::situation::Situation;
 use crate::domains;
 use crate::op::{Op, Planned};
-use crate::upgrades::Upgrades;
+use crate::upgrades::{KubernetesUpgrade, Upgrades};
 
 /// Leaves one `restart` or `replace` for each node that has any.
 pub fn restarts(situation: &Situation, planned: &mut Vec<Planned>) {
@@ -49,14 +49,38 @@ pub fn upgrades(situation: &Situation, upgrades: &Upgrades) -> Vec<Planned> {
         ));
     }
     if let Some(upgrade) = &upgrades.kubernetes {
-        let mut note =
-            "pods keep running, and the bootstrap manifests are applied again".to_owned();
-        if scope.spec.control_planes().count() == 1 {
-            note += "; downtime: the Kubernetes API is down while its server restarts";
-        }
+        let note = kubernetes_note(situation, upgrade);
         planned.push(Op::UpgradeKubernetes.makes(upgrade.change(scope).note(note)));
     }
     planned
+}
+
+fn kubernetes_note(situation: &Situation, upgrade: &KubernetesUpgrade) -> String {
+    let spec = situation.scope.spec;
+    let mut pods = "pods keep running";
+    let mut lost = Vec::new();
+    for replacement in &upgrade.replacements {
+        if replacement.needs_drain() {
+            pods = "each node is drained in turn";
+            let name = &replacement.node;
+            if spec
+                .node(name)
+                .is_some_and(|node| strands_pods(situation, node))
+            {
+                lost.push(format!(
+                    "the pods of {name} have nowhere to go, so they stop for its turn"
+                ));
+            }
+        }
+    }
+    if spec.control_planes().count() == 1 {
+        lost.push("the Kubernetes API is down while its server restarts".into());
+    }
+    let mut note = format!("{pods}, and the bootstrap manifests are applied again");
+    if !lost.is_empty() {
+        note += &format!("; downtime: {}", lost.join(", and "));
+    }
+    note
 }
 
 /// What is down while a node restarts.
@@ -83,6 +107,7 @@ fn strands_pods(situation: &Situation, node: &Node) -> bool {
             || (situation.trades_addresses(node) && situation.trades_addresses(other));
         let joins_first = scope.is_selected(&other.name)
             && situation.is_new(&other.name)
+            && !other.taints.iter().any(Taint::repels_pods)
             && !situation.shrinks(node);
         if runs_pods(other) && !stops_too && (cluster.takes_pods(&other.name) || joins_first) {
             return false;

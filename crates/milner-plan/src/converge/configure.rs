@@ -38,8 +38,15 @@ pub fn diff(situation: &Situation, configs: &Configs) -> Result<Vec<Planned>> {
             planned.push(Op::Configure.on(name, nodes::install(node)));
         } else {
             hostnames::check_kept(cluster, node)?;
-            planned.extend(update(cluster, node, &config.unwrap_or_default()));
+            let config = config.unwrap_or_default();
+            if let Some(refusal) = config.refusal {
+                return Err(refusal);
+            }
+            planned.extend(update(cluster, node, &config));
         }
+    }
+    if !starts_empty && let Some(refusal) = &configs.refusal {
+        return Err(refusal.clone());
     }
 
     if starts_empty && scope.selected().any(|node| node.role == Role::ControlPlane) {
@@ -113,6 +120,9 @@ fn update(cluster: &Cluster, node: &Node, config: &ConfigState) -> Vec<Planned> 
     }
     if cluster.has_left_etcd(node) {
         let why = "it left etcd, and joins again when it boots";
+        planned.push(Op::Restart.on(name, domains::restart(name).note(why)));
+    } else if nodes::is_unregistered(cluster, node) {
+        let why = "its Node is gone, and is registered again when it boots";
         planned.push(Op::Restart.on(name, domains::restart(name).note(why)));
     } else if config.needs_reboot() {
         planned.push(Op::Restart.on(name, domains::restart(name)));

@@ -26,7 +26,7 @@ pub struct Groups<'a> {
     /// They restart for any other reason.
     pub growing: Vec<&'a str>,
 
-    /// They need no restart, and can be brought up at once.
+    /// They can be brought up at once. Only a learner also restarts, in its turn and once it votes.
     pub early: Vec<&'a str>,
     /// They join a running cluster, or want an address that another node must give up first.
     pub late: Vec<&'a str>,
@@ -42,6 +42,9 @@ impl<'a> Groups<'a> {
         groups.sort_wipes(situation);
         for node in restarting {
             groups.for_restart(situation, node).push(&node.name);
+            if situation.cluster.is_learner(node) {
+                groups.early.push(&node.name);
+            }
         }
         for node in others {
             let name = node.name.as_str();

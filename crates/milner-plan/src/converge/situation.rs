@@ -59,7 +59,9 @@ impl<'a> Situation<'a> {
         let cluster = self.cluster;
         self.is_serving()
             && match node.role {
-                Role::ControlPlane => cluster.is_healthy_member(&node.name),
+                Role::ControlPlane => {
+                    cluster.is_healthy_member(&node.name) || cluster.is_learner(node)
+                }
                 Role::Worker if cluster.kubernetes.is_err() => cluster.facts(&node.name).is_some(),
                 Role::Worker => cluster.is_alive(&node.name),
             }

@@ -42,7 +42,7 @@ pub fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgrades) ->
     steps.roll(StepKind::Remove, &nodes.rebuilt);
 
     // Take them. Retired control planes that hold the only etcd data go once the new ones have joined.
-    steps.together(StepKind::Apply, &nodes.late);
+    steps.join(&nodes.late);
     if situation.wipes.hands_over {
         steps.one_by_one(StepKind::Remove, &nodes.removed);
     }
@@ -118,6 +118,23 @@ impl Steps<'_> {
         if !nodes.is_empty() || self.planned.iter().any(is_shared) {
             self.push(StepKind::Apply, nodes);
         }
+    }
+
+    /// etcd takes a new member only once all others are healthy, so that cannot share their step.
+    fn join(&mut self, nodes: &[&str]) {
+        let Situation { scope, cluster, .. } = *self.situation;
+        let mut adds_a_member = false;
+        let mut awaits_a_member = false;
+        for name in scope.control_planes() {
+            let last = self.list.last();
+            let is_in_last_step = last.is_some_and(|step| step.select.iter().any(|it| it == name));
+            adds_a_member |= nodes.contains(&name);
+            awaits_a_member |= is_in_last_step && !cluster.is_healthy_member(name);
+        }
+        if adds_a_member && awaits_a_member {
+            self.list.push(without_nodes(StepKind::Apply));
+        }
+        self.together(StepKind::Apply, nodes);
     }
 
     /// Workers that outlive their cluster come into the new one, selected or not.

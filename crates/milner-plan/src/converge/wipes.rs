@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use milner_model::{
-    Cluster, Code, Error, HostStatus, Request, Result, Role, Scope, Settings, VmState, names,
+    Cluster, Code, Error, HostStatus, Node, Request, Result, Role, Scope, Settings, VmState, names,
     settings,
 };
 
@@ -74,7 +74,7 @@ impl Wipes {
             voters,
         };
         if !wipes.loses_cluster {
-            wipes.check_quorum(scope, host)?;
+            wipes.check_quorum(scope, host, cluster)?;
         }
         Ok(wipes)
     }
@@ -110,7 +110,7 @@ impl Wipes {
     }
 
     /// Walks through the changes to etcd's membership in the order of the steps.
-    fn check_quorum(&self, scope: Scope, host: &HostStatus) -> Result<()> {
+    fn check_quorum(&self, scope: Scope, host: &HostStatus, cluster: &Cluster) -> Result<()> {
         let mut voters = self.voters.clone();
         if self.hands_over {
             voters.check_can_grow()?;
@@ -120,13 +120,20 @@ impl Wipes {
         for name in self.rebuilds_in_order() {
             if names::role_of(&host.cluster, name) == Role::ControlPlane {
                 voters.remove(name)?;
-                voters.add(name);
+                voters.add(scope, name)?;
+            }
+        }
+        let has_data = |name| scope.has_data(cluster, name);
+        let has_cluster = scope
+            .control_planes()
+            .any(|name| has_data(name) == Some(true));
+        for Node { name, .. } in scope.spec.control_planes() {
+            let joins = has_cluster && scope.is_selected(name) && has_data(name) == Some(false);
+            if self.hands_over || joins {
+                voters.add(scope, name)?;
             }
         }
         if self.hands_over {
-            for node in scope.spec.control_planes() {
-                voters.add(&node.name);
-            }
             self.remove_retired(&mut voters)?;
         }
         Ok(())

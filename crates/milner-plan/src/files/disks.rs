@@ -6,7 +6,7 @@ use milner_model::{
 };
 
 use super::guards::{check_no_stranger_uses, check_unused, is_unrecorded};
-use super::images;
+use super::{adopted, images};
 use crate::op::{Op, Planned};
 
 /// One disk of a node.
@@ -60,6 +60,7 @@ pub fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<Planned>
         if let Some(found) = host.find(file.class, &file.name) {
             planned.extend(grow(host, node, &found, &file, size)?);
             if found != file && !host.record.is_adopted(&found) {
+                adopted::check_can_copy(scope, host, node, &found)?;
                 let (op, change) = relocate(host, found, file)?;
                 planned.push(op.on(&node.name, change));
             }
@@ -67,6 +68,7 @@ pub fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<Planned>
             planned.extend(create(scope, host, node, file, size)?);
         }
     }
+    planned.extend(adopted::diff(scope, host, node)?);
     Ok(planned)
 }
 

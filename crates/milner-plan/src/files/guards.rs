@@ -37,16 +37,14 @@ pub fn check_unused(host: &HostStatus, file: &File) -> Result<()> {
 }
 
 pub fn check_no_stranger_uses(host: &HostStatus, file: &File) -> Result<()> {
-    for domain in &host.domains {
-        if !host.owns(&domain.owner) && domain.uses(&file.path()) {
-            return Err(not_ours(
-                format!("the VM {}, which uses {file},", domain.name),
-                domain.owner.as_deref(),
-                "detach the file from that VM",
-            ));
-        }
-    }
-    Ok(())
+    let Some(domain) = host.stranger_using(file) else {
+        return Ok(());
+    };
+    Err(not_ours(
+        format!("the VM {}, which uses {file},", domain.name),
+        domain.owner.as_deref(),
+        "detach the file from that VM",
+    ))
 }
 
 /// Refuses moves that would fill the target.

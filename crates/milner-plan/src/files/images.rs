@@ -167,7 +167,7 @@ fn overlays_on(host: &HostStatus, base: &File) -> Vec<File> {
 }
 
 /// An overlay on this file that the record does not list, such as someone's copy of a disk.
-fn strangers_overlay(host: &HostStatus, base: &File) -> Option<File> {
+pub(crate) fn strangers_overlay(host: &HostStatus, base: &File) -> Option<File> {
     for (overlay, backing) in &host.backing {
         if base.is_base()
             && *backing == base.path()

@@ -1,11 +1,11 @@
 //! What is done last: volumes that no node has are moved, and unused images and pools go.
 
 use milner_model::host::Domain;
-use milner_model::record::{Adopted, File};
-use milner_model::{Action, Change, HostStatus, Resource, Result, Scope};
+use milner_model::record::{Adopted, Class, File};
+use milner_model::{Action, Change, HostStatus, Resource, Result, Scope, names};
 
 use super::disks::{relocate, wanted_by};
-use super::images;
+use super::{adopted, images};
 use crate::op::{Op, Planned};
 use crate::pools;
 
@@ -36,12 +36,26 @@ pub fn tidy(
         }
     }
 
+    let mut leaving = Vec::new();
+    for node in &scope.spec.nodes {
+        let moves = adopted::moves(scope, host, node);
+        leaving.extend(moves.into_iter().map(|(from, _)| from));
+    }
+    // Only a former pool tells the next plan that these are to move.
+    if !leaving.iter().all(&is_free) {
+        folders_in_use.extend(host.record.pools.keys().cloned());
+    }
     let has_adopted_vms = host.own_domains().any(Domain::is_adopted);
     for (file, kind) in host.record.adopted_files() {
-        if *kind == Adopted::Iso && !has_adopted_vms && host.user_of(&file).is_none() {
-            planned.push(discard(file, Some("no adopted VM is left")));
-        } else {
-            folders_in_use.push(file.folder);
+        match kind {
+            Adopted::Iso if !has_adopted_vms && host.user_of(&file).is_none() => {
+                planned.push(discard(file, Some("no adopted VM is left")));
+            }
+            Adopted::Iso if is_ejected(scope, host, &file, &is_free) => {
+                planned.push(discard(file, Some("no VM needs it after the move")));
+            }
+            _ if leaving.contains(&file) => {}
+            _ => folders_in_use.push(file.folder),
         }
     }
 
@@ -51,6 +65,28 @@ pub fn tidy(
         }
     }
     Ok(planned)
+}
+
+/// In a move, an adopted VM lets go of its ISO when it lets go of its system disk.
+fn is_ejected(
+    scope: Scope,
+    host: &HostStatus,
+    iso: &File,
+    is_free: impl Fn(&File) -> bool,
+) -> bool {
+    for domain in host
+        .domains
+        .iter()
+        .filter(|domain| domain.uses(&iso.path()))
+    {
+        let disk = host.find(Class::Disposable, &names::system_disk(&domain.name));
+        if !domain.is_adopted() || !disk.as_ref().is_some_and(&is_free) {
+            return false;
+        }
+    }
+    let is_unused =
+        host.user_of(iso).is_none() && adopted::is_left_behind(scope, host, &iso.path());
+    is_unused || adopted::is_dropped(scope, host, &iso.path())
 }
 
 pub fn discard(file: File, why: Option<&str>) -> Planned {

@@ -13,6 +13,9 @@ pub struct Installed<'a> {
 
 /// The minor releases after `from` and before `to`, as the way there.
 pub fn releases_between(from: u64, to: u64) -> String {
+    if to - from > 4 {
+        return format!("each minor release from v1.{} to v1.{}", from + 1, to - 1);
+    }
     let releases = (from + 1..to).map(|minor| format!("a v1.{minor} release"));
     Vec::from_iter(releases).join(", then ")
 }

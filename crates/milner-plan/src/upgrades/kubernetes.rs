@@ -1,5 +1,8 @@
 //! The upgrade of Kubernetes. Each node's config says how far it has come, and a mark on the Nodes that it has not ended.
 
+use std::collections::BTreeSet;
+
+use milner_model::cluster::DeprecatedApi;
 use milner_model::images::{Component, ImageRef};
 use milner_model::{
     Action, Change, Cluster, Code, Error, Impact, KubernetesVersion, Resource, Result, Scope,
@@ -25,7 +28,41 @@ pub struct Replacement {
     pub to: ImageRef,
 }
 
+impl Replacement {
+    /// Kubernetes does not support a kubelet taking over the pods of another minor release.
+    pub fn needs_drain(&self) -> bool {
+        let minor = |image: &ImageRef| image.kubernetes_version().map(|version| version.0.minor);
+        self.component == Component::Kubelet && minor(&self.from) != minor(&self.to)
+    }
+}
+
 impl KubernetesUpgrade {
+    /// Refuses to begin while an API that the new release removes is in use. One that has begun goes on.
+    pub fn check_apis(&self, cluster: &Cluster, requested: &BTreeSet<DeprecatedApi>) -> Result<()> {
+        let Self { from, to, .. } = self;
+        let mut removed = Vec::new();
+        for api in requested {
+            if from.0.minor < api.removed_in && api.removed_in <= to.0.minor {
+                removed.push(api.name.as_str());
+            }
+        }
+        if removed.is_empty() || cluster.is_upgrading_kubernetes() {
+            return Ok(());
+        }
+        Err(Error::failed(
+            Code::KubernetesVersion,
+            format!(
+                "Kubernetes {to} removes APIs that are in use: {}",
+                removed.join(", ")
+            ),
+            format!(
+                "move the charts, operators and manifests that use them to a newer API version\n\
+                 an API server remembers a request until it restarts, so then run `just reboot --role control-plane` \
+                 with kubernetes_version = \"{from}\", and upgrade after that"
+            ),
+        ))
+    }
+
     /// The one change whose approval lets the tool restart every component.
     pub fn change(&self, scope: Scope) -> Change {
         Change::new(Action::Upgrade, Resource::Cluster, &scope.spec.cluster.name)

@@ -13,7 +13,7 @@ use super::installed::{Installed, releases_between};
 /// The schematic without extensions, which is what an installer from ghcr.io amounts to.
 const PLAIN: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
-/// The first release of Talos with etcd 3.7. The earlier ones have 3.6.
+/// The first release of Talos with etcd 3.7. The earlier ones have 3.6, and any later one may have a newer etcd.
 const NEWER_ETCD: Minor = Minor(14);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -162,13 +162,13 @@ pub(super) fn check_can_join(
         .iter()
         .filter(|other| cluster.is_healthy_member(&other.node.name));
     if let Some(oldest) = members.map(|member| &member.facts.version).min()
-        && installs.minor() < NEWER_ETCD
+        && installs.minor() < oldest.minor()
         && oldest.minor() >= NEWER_ETCD
     {
         return Err(Error::input(
             Code::UnsupportedVersions,
             format!(
-                "{name} would get Talos {installs}, whose etcd is too old to join control planes that run {oldest}"
+                "{name} would get Talos {installs}, whose etcd may be too old to join control planes that run {oldest}"
             ),
             format!(
                 "set talos_version = \"{oldest}\", and give that tag to any patch that pins the installer"
@@ -279,7 +279,7 @@ pub fn version_to_follow(
     };
     let asked = &scope.spec.cluster;
     let is_another = asked.talos_version_is_default && own != asked.talos_version;
-    (is_another && Minor::SUPPORTED.contains(&own.minor())).then_some(own)
+    (is_another && own.minor() >= Minor::OLDEST).then_some(own)
 }
 
 /// Older bases stay under the nodes that were upgraded from them, so the newest of those counts.

@@ -168,7 +168,7 @@ impl World {
         };
         let kubernetes = Kubernetes {
             nodes: self.guests.registered.iter().map(node).collect(),
-            volumes: None,
+            ..Kubernetes::default()
         };
         let mut cluster = Cluster {
             has_secrets: true,
@@ -219,6 +219,7 @@ impl World {
                 doc,
                 &settings.kubernetes_version,
             )),
+            refusal: None,
             stale_credentials: Vec::new(),
             secrets_digest: None,
         }
@@ -257,6 +258,7 @@ impl World {
                 from: None,
                 to: None,
                 reboot,
+                is_risky: false,
                 restarts: None,
                 note: None,
             })
@@ -264,6 +266,7 @@ impl World {
         Some(ConfigState {
             differences: differences.into_iter().filter_map(difference).collect(),
             stale_staged: staged.as_ref().is_some_and(|staged| *staged != wanted),
+            refusal: None,
         })
     }
 }

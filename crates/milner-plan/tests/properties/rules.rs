@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use milner_model::cluster::{Condition, Talos};
+use milner_model::cluster::{Condition, DeprecatedApi, Member, Talos};
 use milner_model::record::{Class, FileState};
-use milner_model::{Cluster, Code, Document, Request, StepKind};
+use milner_model::{Cluster, Code, Document, Impact, Request, StepKind};
 use milner_plan::plan::Draft;
 use milner_plan::{Op, teardown};
 
@@ -261,4 +261,186 @@ fn memory_beyond_the_hosts_may_stay_or_shrink_but_not_grow() {
             .notes[0]
             .contains("44.0 GiB")
     );
+}
+
+#[test]
+fn only_milners_own_taints_are_planned_and_one_that_evicts_needs_consent() {
+    let world = running("");
+    let plan = |wanted: &str| {
+        plan_seeing(&world, &format!("workers.taints = [{wanted}]"), |cluster| {
+            let nodes = &mut cluster.kubernetes.as_mut().unwrap().nodes;
+            let node = nodes.get_mut("milner-worker-1").unwrap();
+            node.taints = ["ours=1:NoSchedule", "theirs=1:NoSchedule"]
+                .map(|text| text.parse().unwrap())
+                .into();
+            node.our_taints = ["ours:NoSchedule".into()].into();
+        })
+    };
+    for (wanted, expected) in [
+        ("'ours=1:NoSchedule', 'theirs=1:NoSchedule'", None),
+        ("", Some((Impact::Safe, "ours=1:NoSchedule -> (none)"))),
+        (
+            "'ours=2:NoSchedule'",
+            Some((Impact::Safe, "ours=1:NoSchedule -> ours=2:NoSchedule")),
+        ),
+        (
+            "'ours=1:NoSchedule', 'theirs:NoExecute'",
+            Some((
+                Impact::Restart,
+                "(none) -> theirs:NoExecute; it evicts the pods that do not tolerate it",
+            )),
+        ),
+    ] {
+        let plan = plan(wanted);
+        let changes = plan
+            .planned
+            .iter()
+            .map(|it| (it.change.impact, it.change.detail()));
+        let expected = expected.map(|(impact, detail)| (impact, format!("taint: {detail}")));
+        assert_eq!(Vec::from_iter(changes), Vec::from_iter(expected));
+        assert_eq!(plan.unmet, []);
+    }
+    let plan = plan("'ours=1:NoSchedule', 'theirs=2:NoSchedule'");
+    assert_eq!(plan.planned, []);
+    let command = "kubectl taint node milner-worker-1 theirs:NoSchedule-";
+    assert!(plan.unmet[0].fix.contains(command), "{:?}", plan.unmet);
+}
+
+fn alter_members(cluster: &mut Cluster, alter: impl Fn(&mut Vec<Member>)) {
+    for talos in cluster.nodes.values_mut() {
+        if let Talos::Ours(facts) = talos
+            && let Some(members) = facts.etcd.as_mut().and_then(|etcd| etcd.members.as_mut())
+        {
+            alter(members);
+        }
+    }
+}
+
+/// One that has not started yet has no name.
+fn make_cp_2_a_learner(cluster: &mut Cluster) {
+    alter_members(cluster, |members| {
+        members[1] = Member {
+            id: members[1].id,
+            name: String::new(),
+            ip: Some([10, 5, 0, 3].into()),
+            learner: true,
+        };
+    });
+    if let Some(Talos::Ours(facts)) = cluster.nodes.get_mut("milner-cp-2") {
+        facts.etcd.as_mut().unwrap().members = None;
+    }
+}
+
+fn order(plan: &Draft) -> String {
+    let steps = plan
+        .steps
+        .iter()
+        .map(|step| format!("{} {}", step.kind, step.select.join(" ")));
+    Vec::from_iter(steps).join("; ").replace("milner-", "")
+}
+
+#[test]
+fn a_learner_is_restarted_only_once_it_votes_and_can_be_rebuilt() {
+    let text = "control_plane.count = 3";
+    let world = running(text);
+    let plan = |request| {
+        let mut doc = spec(text);
+        doc.narrow(None, &["cp-2".into()]).unwrap();
+        world.plan_seeing(&mut doc, request, make_cp_2_a_learner)
+    };
+    assert_eq!(
+        order(&plan(Request::Reboot).unwrap()),
+        "apply cp-2; restart cp-2; apply cp-2"
+    );
+    let refusal = plan(Request::Stop { force: false }).unwrap_err();
+    assert!(refusal.message.contains("learner"), "{refusal:?}");
+    plan(Request::Stop { force: true }).unwrap();
+    assert_eq!(
+        steps_of(&plan(Request::Rebuild).unwrap(), StepKind::Remove),
+        ["milner-cp-2"]
+    );
+}
+
+#[test]
+fn a_member_is_added_only_once_all_others_are_healthy() {
+    let world = running("control_plane.count = 3\nnodes.cp-3.absent = true");
+    let plan = |world: &World, nodes: &[String], alter: fn(&mut Cluster)| {
+        let mut doc = spec("control_plane.count = 3");
+        doc.narrow(None, nodes).unwrap();
+        world.plan_seeing(&mut doc, Request::Up, alter)
+    };
+    let only_the_new = ["cp-3".to_owned()];
+    plan(&world, &only_the_new, |_| ()).unwrap();
+
+    let with_a_stranger = |cluster: &mut Cluster| {
+        alter_members(cluster, |members| {
+            members.push(Member {
+                id: 999,
+                name: "long-gone".into(),
+                ip: None,
+                learner: false,
+            });
+        });
+    };
+    let mut stopped = world.clone();
+    stopped.power_off("milner-cp-2");
+    for (refusal, culprit) in [
+        (plan(&world, &[], with_a_stranger), "long-gone"),
+        (
+            plan(&world, &only_the_new, make_cp_2_a_learner),
+            "milner-cp-2",
+        ),
+        (plan(&stopped, &only_the_new, |_| ()), "milner-cp-2"),
+    ] {
+        let message = refusal.unwrap_err().message;
+        let expected = format!("cannot add milner-cp-3 to etcd while {culprit} cannot vote");
+        assert!(message.starts_with(&expected), "{message}");
+    }
+
+    let steps = order(&plan(&world, &[], make_cp_2_a_learner).unwrap());
+    assert_eq!(steps, "apply cp-2; backup ; apply cp-3");
+}
+
+#[test]
+fn a_node_whose_node_is_gone_reboots_and_control_planes_take_turns() {
+    let text = "control_plane.count = 3";
+    let mut world = running(text);
+    world.guests.registered.retain(|name| name == "milner-cp-1");
+    assert_eq!(
+        order(&plan_seeing(&world, text, |_| ())),
+        "restart worker-1; apply worker-1; restart cp-2; apply cp-2; restart cp-3; apply cp-3"
+    );
+}
+
+#[test]
+fn a_minor_upgrade_of_kubernetes_drains_and_needs_the_apis_in_use_to_stay() {
+    let text = |version: &str| format!("cluster.kubernetes_version = '{version}'");
+    let world = running(&text("1.35.0"));
+    let plan = |version: &str, removed_in: u64, has_begun: bool| {
+        world.plan_seeing(&mut spec(&text(version)), Request::Up, |cluster| {
+            let kubernetes = cluster.kubernetes.as_mut().unwrap();
+            let name = "a.k8s.io/v1beta1 things".into();
+            kubernetes.deprecated_apis = Some([DeprecatedApi { name, removed_in }].into());
+            for node in kubernetes.nodes.values_mut() {
+                node.upgrading = has_begun;
+            }
+        })
+    };
+    let refusal = plan("1.36.0", 36, false).unwrap_err();
+    assert_eq!(
+        refusal.message,
+        "Kubernetes v1.36.0 removes APIs that are in use: a.k8s.io/v1beta1 things"
+    );
+    let drains = "each node is drained in turn";
+    for (plan, expected) in [
+        (plan("1.35.1", 36, false), "pods keep running"),
+        (plan("1.36.0", 37, false), drains),
+        (
+            plan("1.36.0", 36, true),
+            "the pods of milner-worker-1 have nowhere to go",
+        ),
+    ] {
+        let detail = plan.unwrap().planned.last().unwrap().change.detail();
+        assert!(detail.contains(expected), "{detail}");
+    }
 }

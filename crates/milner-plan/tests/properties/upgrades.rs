@@ -97,6 +97,12 @@ fn a_refusal_names_the_way_there() {
             "a v1.12 release, then a v1.13 release, then v1.14.0",
         ),
         (
+            ("1.13.9", "1.36.3"),
+            ("1.99999999999.0", "1.36.3"),
+            Code::SkipsARelease,
+            "each minor release from v1.14 to v1.99999999998, then",
+        ),
+        (
             ("1.13.9", "1.34.1"),
             ("1.13.9", "1.36.3"),
             Code::KubernetesVersion,
@@ -559,6 +565,7 @@ fn no_control_plane_is_installed_with_an_etcd_that_the_others_would_turn_away() 
     for (runs, installs, node, refused) in [
         ("1.14.0", "1.13.9", CP1, true),
         ("1.14.0", "1.13.9", W1, false),
+        ("1.15.0", "1.14.7", CP1, true),
         ("1.13.9", "1.12.6", CP1, false),
     ] {
         let (world, mut doc) = (running(&text(runs)), spec(&text(installs)));
@@ -596,4 +603,13 @@ fn no_node_is_installed_with_a_talos_older_than_the_one_that_made_the_cluster() 
         });
         assert_eq!(plan.err().map(|error| error.code), refusal);
     }
+}
+
+#[test]
+fn a_cluster_in_a_format_that_only_a_newer_milner_knows_is_left_alone() {
+    let text = versions("1.15.0", "1.35.4");
+    let plan = running(&text).plan_seeing(&mut spec(&text), Request::Up, |cluster| {
+        cluster.settings.as_mut().unwrap().contract = Minor(15);
+    });
+    assert_eq!(plan.err().map(|error| error.code), Some(Code::NewerFormat));
 }

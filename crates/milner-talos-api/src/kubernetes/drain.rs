@@ -15,6 +15,14 @@ use crate::call::{CallResult, Failure};
 
 const POLL: Duration = Duration::from_millis(500);
 
+/// Whether a drain keeps to the disruption budgets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Budgets {
+    Respect,
+    /// Each pod still gets its grace period.
+    Ignore,
+}
+
 /// A pod that is still on the node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RemainingPod {
@@ -41,6 +49,7 @@ impl Api {
     pub async fn drain(
         &self,
         node: &str,
+        budgets: Budgets,
         limit: Duration,
         mut progress: impl FnMut(&[RemainingPod]),
     ) -> Result<()> {
@@ -49,7 +58,7 @@ impl Api {
         let mut trouble = None;
         let rounds = async {
             loop {
-                match self.drain_round(node, &mut chosen).await {
+                match self.drain_round(node, budgets, &mut chosen).await {
                     Ok(pods) if pods.is_empty() => return Ok(()),
                     Ok(pods) => {
                         if pods != remaining {
@@ -90,6 +99,7 @@ impl Api {
     async fn drain_round(
         &self,
         node: &str,
+        budgets: Budgets,
         chosen: &mut Option<HashSet<Option<String>>>,
     ) -> CallResult<Vec<RemainingPod>> {
         let Some(summary) = self.node(node).await? else {
@@ -108,7 +118,7 @@ impl Api {
             let name = full_name(pod);
             if pod.metadata.deletion_timestamp.is_none() {
                 remaining.push(RemainingPod {
-                    blocked: self.evict(pod, &name).await?,
+                    blocked: self.evict(pod, &name, budgets).await?,
                     name,
                 });
             } else if summary.ready {
@@ -123,27 +133,30 @@ impl Api {
     }
 
     /// Returns the reason if the eviction is refused for now.
-    async fn evict(&self, pod: &Pod, name: &str) -> CallResult<Option<String>> {
+    async fn evict(&self, pod: &Pod, name: &str, budgets: Budgets) -> CallResult<Option<String>> {
         // A StatefulSet's replacement has the same name, on another node.
         let preconditions = Some(Preconditions {
             uid: pod.uid(),
             resource_version: None,
         });
-        let delete_options = Some(DeleteParams {
+        let deletion = DeleteParams {
             preconditions,
             ..DeleteParams::default()
-        });
-        let params = EvictParams {
-            delete_options,
+        };
+        let eviction = EvictParams {
+            delete_options: Some(deletion.clone()),
             ..EvictParams::default()
         };
         let namespace = pod.namespace().unwrap_or_default();
         let api = kube::Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let action = format!("evict {name}");
-        let Err(error) = self
-            .call(&action, api.evict(&pod.name_any(), &params))
-            .await
-        else {
+        let request = async {
+            match budgets {
+                Budgets::Respect => api.evict(&pod.name_any(), &eviction).await.map(drop),
+                Budgets::Ignore => api.delete(&pod.name_any(), &deletion).await.map(drop),
+            }
+        };
+        let Err(error) = self.call(&action, request).await else {
             return Ok(None);
         };
         match error.failure {
@@ -188,5 +201,8 @@ fn must_move(pod: &Pod) -> bool {
         .status
         .as_ref()
         .and_then(|status| status.phase.as_deref());
-    !is_daemon && !is_mirror && !matches!(phase, Some("Succeeded" | "Failed"))
+    // An evicted pod has such a phase too, once its containers have ended. It is gone only with its volumes.
+    let has_finished =
+        matches!(phase, Some("Succeeded" | "Failed")) && pod.metadata.deletion_timestamp.is_none();
+    !is_daemon && !is_mirror && !has_finished
 }

@@ -1,6 +1,7 @@
 //! The few Kubernetes calls that running a cluster's nodes needs.
 
 mod api;
+mod deprecations;
 mod drain;
 mod manifests;
 mod nodes;
@@ -8,7 +9,8 @@ mod static_pods;
 mod volumes;
 
 pub use api::Api;
-pub use drain::RemainingPod;
+pub use deprecations::deprecated_apis;
+pub use drain::{Budgets, RemainingPod};
 pub use manifests::{Manifests, Rollout};
 pub use nodes::NodeSummary;
 pub use static_pods::PodVersion;

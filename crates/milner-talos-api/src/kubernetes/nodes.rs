@@ -1,12 +1,13 @@
-//! Reading, labelling, cordoning and deleting Nodes.
+//! Reading, labelling, tainting, cordoning and deleting Nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, NodeStatus, Taint};
+use k8s_openapi::api::core::v1::{self, Node, NodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use milner_model::Taint;
 use milner_model::images::ImageRef;
 use serde_json::{Value, json};
 
@@ -15,21 +16,21 @@ use crate::call::{CallResult, Failure, unless};
 
 /// The keys of the labels that milner set, joined by commas.
 const LABELS: &str = "milner/labels";
+/// `key:Effect` of each taint that milner set, joined by commas.
+const TAINTS: &str = "milner/taints";
 const CORDONED: &str = "milner/cordoned";
 /// A boot id, a space, and the installer that was run during that boot.
 const INSTALLED: &str = "milner/installed";
 const UPGRADING: &str = "milner/upgrading-kubernetes";
 const CONFLICT_RETRIES: usize = 8;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct NodeSummary {
     pub name: String,
     pub ready: bool,
     /// Why it is not ready.
     pub reason: Option<String>,
     pub unschedulable: bool,
-    /// It has a taint that keeps ordinary pods off, other than those that mirror its conditions.
-    pub tainted: bool,
     pub cordoned_by_us: bool,
     pub cordoned_by_talos: bool,
     /// What [`Api::mark_installed`] was given, unless the node has booted since.
@@ -42,6 +43,10 @@ pub struct NodeSummary {
     pub labels: BTreeMap<String, String>,
     /// The keys that [`Api::set_labels`] was last given.
     pub our_labels: BTreeSet<String>,
+    /// Whole, so that those of others are written back as they are.
+    taints: Vec<v1::Taint>,
+    /// The IDs of the taints that [`Api::set_taints`] has set.
+    pub our_taints: BTreeSet<String>,
 }
 
 impl From<Node> for NodeSummary {
@@ -58,13 +63,17 @@ impl From<Node> for NodeSummary {
             Some((boot_id, image)) if boot_id == info.boot_id => Some(ImageRef(image.into())),
             _ => None,
         };
-        let our_labels = annotation(LABELS).split_terminator(',');
+        let list = |key| {
+            annotation(key)
+                .split_terminator(',')
+                .map(str::to_owned)
+                .collect()
+        };
         Self {
             name: node.metadata.name.unwrap_or_default(),
             ready: reason.is_none(),
             reason,
             unschedulable,
-            tainted: spec.taints.iter().flatten().any(repels_pods),
             cordoned_by_us: annotations.contains_key(CORDONED),
             cordoned_by_talos: unschedulable && annotations.contains_key("talos.dev/cordoned"),
             installed,
@@ -73,7 +82,9 @@ impl From<Node> for NodeSummary {
             internal_ip,
             kubelet_version: Some(info.kubelet_version).filter(|version| !version.is_empty()),
             labels: node.metadata.labels.unwrap_or_default(),
-            our_labels: our_labels.map(str::to_owned).collect(),
+            our_labels: list(LABELS),
+            taints: spec.taints.unwrap_or_default(),
+            our_taints: list(TAINTS),
         }
     }
 }
@@ -99,11 +110,57 @@ fn internal_ip(status: &NodeStatus) -> Option<IpAddr> {
     None
 }
 
-fn repels_pods(taint: &Taint) -> bool {
-    taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/")
+fn taint_id(taint: &v1::Taint) -> String {
+    format!("{}:{}", taint.key, taint.effect)
 }
 
 impl NodeSummary {
+    pub fn taints(&self) -> Vec<Taint> {
+        let mut taints = Vec::new();
+        for taint in &self.taints {
+            if let Ok(effect) = taint.effect.parse() {
+                taints.push(Taint {
+                    key: taint.key.clone(),
+                    value: taint.value.clone().unwrap_or_default(),
+                    effect,
+                });
+            }
+        }
+        taints
+    }
+
+    /// The patch of [`Api::set_taints`], if it has anything to change.
+    fn taints_patch(&self, wanted: &[Taint]) -> Option<Value> {
+        let present = self.taints();
+        let mut taints = self.taints.clone();
+        let mut ours = self.our_taints.clone();
+        for id in &self.our_taints {
+            let is_kept = |taint: &Taint| taint.id() == *id && present.contains(taint);
+            if !wanted.iter().any(is_kept) {
+                taints.retain(|taint| taint_id(taint) != *id);
+                ours.remove(id);
+            }
+        }
+        for taint in wanted {
+            if taints.iter().all(|other| taint_id(other) != taint.id()) {
+                ours.insert(taint.id());
+                taints.push(v1::Taint {
+                    key: taint.key.clone(),
+                    value: Some(taint.value.clone()),
+                    effect: taint.effect.to_string(),
+                    time_added: None,
+                });
+            }
+        }
+        if taints == self.taints && ours == self.our_taints {
+            return None;
+        }
+        let ours = (!ours.is_empty()).then(|| Vec::from_iter(ours).join(","));
+        Some(
+            json!({ "metadata": { "annotations": { TAINTS: ours } }, "spec": { "taints": taints } }),
+        )
+    }
+
     /// Whether [`Api::set_labels`] would leave this node as it is.
     fn has_labels(&self, wanted: &BTreeMap<String, String>) -> bool {
         self.our_labels.iter().eq(wanted.keys())
@@ -160,6 +217,13 @@ impl Api {
             Some(json!({ "metadata": { "labels": labels, "annotations": { LABELS: ours } } }))
         })
         .await
+    }
+
+    /// Sets these taints and removes those that an earlier call set. Says whether anything changed.
+    /// One that someone else set stays theirs and as it is, even if it is among these.
+    pub async fn set_taints(&self, name: &str, wanted: &[Taint]) -> CallResult<bool> {
+        self.edit(name, "taint", |node| node.taints_patch(wanted))
+            .await
     }
 
     /// Says whether anything changed. A node that someone else cordoned stays theirs.

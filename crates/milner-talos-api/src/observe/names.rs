@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
 use milner_model::cluster::{Cluster, KubeNode, Kubernetes, Member};
-use milner_model::{Scope, hostnames};
+use milner_model::{Scope, Taint, hostnames};
 
 use crate::kubernetes::NodeSummary;
 use crate::talos::EtcdMember;
@@ -59,15 +59,16 @@ pub fn kubernetes(scope: Scope<'_>, cluster: &Cluster, mut found: Vec<NodeSummar
     }
     Kubernetes {
         nodes,
-        volumes: None,
+        ..Kubernetes::default()
     }
 }
 
 fn kube_node(node: NodeSummary) -> KubeNode {
+    let taints = node.taints();
     KubeNode {
         name: node.name,
         trouble: node.reason,
-        takes_pods: !node.unschedulable && !node.tainted,
+        takes_pods: !node.unschedulable && !taints.iter().any(Taint::repels_pods),
         cordoned_by_us: node.cordoned_by_us,
         cordoned_by_talos: node.cordoned_by_talos,
         installed: node.installed,
@@ -76,5 +77,7 @@ fn kube_node(node: NodeSummary) -> KubeNode {
         version: node.kubelet_version,
         labels: node.labels,
         our_labels: node.our_labels,
+        taints,
+        our_taints: node.our_taints,
     }
 }

@@ -45,5 +45,5 @@ fn of_a_worker(scope: Scope<'_>, live: &Live) -> Result<Option<Settings>> {
 
 fn of_node(live: &Live, name: &str) -> Option<Result<Settings>> {
     let version = &live.cluster.facts(name)?.version;
-    Some(live.config(name)?.settings(version.minor()))
+    Some(live.config(name)?.settings(version.contract()))
 }

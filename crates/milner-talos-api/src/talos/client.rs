@@ -18,6 +18,8 @@ pub enum Apply {
     Live,
     /// Saved for the next boot.
     Staged,
+    /// At once and unsaved. Talos undoes it after a minute, unless it is given another.
+    Try,
 }
 
 /// A node that holds a certificate of our CA. A lost connection is dialled and checked again.
@@ -77,6 +79,7 @@ impl Client {
         let mode = match mode {
             Apply::Live => ApplyMode::NoReboot,
             Apply::Staged => ApplyMode::Staged,
+            Apply::Try => ApplyMode::Try,
         };
         self.connection.apply(config, mode).await
     }
@@ -88,16 +91,6 @@ impl Client {
         };
         let list = self.read("list the services", exchange).await?;
         Ok(list.services.into_iter().map(Service::from).collect())
-    }
-
-    /// Talos allows this for a few services, the kubelet among them, but not for etcd.
-    pub async fn restart_service(&self, id: &str) -> CallResult<()> {
-        let request = machine::ServiceRestartRequest { id: id.into() };
-        self.write(
-            &format!("restart {id}"),
-            self.machine().service_restart(request),
-        )
-        .await
     }
 
     /// It returns before the node goes down.

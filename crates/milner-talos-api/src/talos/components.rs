@@ -28,8 +28,7 @@ impl Client {
         Ok(metadata.as_ref().map(PodVersion::of))
     }
 
-    /// Fetches a component's image ahead of time. A Talos that no longer has the call pulls it when
-    /// it is needed.
+    /// Fetches a component's image ahead of time.
     pub async fn pull_component(
         &self,
         component: Component,
@@ -49,7 +48,10 @@ impl Client {
             .connection
             .call(&action, limit, self.machine().image_pull(request))
             .await;
-        unless(Failure::Unsupported, pulled)?;
+        // Talos 1.18 is to drop that call, and the one that replaces it came with 1.13.
+        if unless(Failure::Unsupported, pulled)?.is_none() {
+            self.pull(namespace, image, limit).await?;
+        }
         Ok(())
     }
 

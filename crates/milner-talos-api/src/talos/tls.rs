@@ -3,8 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use milner_talos_config::Identity;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
@@ -23,7 +25,7 @@ use tokio_rustls::TlsConnector;
 use x509_parser::parse_x509_certificate;
 
 const DIAL_AGAIN: Duration = Duration::from_millis(200);
-/// The nodes are on a bridge of this host and their kernels accept at once, so one that takes longer is not there.
+/// The nodes are on a bridge of this host, so one that takes longer to accept is not there.
 const DIAL_LIMIT: Duration = Duration::from_secs(2);
 const MAINTENANCE_NAME: &str = "maintenance-service.talos.dev";
 
@@ -64,7 +66,7 @@ pub(super) async fn connect(
     config.alpn_protocols = vec![b"h2".to_vec()];
 
     let silent = |error: std::io::Error| Refusal::Silent(format!("{address}: {error}"));
-    let socket = dial(address).await.map_err(silent)?;
+    let socket = dial(|| TcpStream::connect(address)).await.map_err(silent)?;
     socket.set_nodelay(true).map_err(silent)?;
     let stream = TlsConnector::from(Arc::new(config))
         .connect(address.ip().into(), socket)
@@ -84,10 +86,15 @@ pub(super) async fn connect(
 }
 
 /// The kernel repeats a lost SYN only after a second, by which time a booting node has long been listening.
-async fn dial(address: SocketAddr) -> std::io::Result<TcpStream> {
-    let began = Instant::now();
-    while began.elapsed() < DIAL_LIMIT {
-        if let Ok(outcome) = tokio::time::timeout(DIAL_AGAIN, TcpStream::connect(address)).await {
+/// So further attempts begin sooner. The earlier ones go on, since a busy node may only be slow.
+async fn dial<T, F>(connect: impl Fn() -> F) -> std::io::Result<T>
+where
+    F: Future<Output = std::io::Result<T>>,
+{
+    let mut attempts = FuturesUnordered::new();
+    for _ in 0..DIAL_LIMIT.as_millis() / DIAL_AGAIN.as_millis() {
+        attempts.push(connect());
+        if let Ok(Some(outcome)) = tokio::time::timeout(DIAL_AGAIN, attempts.next()).await {
             return outcome;
         }
     }
@@ -268,5 +275,34 @@ impl ResolvesClientCert for Handshake {
 
     fn has_certs(&self) -> bool {
         self.client.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// Which attempt gets through, if the first takes this long and the others that.
+    async fn winner(first: Duration, others: Duration) -> Option<u32> {
+        let count = Cell::new(0);
+        let connect = || async {
+            let number = count.replace(count.get() + 1);
+            tokio::time::sleep(if number == 0 { first } else { others }).await;
+            Ok(number)
+        };
+        dial(connect).await.ok()
+    }
+
+    #[tokio::test]
+    async fn a_slow_node_is_reached_and_a_lost_attempt_is_repeated() {
+        let (slow, never) = (DIAL_AGAIN * 3, DIAL_LIMIT * 100);
+        let winners = tokio::join!(
+            winner(slow, slow),
+            winner(never, Duration::ZERO),
+            winner(never, never)
+        );
+        assert_eq!(winners, (Some(0), Some(1), None));
     }
 }

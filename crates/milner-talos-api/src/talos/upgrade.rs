@@ -21,7 +21,7 @@ const STORE: ContainerdInstance = ContainerdInstance {
 /// How many of a failed installer's last lines are shown.
 const QUOTED_LINES: usize = 3;
 
-/// An installer in a node's store, by the name that the store gave it.
+/// An image in a node's store, by the name that the store gave it.
 #[derive(Debug)]
 pub struct Pulled(String);
 
@@ -57,8 +57,20 @@ impl Client {
 
     /// From Talos 1.13.
     pub async fn pull_installer(&self, image: &ImageRef, limit: Duration) -> CallResult<Pulled> {
+        self.pull(STORE.namespace(), image, limit).await
+    }
+
+    pub(super) async fn pull(
+        &self,
+        namespace: ContainerdNamespace,
+        image: &ImageRef,
+        limit: Duration,
+    ) -> CallResult<Pulled> {
         let request = machine::ImageServicePullRequest {
-            containerd: Some(STORE),
+            containerd: Some(ContainerdInstance {
+                namespace: namespace.into(),
+                ..STORE
+            }),
             image_ref: image.to_string(),
         };
         let exchange = async {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use milner_model::Code;
 use milner_model::cluster::{PersistentVolume, Storage};
+use milner_model::{Code, Taint};
 use milner_talos_api::Failure;
-use milner_talos_api::kubernetes::Api;
+use milner_talos_api::kubernetes::{Api, Budgets, NodeSummary};
 use serde_json::{Value, json};
 
 use super::api_server::ApiServer;
@@ -20,8 +20,10 @@ async fn against_a_real_api_server() {
     another_cluster_s_server_is_not_trusted(&server).await;
     nodes_are_summarised_and_deleted(&server).await;
     only_our_labels_are_removed(&server).await;
+    only_our_taints_are_changed(&server).await;
     only_our_cordon_is_lifted(&server).await;
     a_drain_waits_for_the_budget_and_then_for_the_pod(&server).await;
+    a_pod_whose_containers_have_ended_is_not_gone_yet(&server).await;
     a_dead_node_s_pods_are_not_awaited(&server).await;
     local_volumes_name_their_nodes(&server).await;
 }
@@ -55,12 +57,13 @@ async fn nodes_are_summarised_and_deleted(server: &ApiServer) {
     let [a, b] = &server.api.nodes().await.unwrap()[..] else {
         panic!()
     };
+    let is_tainted = |node: &NodeSummary| node.taints().iter().any(Taint::repels_pods);
     assert_eq!(
-        (a.ready, a.reason.as_deref(), a.tainted),
+        (a.ready, a.reason.as_deref(), is_tainted(a)),
         (true, None, false)
     );
     assert_eq!(
-        (b.ready, b.reason.as_deref(), b.tainted),
+        (b.ready, b.reason.as_deref(), is_tainted(b)),
         (false, Some("no network"), true)
     );
     assert_eq!(
@@ -79,7 +82,11 @@ async fn nodes_are_summarised_and_deleted(server: &ApiServer) {
         server.api.cordon("b").await.unwrap_err().failure,
         Failure::NotFound
     );
-    server.api.drain("b", PATIENT, |_| {}).await.unwrap();
+    server
+        .api
+        .drain("b", Budgets::Respect, PATIENT, |_| {})
+        .await
+        .unwrap();
 }
 
 async fn only_our_labels_are_removed(server: &ApiServer) {
@@ -98,6 +105,35 @@ async fn only_our_labels_are_removed(server: &ApiServer) {
             wanted
         );
     }
+}
+
+async fn only_our_taints_are_changed(server: &ApiServer) {
+    let mut object = node("tainted", "True");
+    object["spec"]["taints"] = json!([
+        { "key": "gpu", "value": "theirs", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z" },
+        { "key": "same", "effect": "NoSchedule" },
+    ]);
+    server.create(&[object]);
+    let shown =
+        || server.kubectl("get node tainted -o jsonpath={.spec.taints}{.metadata.annotations}");
+    let theirs = async || server.api.node("tainted").await.unwrap().unwrap().taints();
+    let (untouched, theirs) = (shown(), theirs().await);
+    let parsed = |texts: &[&str]| Vec::from_iter(texts.iter().map(|text| text.parse().unwrap()));
+    for (ours, also_wanted) in [
+        (
+            &["gpu=a:NoSchedule", "b:NoExecute"][..],
+            &["same:NoSchedule"][..],
+        ),
+        (&["gpu:NoSchedule"], &["gpu=ours:NoExecute"]),
+        (&[], &[]),
+    ] {
+        let wanted = parsed(&[ours, also_wanted].concat());
+        assert_eq!(server.api.set_taints("tainted", &wanted).await, Ok(true));
+        assert_eq!(server.api.set_taints("tainted", &wanted).await, Ok(false));
+        let node = server.api.node("tainted").await.unwrap().unwrap();
+        assert_eq!(node.taints(), [theirs.clone(), parsed(ours)].concat());
+    }
+    assert_eq!(shown(), untouched);
 }
 
 async fn only_our_cordon_is_lifted(server: &ApiServer) {
@@ -131,7 +167,7 @@ async fn a_drain_waits_for_the_budget_and_then_for_the_pod(server: &ApiServer) {
     }
     let error = server
         .api
-        .drain("busy", Duration::from_secs(3), |_| {})
+        .drain("busy", Budgets::Respect, Duration::from_secs(3), |_| {})
         .await
         .unwrap_err();
     assert!(
@@ -143,7 +179,7 @@ async fn a_drain_waits_for_the_budget_and_then_for_the_pod(server: &ApiServer) {
     );
 
     let mut seen = Vec::new();
-    let drained = server.api.drain("busy", PATIENT, |pods| {
+    let drained = server.api.drain("busy", Budgets::Respect, PATIENT, |pods| {
         let [pod] = pods else { panic!("{pods:?}") };
         seen.push(pod.blocked.is_some());
         server.kubectl(if pod.blocked.is_some() {
@@ -168,9 +204,25 @@ async fn a_drain_waits_for_the_budget_and_then_for_the_pod(server: &ApiServer) {
     );
 }
 
+async fn a_pod_whose_containers_have_ended_is_not_gone_yet(server: &ApiServer) {
+    server.create(&[node("slow", "True"), pod("ending", "slow", json!({}))]);
+    server.kubectl("delete pod ending --wait=false");
+    let patch = json!({ "status": { "phase": "Succeeded" } });
+    server.kubectl(&format!("patch pod ending --subresource=status -p {patch}"));
+    let drained = server.api.drain("slow", Budgets::Respect, PATIENT, |_| {
+        server.kubectl("delete pod ending --force");
+    });
+    drained.await.unwrap();
+    assert_eq!(server.kubectl("get pod ending --ignore-not-found"), "");
+}
+
 async fn a_dead_node_s_pods_are_not_awaited(server: &ApiServer) {
     server.create(&[node("dead", "Unknown"), pod("stranded", "dead", json!({}))]);
-    server.api.drain("dead", PATIENT, |_| {}).await.unwrap();
+    server
+        .api
+        .drain("dead", Budgets::Respect, PATIENT, |_| {})
+        .await
+        .unwrap();
     assert_ne!(
         server.kubectl("get pod stranded -o jsonpath={.metadata.deletionTimestamp}"),
         ""

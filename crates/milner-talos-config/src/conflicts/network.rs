@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use milner_model::{Node, Role};
 
-use super::{Verdict, refuse, table};
+use super::{Fit, Verdict, refuse, table};
 use crate::MachineConfig;
 use crate::generate::{Generator, our_selector};
 use crate::yaml::Yaml;
@@ -22,17 +22,15 @@ const LINK_KINDS: &[&str] = &[
     "WireguardConfig",
 ];
 
-/// Whether an entry of `interfaces` is about the VM's interface. Its name and bus depend on the PCI layout.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
-    No,
-    Perhaps,
-    Yes,
-}
-
 pub(super) fn settle(config: &mut MachineConfig, ours: &Generator) -> Verdict {
     let node = ours.node;
     check_static_addresses(config, ours)?;
+    for entry in config.interfaces() {
+        if entry.flag("ignore") == Some(true) && fit(entry, node) == Fit::Yes {
+            let why = "it has Talos ignore the interface on which milner reaches the node";
+            return refuse(INTERFACES, why, "remove `ignore` from the patch");
+        }
+    }
     let mut rival = Fit::No;
     for entry in config.interfaces() {
         if entry.flag("dhcp") == Some(false) && addresses(entry).contains(&node.ip) {
@@ -110,7 +108,7 @@ fn is_our_dhcp(entry: &Yaml) -> bool {
 }
 
 fn has_dhcp(entry: &Yaml) -> bool {
-    entry.flag("dhcp") == Some(true)
+    entry.flag("dhcp") == Some(true) && entry.flag("dhcpOptions.ipv4") != Some(false)
 }
 
 fn has_its_address(config: &MachineConfig, node: &Node) -> bool {
@@ -151,12 +149,12 @@ pub(super) fn check_vip(config: &MachineConfig, ours: &Generator) -> Verdict {
     refuse(
         INTERFACES,
         why,
-        "keep the VIP in the patch, or put `vip = false` under [network]",
+        "keep the VIP in the patch, or put `vip = false` under [network]; if `just adopt` wrote the patch, run that again first",
     )
 }
 
 /// Of an entry of `interfaces`, or of a link's document.
-fn addresses(link: &Yaml) -> Vec<Ipv4Addr> {
+pub(super) fn addresses(link: &Yaml) -> Vec<Ipv4Addr> {
     let mut texts = Vec::new();
     for item in link.items_at("addresses") {
         texts.extend(item.text().or(item.text_at("address")));
@@ -168,6 +166,7 @@ fn addresses(link: &Yaml) -> Vec<Ipv4Addr> {
         .collect()
 }
 
+/// Whether an entry of `interfaces` is about the VM's interface.
 fn fit(entry: &Yaml, node: &Node) -> Fit {
     let Some(selector) = entry.get("deviceSelector") else {
         let name = entry.text_at("interface").unwrap_or_default();

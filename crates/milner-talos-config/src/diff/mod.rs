@@ -2,15 +2,20 @@
 
 mod rules;
 mod scalar;
+mod shown;
+
+use std::collections::HashMap;
+use std::hash::Hash;
 
 use milner_model::{ConfigDifference, TalosVersion};
-use milner_redact::MASK;
-pub(crate) use rules::may_show;
+use milner_redact::{MASK, scrub};
+pub(crate) use shown::may_show;
 
 use crate::MachineConfig;
 use crate::config::DocumentId;
 use crate::fields::{is_free_form, matches, shown};
 use crate::manifests::INLINE_MANIFESTS;
+use crate::trial;
 use crate::yaml::Yaml;
 
 /// What applying `wanted` would change on a node that has `live` and runs `node_version`.
@@ -41,6 +46,34 @@ pub fn diff(
     differences
 }
 
+impl MachineConfig {
+    /// Spells what is read only at boot as `live` does, where it means the same.
+    ///
+    /// Up to 1.13, Talos tells `env: {}` from no `env`, and would then take no other change without a reboot.
+    pub fn keep_spelling(&mut self, live: &Self) {
+        // Which fields differ does not hang on the version.
+        let differences = diff(live, self, &TalosVersion::default());
+        let mut keys = Vec::new();
+        for (key, _) in [self.entries("machine"), live.entries("machine")]
+            .into_iter()
+            .flatten()
+        {
+            let path = format!("machine.{key}");
+            if !differences
+                .iter()
+                .any(|difference| difference.path.starts_with(&path))
+            {
+                keys.push(key.clone());
+            }
+        }
+        if let (Some(main), Some(machine)) = (self.main_mut(), live.at("machine")) {
+            for key in keys {
+                main.put(&["machine", &key], machine.get(&key).cloned());
+            }
+        }
+    }
+}
+
 fn by_id(config: &MachineConfig) -> Vec<(DocumentId, &Yaml)> {
     config
         .documents
@@ -50,25 +83,21 @@ fn by_id(config: &MachineConfig) -> Vec<(DocumentId, &Yaml)> {
 }
 
 /// Each key of either list with its values on both sides, in the order of `to`.
-fn pair_up<'a, K: PartialEq, V>(
+fn pair_up<'a, K: Eq + Hash, V>(
     from: &'a [(K, V)],
     to: &'a [(K, V)],
 ) -> Vec<(&'a K, Option<&'a V>, Option<&'a V>)> {
+    let mut unpaired: HashMap<&K, &V> = from.iter().map(|(key, value)| (key, value)).collect();
     let mut pairs = Vec::new();
     for (key, value) in to {
-        pairs.push((key, look_up(from, key), Some(value)));
+        pairs.push((key, unpaired.remove(key), Some(value)));
     }
     for (key, value) in from {
-        if look_up(to, key).is_none() {
+        if unpaired.contains_key(key) {
             pairs.push((key, Some(value), None));
         }
     }
     pairs
-}
-
-fn look_up<'a, K: PartialEq, V>(entries: &'a [(K, V)], key: &K) -> Option<&'a V> {
-    let (_, value) = entries.iter().find(|(own, _)| own == key)?;
-    Some(value)
 }
 
 struct Walk<'a> {
@@ -165,7 +194,7 @@ impl Walk<'_> {
 
     fn show(&self, value: &Yaml) -> String {
         match printed(value) {
-            Some(text) if may_show(&self.path, &text) => text,
+            Some(text) if may_show(&self.path, &text) && scrub(&text) == text => text,
             _ => MASK.into(),
         }
     }
@@ -178,6 +207,7 @@ impl Walk<'_> {
         self.found.push(ConfigDifference {
             path: shown(&parts),
             reboot: rules::needs_reboot(&self.path, self.edited, self.node_version.minor()),
+            is_risky: trial::is_risky(&self.path),
             restarts: rules::restarts(&self.path),
             note: rules::left_undone(&self.path, from.is_some(), to.is_some()).map(str::to_owned),
             from,

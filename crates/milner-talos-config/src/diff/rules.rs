@@ -1,57 +1,8 @@
-//! Which fields may be shown, which take effect only after a reboot or a restart, and which only in part.
+//! Which fields take effect only after a reboot or a restart, and which only in part.
 
 use milner_model::{Minor, Restarts};
-use milner_redact::is_secret_name;
 
 use crate::fields::listed;
-
-/// Patches can put a secret anywhere, so whatever is not listed here is masked.
-const HARMLESS: &[&str] = &[
-    "debug",
-    "machine.type",
-    "machine.certSANs",
-    "machine.features.**",
-    "machine.files.*.op",
-    "machine.files.*.path",
-    "machine.files.*.permissions",
-    "machine.install.disk",
-    "machine.install.image",
-    "machine.install.wipe",
-    "machine.kernel.modules.*.name",
-    "machine.kubelet.extraConfig.maxPods",
-    "machine.kubelet.image",
-    "machine.kubelet.nodeIP.validSubnets",
-    "machine.network.extraHostEntries.*.*",
-    "machine.network.hostname",
-    "machine.network.nameservers",
-    "machine.network.interfaces.*.addresses",
-    "machine.network.interfaces.*.deviceSelector.*",
-    "machine.network.interfaces.*.dhcp",
-    "machine.network.interfaces.*.interface",
-    "machine.network.interfaces.*.mtu",
-    "machine.network.interfaces.*.vip.ip",
-    "machine.nodeAnnotations.milner/contract",
-    "machine.nodeLabels.*",
-    "machine.nodeTaints.*",
-    "machine.sysctls.*",
-    "machine.time.*",
-    "cluster.*.disabled",
-    "cluster.*.image",
-    "cluster.allowSchedulingOnControlPlanes",
-    "cluster.apiServer.certSANs",
-    "cluster.clusterName",
-    "cluster.controlPlane.endpoint",
-    "cluster.discovery.enabled",
-    "cluster.discovery.registries.*.disabled",
-    "cluster.inlineManifests.*.name",
-    "cluster.network.cni.name",
-    "cluster.network.dnsDomain",
-    "cluster.network.podSubnets",
-    "cluster.network.serviceSubnets",
-    "HostnameConfig.*",
-    "UserVolumeConfig.provisioning.**",
-    "VolumeConfig.provisioning.**",
-];
 
 /// The parts of `machine` that Talos up to 1.13 changes without a reboot; it refuses the rest.
 /// Talos 1.14 refuses nothing, but still reads most of the rest only at boot.
@@ -197,13 +148,6 @@ pub(super) fn left_undone(path: &[String], was_set: bool, is_set: bool) -> Optio
 pub(super) fn restarts(path: &[String]) -> Option<Restarts> {
     let kubelet = listed(OF_THE_KUBELET, path).then_some(Restarts::Kubelet);
     kubelet.or(listed(OF_THE_CONTROL_PLANE, path).then_some(Restarts::ControlPlane))
-}
-
-pub(crate) fn may_show(path: &[String], value: &str) -> bool {
-    let has_login = value.contains("://") && value.contains(['@', '?']);
-    // Some kernel settings hold keys.
-    let is_key = path.last().is_some_and(|name| is_secret_name(name));
-    listed(HARMLESS, path) && !has_login && !is_key
 }
 
 /// `edited` says that the field's document is in both configs.

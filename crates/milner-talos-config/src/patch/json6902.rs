@@ -4,16 +4,17 @@
 
 use super::fault::{Fault, Outcome};
 use super::schema::check_fields;
+use crate::config::LARGEST;
 use crate::yaml::Yaml;
 
-pub(super) fn apply(documents: &mut [Yaml], operations: &[Yaml]) -> Outcome {
-    let main = documents.iter_mut().find(|document| document.is_main());
-    let document = main.ok_or("the config has no v1alpha1 document".to_owned())?;
+pub(super) fn apply(document: &mut Yaml, operations: &[Yaml]) -> Outcome {
+    // Each copy can double the document.
+    let mut room = LARGEST.0.saturating_sub(document.size() as u64);
     // A later operation may move a stray field to its place.
     let mut stray = None;
     for (index, operation) in operations.iter().enumerate() {
         let place = [format!("[{index}]")];
-        run(document, operation)
+        run(document, operation, &mut room)
             .map_err(|why| Fault::at(&place, format!("its operation {} {why}", index + 1)))?;
         stray = match check_fields(document) {
             Ok(()) => None,
@@ -42,7 +43,7 @@ fn pointer(operation: &Yaml, field: &str) -> Result<Vec<String>, &'static str> {
         .collect())
 }
 
-fn run(document: &mut Yaml, operation: &Yaml) -> Result<(), &'static str> {
+fn run(document: &mut Yaml, operation: &Yaml, room: &mut u64) -> Result<(), &'static str> {
     let path = pointer(operation, "path")?;
     let from = pointer(operation, "from");
     let value = operation.get("value").cloned().ok_or("lacks a value");
@@ -56,6 +57,9 @@ fn run(document: &mut Yaml, operation: &Yaml) -> Result<(), &'static str> {
         }
         Some("copy") => {
             let copy = find(document, &from?).ok_or(NO_PATH)?.clone();
+            *room = room
+                .checked_sub(copy.size() as u64)
+                .ok_or("makes the config too large")?;
             add(document, &path, copy)
         }
         Some("test") => {

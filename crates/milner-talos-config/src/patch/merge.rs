@@ -1,5 +1,7 @@
 //! Talos's strategic merge.
 
+use std::collections::HashMap;
+
 use super::delete::{delete, is_deletion};
 use super::fault::{Fault, Outcome};
 use crate::config::{DocumentId, HEADER};
@@ -54,24 +56,19 @@ const TEXT_MAPS: &[&str] = &[
     "*.variables.*",
 ];
 
-/// Applies one document of a patch, and says whether it did more than delete.
-pub(super) fn apply(documents: &mut Vec<Yaml>, mut patch: Yaml) -> Outcome<bool> {
-    let id = DocumentId::of(&patch)?;
-    let index = documents
-        .iter()
-        .position(|document| DocumentId::of(document).as_ref() == Ok(&id));
+/// Applies one document of a patch to the config's own, which is null if there is none and once it is deleted.
+/// Says whether it did more than delete.
+pub(super) fn apply(target: &mut Yaml, id: &DocumentId, mut patch: Yaml) -> Outcome<bool> {
     if is_deletion(&patch) {
-        if id == DocumentId::Main {
+        if *id == DocumentId::Main {
             return Err("the main document cannot be deleted".to_owned().into());
         }
-        if let Some(index) = index {
-            documents.remove(index);
-        }
+        *target = Yaml::Null;
         return Ok(false);
     }
     let path = id.root();
-    let mut target = index.and_then(|index| documents.get_mut(index));
-    let deleted = delete(target.as_deref_mut(), &mut patch, &path)?;
+    let existing = (*target != Yaml::Null).then_some(&mut *target);
+    let deleted = delete(existing, &mut patch, &path)?;
     if deleted
         && patch
             .entries()
@@ -80,10 +77,7 @@ pub(super) fn apply(documents: &mut Vec<Yaml>, mut patch: Yaml) -> Outcome<bool>
     {
         return Ok(false);
     }
-    match target {
-        Some(target) => merge(target, patch, &path)?,
-        None => documents.push(patch),
-    }
+    merge(target, patch, &path)?;
     Ok(true)
 }
 
@@ -91,7 +85,7 @@ fn merge(target: &mut Yaml, patch: Yaml, path: &[String]) -> Outcome {
     match (target, patch) {
         (_, Yaml::Null) => {}
         (target, patch) if listed(REPLACED, path) || *target == Yaml::Null => *target = patch,
-        (target @ Yaml::Map(_), Yaml::Map(entries)) => merge_fields(target, entries, path)?,
+        (Yaml::Map(existing), Yaml::Map(entries)) => merge_fields(existing, entries, path)?,
         (Yaml::List(existing), Yaml::List(items)) => merge_items(existing, items, path)?,
         (target, patch) if target.text().is_some() && patch.text().is_some() => {
             if !is_unset(&patch, target, path) {
@@ -114,16 +108,26 @@ fn merge(target: &mut Yaml, patch: Yaml, path: &[String]) -> Outcome {
     Ok(())
 }
 
-fn merge_fields(target: &mut Yaml, entries: Vec<(String, Yaml)>, path: &[String]) -> Outcome {
+fn merge_fields(
+    existing: &mut Vec<(String, Yaml)>,
+    entries: Vec<(String, Yaml)>,
+    path: &[String],
+) -> Outcome {
+    let mut places = HashMap::new();
+    for (index, (key, _)) in existing.iter().enumerate() {
+        places.insert(key.clone(), index);
+    }
     for (key, value) in entries {
         let field = below(path, &key);
-        // Even with no list to merge into, a keyed list's items merge with each other.
-        if target.get(&key).is_none() && !value.items().is_empty() && !keys_of(&field).is_empty() {
-            target.set(&key, Yaml::List(Vec::new()));
-        }
-        match target.get_mut(&key) {
-            Some(existing) => merge(existing, value, &field)?,
-            None => target.set(&key, value),
+        if let Some(&index) = places.get(&key) {
+            merge(&mut existing[index].1, value, &field)?;
+        } else if value.items().is_empty() {
+            existing.push((key, value));
+        } else {
+            // Even with no list to merge into, a keyed list's items merge with each other.
+            let mut list = Yaml::List(Vec::new());
+            merge(&mut list, value, &field)?;
+            existing.push((key, list));
         }
     }
     Ok(())
@@ -131,9 +135,18 @@ fn merge_fields(target: &mut Yaml, entries: Vec<(String, Yaml)>, path: &[String]
 
 fn merge_items(existing: &mut Vec<Yaml>, items: Vec<Yaml>, path: &[String]) -> Outcome {
     let keys = keys_of(path);
-    for (index, item) in items.into_iter().enumerate() {
-        match existing.iter_mut().find(|own| same_item(own, &item, keys)) {
-            Some(own) => merge(own, item, &below(path, &format!("[{index}]")))?,
+    let mut places = HashMap::new();
+    for (index, own) in existing.iter().enumerate() {
+        if let Some(identity) = identity(own, keys) {
+            places.entry(identity).or_insert(index);
+        }
+    }
+    for (number, item) in items.into_iter().enumerate() {
+        let end = existing.len();
+        let index =
+            identity(&item, keys).map_or(end, |identity| *places.entry(identity).or_insert(end));
+        match existing.get_mut(index) {
+            Some(own) => merge(own, item, &below(path, &format!("[{number}]")))?,
             None => existing.push(item),
         }
     }
@@ -160,13 +173,20 @@ fn is_unset(value: &Yaml, old: &Yaml, path: &[String]) -> bool {
     }
 }
 
-fn same_item(own: &Yaml, item: &Yaml, keys: &[&str]) -> bool {
-    for key in keys {
-        if let Some(value) = item.get(key) {
-            // Talos compares `physical` by its address in memory, so such selectors are never equal.
-            return value.get("physical").is_none()
-                && own.get(key).is_some_and(|own| own.same(value));
-        }
+/// What two items of a keyed list share if they are the same one. `None` for an item that is like no other.
+fn identity(item: &Yaml, keys: &[&str]) -> Option<String> {
+    let key = keys.iter().find(|key| item.get(key).is_some())?;
+    let value = item.get(key)?;
+    // Talos compares `physical` by its address in memory, so such selectors are never equal.
+    if value.get("physical").is_some() {
+        return None;
     }
-    false
+    let mut fields = Vec::from_iter(
+        value
+            .entries()
+            .iter()
+            .map(|(name, part)| (name, part.text())),
+    );
+    fields.sort();
+    Some(format!("{key} {:?} {fields:?}", value.text()))
 }

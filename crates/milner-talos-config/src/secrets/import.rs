@@ -54,8 +54,8 @@ const IN_DOCUMENTS: &[(&str, &str, &str)] = &[
 ];
 
 impl Secrets {
-    /// Reads a talosctl `secrets.yaml`, a control plane's machine config, or a Terraform or OpenTofu
-    /// state. `resource` is the address of one of a state's several `talos_machine_secrets`.
+    /// Reads a talosctl `secrets.yaml`, a control plane's machine config, or any JSON or YAML that holds
+    /// Terraform's `machine_secrets`. `resource` is the address of one of several such objects.
     pub fn import_resource(file: &Path, resource: Option<&str>) -> Result<Self> {
         read(file, resource).map_err(|Unusable { why, hint }| {
             let file = file.display().to_string();
@@ -70,24 +70,18 @@ fn read(file: &Path, resource: Option<&str>) -> Result<Secrets, Unusable> {
     if let Some(found) = terraform::read(&text, resource) {
         return found;
     }
-    if resource.is_some() {
-        return Err(Unusable::new(
-            "it is not a Terraform or OpenTofu state",
-            "leave out --resource",
-        ));
-    }
-    from_text(&text, "it")
+    from_text(&text, "it", resource)
 }
 
 /// `subject` is what an error calls the text.
-fn from_text(text: &str, subject: &str) -> Result<Secrets, Unusable> {
+fn from_text(text: &str, subject: &str, resource: Option<&str>) -> Result<Secrets, Unusable> {
     match yaml::read(text) {
-        Ok(documents) => from_documents(documents),
+        Ok(documents) => from_documents(documents, resource),
         Err(error) => Err(Unusable::because(format!("{subject} has {error}"))),
     }
 }
 
-fn from_documents(documents: Vec<Yaml>) -> Result<Secrets, Unusable> {
+fn from_documents(documents: Vec<Yaml>, resource: Option<&str>) -> Result<Secrets, Unusable> {
     let with = |key: &str| {
         documents
             .iter()
@@ -97,6 +91,15 @@ fn from_documents(documents: Vec<Yaml>) -> Result<Secrets, Unusable> {
         return Err(Unusable::new(
             "it is encrypted with SOPS",
             "import `<(sops --decrypt FILE)` instead",
+        ));
+    }
+    if let Some(found) = terraform::search(&documents, resource) {
+        return found;
+    }
+    if resource.is_some() {
+        return Err(Unusable::new(
+            "it is not a Terraform or OpenTofu state",
+            "leave out --resource",
         ));
     }
     if with("contexts").is_some() {
@@ -118,8 +121,8 @@ fn from_documents(documents: Vec<Yaml>) -> Result<Secrets, Unusable> {
     }
     // As `talosctl get machineconfig -o yaml` prints it.
     match with("metadata").and_then(|resource| resource.get("spec")) {
-        Some(Yaml::Text(text)) => from_text(text, "its spec"),
-        Some(spec) => from_documents(vec![spec.clone()]),
+        Some(Yaml::Text(text)) => from_text(text, "its spec", None),
+        Some(spec) => from_documents(vec![spec.clone()], None),
         None if documents.is_empty() => Err(Unusable::because("it is empty")),
         None => Err(Unusable::because("it holds no Talos secrets")),
     }

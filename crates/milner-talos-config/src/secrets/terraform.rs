@@ -1,4 +1,5 @@
-//! Finds `talos_machine_secrets` in a Terraform or OpenTofu state, or in the output of `show -json`.
+//! Finds Terraform's `machine_secrets`: by its resource in a state or in the output of `show -json`, and
+//! by its shape anywhere else.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -6,6 +7,7 @@ use serde_json::Value;
 
 use super::Secrets;
 use super::unusable::Unusable;
+use crate::yaml::{self, Yaml};
 
 const TYPE: &str = "talos_machine_secrets";
 const PULL: &str = "in the folder of the Terraform code, import `<(tofu state pull)` or `<(terraform state pull)` instead";
@@ -17,8 +19,13 @@ const SPELLINGS: &[(&str, &str)] = &[
     ("k8saggregator", "k8s_aggregator"),
     ("k8sserviceaccount", "k8s_serviceaccount"),
     (".crt", ".cert"),
-    (".", "/"),
 ];
+
+/// A key that only the provider's spelling has.
+const TELLTALE: &str = "k8s_aggregator";
+
+/// The address of each object, with its secrets or with what is wrong with it.
+type Found = Vec<(String, Result<Secrets, String>)>;
 
 #[derive(Deserialize)]
 struct State {
@@ -103,10 +110,59 @@ pub(super) fn read(text: &str, wanted: Option<&str>) -> Option<Result<Secrets, U
     if let Some(shown) = state.values {
         collect_shown(shown.root_module, &mut found);
     }
-    Some(choose(&found, wanted))
+    // Secrets that were made elsewhere are still in the data sources and outputs that use them.
+    if found.is_empty() {
+        collect_in_text(text, "", &mut found);
+    }
+    Some(choose(found, wanted))
 }
 
-fn collect_instances(resource: Resource, found: &mut Vec<(String, Attributes)>) {
+/// `None` unless there is such an object in these documents, at any depth.
+pub(super) fn search(
+    documents: &[Yaml],
+    wanted: Option<&str>,
+) -> Option<Result<Secrets, Unusable>> {
+    let mut found = Vec::new();
+    for document in documents {
+        collect_objects(document, "", &mut found);
+    }
+    (!found.is_empty()).then(|| choose(found, wanted))
+}
+
+/// An object's address is its path, such as `.data.machine_secrets`.
+fn collect_objects(value: &Yaml, path: &str, found: &mut Found) {
+    if value.at(&format!("certs.{TELLTALE}")).is_some() {
+        let address = if path.is_empty() { "." } else { path };
+        let secrets = Secrets::from_fields(|path| value.text_at(&spelt(path)).map(str::to_owned));
+        return found.push((address.to_owned(), secrets));
+    }
+    for (key, child) in value.entries() {
+        // `show -json` mirrors each object there, with `true` for its secrets.
+        if key != "sensitive_values" {
+            collect_objects(child, &format!("{path}.{key}"), found);
+        }
+    }
+    for (index, item) in value.items().iter().enumerate() {
+        collect_objects(item, &format!("{path}[{index}]"), found);
+    }
+    // A secret manager keeps it as the text that `jsonencode` or `yamlencode` gives.
+    if let Some(text) = value.text() {
+        collect_in_text(text, path, found);
+    }
+}
+
+fn collect_in_text(text: &str, path: &str, found: &mut Found) {
+    if !text.contains(TELLTALE) {
+        return;
+    }
+    for document in yaml::read(text).unwrap_or_default() {
+        if document.has_children() {
+            collect_objects(&document, path, found);
+        }
+    }
+}
+
+fn collect_instances(resource: Resource, found: &mut Found) {
     let module = resource
         .module
         .map(|module| module + ".")
@@ -119,16 +175,16 @@ fn collect_instances(resource: Resource, found: &mut Vec<(String, Attributes)>) 
                 .unwrap_or_default();
             found.push((
                 format!("{module}{TYPE}.{}{index}", resource.name),
-                instance.attributes,
+                decode(&instance.attributes),
             ));
         }
     }
 }
 
-fn collect_shown(module: Module, found: &mut Vec<(String, Attributes)>) {
+fn collect_shown(module: Module, found: &mut Found) {
     for resource in module.resources {
         if resource.kind == TYPE && resource.deposed_key.is_none() {
-            found.push((resource.address, resource.values));
+            found.push((resource.address, decode(&resource.values)));
         }
     }
     for child in module.child_modules.into_iter().rev() {
@@ -136,21 +192,20 @@ fn collect_shown(module: Module, found: &mut Vec<(String, Attributes)>) {
     }
 }
 
-fn choose(found: &[(String, Attributes)], wanted: Option<&str>) -> Result<Secrets, Unusable> {
+fn choose(found: Found, wanted: Option<&str>) -> Result<Secrets, Unusable> {
     let mut addresses = Vec::new();
     let mut chosen = Vec::new();
-    for (address, attributes) in found {
-        addresses.push(address.as_str());
-        if wanted.unwrap_or(address) == address {
-            let secrets = decode(attributes)
-                .map_err(|why| Unusable::because(format!("{address} is damaged: {why}")))?;
-            chosen.push(secrets);
+    for (address, secrets) in found {
+        if wanted.unwrap_or(&address) == address {
+            let damaged = |why| Unusable::because(format!("`{address}` in it is damaged: {why}"));
+            chosen.push(secrets.map_err(damaged)?);
         }
+        addresses.push(address);
     }
     let addresses = addresses.join(", ");
     let pick = "pick one: `milner-talos secrets import FILE --resource ADDRESS`";
     match chosen.as_slice() {
-        [] if found.is_empty() => Err(Unusable::new(
+        [] if addresses.is_empty() => Err(Unusable::new(
             format!("the state has no {TYPE}"),
             "if it was destroyed, terraform.tfstate.backup may still have it",
         )),
@@ -178,10 +233,15 @@ fn decode(attributes: &Attributes) -> Result<Secrets, String> {
 
 /// The value for a path in `secrets.yaml`.
 fn attribute(fields: &Value, path: &str) -> Option<String> {
-    let mut pointer = format!("/{path}");
-    for (ours, theirs) in SPELLINGS {
-        pointer = pointer.replace(ours, theirs);
-    }
+    let pointer = format!("/{}", spelt(path).replace('.', "/"));
     let text = fields.pointer(&pointer)?.as_str()?;
     (!text.is_empty()).then_some(text.to_owned())
+}
+
+fn spelt(path: &str) -> String {
+    let mut path = path.to_owned();
+    for (ours, theirs) in SPELLINGS {
+        path = path.replace(ours, theirs);
+    }
+    path
 }

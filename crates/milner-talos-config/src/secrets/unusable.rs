@@ -1,6 +1,6 @@
 //! The error of the readers that import secrets.
 
-const ACCEPTED: &str = "give a talosctl secrets.yaml, a controlplane.yaml, or a Terraform or OpenTofu state with talos_machine_secrets";
+const ACCEPTED: &str = "give a talosctl secrets.yaml, a controlplane.yaml, or a Terraform state or other file that holds its machine_secrets";
 
 /// Why a file is of no use. It never quotes the file.
 pub(super) struct Unusable {

@@ -8,7 +8,7 @@ mod read;
 mod write;
 
 pub(crate) use outline::outline;
-pub(crate) use read::read;
+pub(crate) use read::{read, read_within};
 pub(crate) use write::write;
 
 /// Holds secrets, so it has no `Debug`.
@@ -72,6 +72,21 @@ impl Yaml {
         !self.entries().is_empty() || !self.items().is_empty()
     }
 
+    /// The items of a list, or the values of a map.
+    fn children(&self) -> impl Iterator<Item = &Yaml> {
+        let values = self.entries().iter().map(|(_, value)| value);
+        values.chain(self.items())
+    }
+
+    /// Roughly the bytes of memory that it takes.
+    pub fn size(&self) -> usize {
+        let mut size = size_of::<Self>() + self.text().map_or(0, str::len);
+        for (key, _) in self.entries() {
+            size += size_of::<Self>() + key.len();
+        }
+        size + self.children().map(Self::size).sum::<usize>()
+    }
+
     /// Null, or a text, a list or a map with nothing in it.
     pub fn is_empty(&self) -> bool {
         self.text().is_none_or(str::is_empty) && !self.has_children()
@@ -79,14 +94,7 @@ impl Yaml {
 
     /// Whether a map at any depth has this key.
     pub fn has_key_anywhere(&self, wanted: &str) -> bool {
-        for (key, child) in self.entries() {
-            if key == wanted || child.has_key_anywhere(wanted) {
-                return true;
-            }
-        }
-        self.items()
-            .iter()
-            .any(|item| item.has_key_anywhere(wanted))
+        self.get(wanted).is_some() || self.children().any(|child| child.has_key_anywhere(wanted))
     }
 
     /// Whether this document is the v1alpha1 one, which alone has no kind.

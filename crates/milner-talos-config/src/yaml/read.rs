@@ -1,9 +1,10 @@
 //! Builds [`Yaml`] trees from the parser's events, with errors that never quote the text.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use milner_model::Size;
 use serde_saphyr::granit_parser::{
     ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag, options,
 };
@@ -12,9 +13,8 @@ use super::{Yaml, is_ambiguous, is_word};
 
 const MAX_DEPTH: usize = 100;
 const TOO_DEEP: &str = "nesting that is too deep (the limit is 100 levels)";
-/// Aliases can multiply a few lines into gigabytes.
-const MAX_ALIASED_BYTES: usize = 16 << 20;
-const TOO_MANY_ALIASES: &str = "aliases that expand too far (the limit is 16 MiB)";
+/// By [`Yaml::size`]. Aliases can multiply a few lines into gigabytes.
+const LARGEST: Size = Size::mib(64);
 const MAX_KEYS: usize = 10_000;
 const TOO_MANY_KEYS: &str = "a map with too many keys (the limit is 10,000)";
 
@@ -57,7 +57,15 @@ impl fmt::Display for SyntaxError {
 
 /// The documents of a YAML stream, without the empty ones.
 pub(crate) fn read(text: &str) -> Result<Vec<Yaml>, SyntaxError> {
-    let mut builder = Builder::default();
+    read_within(text, LARGEST)
+}
+
+/// The same, unless they take more memory than `limit`.
+pub(crate) fn read_within(text: &str, limit: Size) -> Result<Vec<Yaml>, SyntaxError> {
+    let mut builder = Builder {
+        limit,
+        ..Builder::default()
+    };
     scan(text, |event, _| builder.take(event))?;
     Ok(builder.documents)
 }
@@ -87,7 +95,8 @@ struct Builder {
     documents: Vec<Yaml>,
     open: Vec<Open>,
     anchors: HashMap<usize, Yaml>,
-    aliased: usize,
+    size: usize,
+    limit: Size,
 }
 
 /// A map or a list whose end is still to come.
@@ -95,9 +104,10 @@ struct Open {
     value: Yaml,
     anchor: usize,
     key: Option<String>,
+    keys: HashSet<String>,
 }
 
-pub(super) type Step<T = ()> = Result<T, &'static str>;
+pub(super) type Step<T = ()> = Result<T, String>;
 
 impl Builder {
     fn take(&mut self, event: Event<'_>) -> Step {
@@ -109,6 +119,7 @@ impl Builder {
                 tag,
                 ..
             } => {
+                self.grow(size_of::<Yaml>() + value.len())?;
                 let plain = matches!(style, ScalarStyle::Plain { .. });
                 self.add(scalar(&value, plain, tag.as_deref())?, anchor_id)
             }
@@ -123,36 +134,47 @@ impl Builder {
                 let value = self
                     .anchors
                     .get(&anchor_id)
-                    .ok_or("an alias without an anchor")?;
-                let (size, depth) = measure(value);
-                self.aliased += size;
-                if self.aliased > MAX_ALIASED_BYTES {
-                    return Err(TOO_MANY_ALIASES);
+                    .ok_or("an alias without an anchor")?
+                    .clone();
+                self.grow(value.size())?;
+                if self.open.len() + depth(&value) > MAX_DEPTH {
+                    return Err(TOO_DEEP.into());
                 }
-                if self.open.len() + depth > MAX_DEPTH {
-                    return Err(TOO_DEEP);
-                }
-                self.add(value.clone(), 0)
+                self.add(value, 0)
             }
-            Event::UnresolvedAlias { .. } => Err("an alias without an anchor"),
+            Event::UnresolvedAlias { .. } => Err("an alias without an anchor".into()),
             _ => Ok(()),
         }
     }
 
+    fn grow(&mut self, bytes: usize) -> Step {
+        self.size += bytes;
+        if self.size as u64 > self.limit.0 {
+            return Err(format!(
+                "too many values (the limit is {} in memory)",
+                self.limit
+            ));
+        }
+        Ok(())
+    }
+
     fn start(&mut self, value: Yaml, anchor: usize) -> Step {
+        self.grow(value.size())?;
         if self.open.len() >= MAX_DEPTH {
-            return Err(TOO_DEEP);
+            return Err(TOO_DEEP.into());
         }
         self.open.push(Open {
             value,
             anchor,
             key: None,
+            keys: HashSet::new(),
         });
         Ok(())
     }
 
     fn add(&mut self, value: Yaml, anchor: usize) -> Step {
         if anchor != 0 {
+            self.grow(value.size())?;
             self.anchors.insert(anchor, value.clone());
         }
         let Some(open) = self.open.last_mut() else {
@@ -164,11 +186,11 @@ impl Builder {
         match (&mut open.value, open.key.take()) {
             (Yaml::List(items), _) => items.push(value),
             (Yaml::Map(entries), Some(key)) => entries.push((key, value)),
-            (map, _) if map.entries().len() >= MAX_KEYS => return Err(TOO_MANY_KEYS),
-            (map, _) => {
+            _ if open.keys.len() >= MAX_KEYS => return Err(TOO_MANY_KEYS.into()),
+            _ => {
                 let key = value.text().ok_or("a key that is not text")?;
-                if map.get(key).is_some() {
-                    return Err("a repeated key");
+                if !open.keys.insert(key.to_owned()) {
+                    return Err("a repeated key".into());
                 }
                 open.key = Some(key.to_owned());
             }
@@ -183,14 +205,14 @@ fn scalar(text: &str, plain: bool, tag: Option<&Tag>) -> Step<Yaml> {
         None => plain,
         Some(Some("str")) => false,
         Some(Some("int" | "float" | "bool" | "null")) => true,
-        Some(Some("binary")) => return binary(text).ok_or("a !!binary that is not text"),
-        Some(_) => return Err("an unsupported tag"),
+        Some(Some("binary")) => return Ok(binary(text).ok_or("a !!binary that is not text")?),
+        Some(_) => return Err("an unsupported tag".into()),
     };
     // Text copied from a web page has these, and YAML takes them for part of a word.
     if plain
         && (text.starts_with('\u{a0}') || text.contains(":\u{a0}") || text.starts_with("-\u{a0}"))
     {
-        return Err("a no-break space in place of a plain one");
+        return Err("a no-break space in place of a plain one".into());
     }
     Ok(match text {
         _ if plain && is_null(text) => Yaml::Null,
@@ -218,7 +240,7 @@ fn expand_merge_key(map: &mut Yaml) -> Step {
     };
     for source in sources {
         let Yaml::Map(entries) = source else {
-            return Err("a `<<` whose value is not a map");
+            return Err("a `<<` whose value is not a map".into());
         };
         for (key, value) in entries {
             if map.get(&key).is_none() {
@@ -229,18 +251,6 @@ fn expand_merge_key(map: &mut Yaml) -> Step {
     Ok(())
 }
 
-/// Roughly the bytes that a value takes, and its depth.
-fn measure(value: &Yaml) -> (usize, usize) {
-    let mut size = size_of::<Yaml>() + value.text().map_or(0, str::len);
-    let mut children = Vec::from_iter(value.items());
-    for (key, child) in value.entries() {
-        size += key.len();
-        children.push(child);
-    }
-    let mut depth = 1;
-    for (child_size, child_depth) in children.into_iter().map(measure) {
-        size += child_size;
-        depth = depth.max(child_depth + 1);
-    }
-    (size, depth)
+fn depth(value: &Yaml) -> usize {
+    1 + value.children().map(depth).max().unwrap_or(0)
 }

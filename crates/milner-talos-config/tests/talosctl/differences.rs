@@ -82,7 +82,7 @@ fn each_change_is_found_shown_or_hidden_and_classed() {
         (
             "machine: {kubelet: {extraConfig: {a: false}}}",
             "machine.kubelet.extraConfig.a",
-            MASK,
+            "false",
             false,
             false,
         ),
@@ -97,7 +97,7 @@ fn each_change_is_found_shown_or_hidden_and_classed() {
         (
             "machine: {udev: {rules: [a]}}",
             "machine.udev.rules",
-            MASK,
+            "[a]",
             true,
             false,
         ),
@@ -139,7 +139,7 @@ fn each_change_is_found_shown_or_hidden_and_classed() {
         (
             "cluster: {etcd: {extraArgs: {a: b}}}",
             "cluster.etcd.extraArgs.a",
-            MASK,
+            "b",
             true,
             true,
         ),
@@ -206,6 +206,53 @@ fn each_change_is_found_shown_or_hidden_and_classed() {
 }
 
 #[test]
+fn a_plan_hides_secrets_and_nothing_else() {
+    let shown = [
+        kind("NetworkDefaultActionConfig", "ingress: accept"),
+        kind("NetworkRuleConfig", "name: a, portSelector: {protocol: tcp, ports: [80]}, ingress: [{subnet: 10.0.0.0/8}]"),
+        kind("RegistryMirrorConfig", "name: docker.io, endpoints: [{url: 'https://mirror.lan'}]"),
+        "cluster: {etcd: {advertisedSubnets: [10.5.0.0/24]}, apiServer: {extraArgs: {oidc-client-id: k8s}}}".into(),
+        "machine: {kubelet: {extraMounts: [{source: /var/a, options: [rw]}]}, install: {extraKernelArgs: [net.ifnames=0]}}".into(),
+    ];
+    let differences = between(&[], &shown.each_ref().map(String::as_str), "1.13.9");
+    assert_eq!(differences.len(), 10);
+    assert!(
+        !format!("{differences:?}").contains(MASK),
+        "{differences:#?}"
+    );
+
+    for patch in [
+        "machine: {registries: {config: {a: {auth: {username: hunter2}, tls: {clientIdentity: {key: hunter2}}}}}}",
+        "machine: {registries: {mirrors: {a: {endpoints: ['https://me:hunter2@a']}}}}",
+        "machine: {install: {extraKernelArgs: [quiet, talos.config.inline=hunter2]}}",
+        "machine: {install: {extraKernelArgs: ['siderolink.api=https://a?jointoken=hunter2']}}",
+        "machine: {network: {interfaces: [{interface: wg0, wireguard: {privateKey: hunter2}}]}}",
+        "machine: {systemDiskEncryption: {state: {keys: [{static: {passphrase: hunter2}}]}}}",
+        "machine: {kubelet: {extraConfig: {staticPodURLHeader: {X-Id: [hunter2]}}}}",
+        "machine: {kubelet: {credentialProviderConfig: {providers: [{args: [hunter2]}]}}}",
+        "machine: {pods: [{spec: {containers: [{args: [hunter2]}]}}], nodeAnnotations: {a: tskey-hunter2}}",
+        "cluster: {apiServer: {env: {A: hunter2}, extraArgs: {oidc-client-secret: hunter2}}}",
+        "cluster: {extraManifestHeaders: {X-Id: hunter2}, extraManifests: ['https://a/b?t=hunter2']}",
+        &kind(
+            "WireguardConfig",
+            "name: wg0, privateKey: hunter2, peers: [{presharedKey: hunter2}]",
+        ),
+        &kind(
+            "ExtensionServiceConfig",
+            "name: a, configFiles: [{content: hunter2}]",
+        ),
+        &kind("SideroLinkConfig", "apiUrl: hunter2"),
+        &kind("FutureConfig", "anything: hunter2"),
+    ] {
+        let shown = format!("{:?}", between(&[], &[patch], "1.13.9"));
+        assert!(
+            shown.contains(MASK) && !shown.contains("hunter2"),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
 fn values_that_only_look_alike_differ() {
     for (from, to) in [
         (
@@ -263,7 +310,7 @@ fn talos_s_own_complaints_lose_their_secrets_and_keep_their_point() {
             "addresses",
         ),
         (
-            "machine: {kubelet: {nodeIP: {validSubnets: [x]}}, logging: {destinations: [{endpoint: 'hunter2://a'}]}}",
+            "machine: {kubelet: {nodeIP: {validSubnets: [x]}}, logging: {destinations: [{endpoint: 'ftp://me:hunter2@a'}]}}",
             "logging",
         ),
         (

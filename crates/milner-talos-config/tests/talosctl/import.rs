@@ -160,11 +160,45 @@ fn one_of_several_resources_is_picked_by_its_address() {
 }
 
 #[test]
+fn terraform_s_object_is_found_wherever_it_is_kept() {
+    let object = &attributes(&SECRETS)["machine_secrets"];
+    let wrapped = json!({ "machine_secrets": object });
+    let schema = json!(["object", { "certs": ["object", { "k8s_aggregator": ["object", {}] }] }]);
+    let outputs = json!({ "secrets": { "sensitive": true, "type": schema, "value": object } });
+    let source = json!({ "mode": "data", "type": "talos_machine_configuration", "name": "cp", "instances": [{ "attributes": wrapped }] });
+    for text in [
+        object.to_string(),
+        wrapped.to_string(),
+        outputs.to_string(),
+        json!({ "values": wrapped, "sensitive_values": { "certs": { "k8s_aggregator": { "key": true } } } }).to_string(),
+        format!("kept:\n  - {object}"),
+        json!({ "data": { "data": { "talos": wrapped.to_string() } } }).to_string(),
+        json!({ "terraform_version": "1.13.0", "resources": [source, source] }).to_string(),
+        json!({ "terraform_version": "1.13.0", "resources": [], "outputs": outputs }).to_string(),
+    ] {
+        assert!(import(&text, None).unwrap().same_as(&SECRETS));
+    }
+
+    let other = Secrets::throwaway().unwrap();
+    let both = json!({ "home": object, "lab": attributes(&other) }).to_string();
+    let error = import(&both, None).unwrap_err();
+    assert!(error.message.contains(".home, .lab.machine_secrets"));
+    let picked = import(&both, Some(".lab.machine_secrets")).unwrap();
+    assert!(picked.same_as(&other));
+}
+
+#[test]
 fn other_files_are_named_for_what_they_are() {
     for (text, cause, fix) in [
         ("", "it is empty", "secrets.yaml"),
         ("a: hunter2", "no Talos secrets", "secrets.yaml"),
         ("a: [hunter2", "invalid YAML", "secrets.yaml"),
+        ("a: k8s_aggregator", "no Talos secrets", "machine_secrets"),
+        (
+            "a: {certs: {k8s_aggregator: {key: hunter2}}}",
+            "`.a` in it is damaged",
+            "machine_secrets",
+        ),
         (
             "certs: {os: {key: 'ENC[hunter2]'}}\nsops: {}",
             "SOPS",

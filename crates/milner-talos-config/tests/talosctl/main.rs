@@ -8,10 +8,12 @@ mod credentials;
 mod differences;
 mod generated;
 mod import;
+mod lasting;
 mod manifests;
 mod patches;
 mod secrets;
 mod seeded;
+mod survival;
 
 use std::fs;
 use std::path::Path;

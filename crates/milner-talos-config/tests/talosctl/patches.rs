@@ -307,7 +307,7 @@ fn runaway_yaml_is_refused() {
         control_plane(13, &[&aliases])
             .unwrap_err()
             .message
-            .contains("the limit is 16 MiB")
+            .contains("the limit is 10MiB")
     );
     for deep in ["- ", "[", "{a: "].map(|opener| opener.repeat(100_000)) {
         assert!(
@@ -316,6 +316,44 @@ fn runaway_yaml_is_refused() {
                 .message
                 .contains("the limit is 100 levels")
         );
+    }
+}
+
+#[test]
+fn a_nodes_patches_are_merged_whole_up_to_their_limit() {
+    let names = |count: usize| {
+        format!(
+            "machine:\n  certSANs:\n{}",
+            "    - a-name.example.org\n".repeat(count)
+        )
+    };
+    let documents = String::from_iter((0..5_000).map(|n| {
+        format!(
+            "---\n{}\n",
+            kind("StaticHostConfig", &format!("name: h{n}"))
+        )
+    }));
+    let text = control_plane(13, &[&names(50_000), &documents])
+        .unwrap()
+        .to_yaml();
+    assert_eq!(text.matches("a-name.example.org").count(), 50_000);
+    assert_eq!(text.matches("StaticHostConfig").count(), 5_000);
+
+    let long = format!("machine: {{env: {{A: {}}}}}", "a".repeat(1 << 20));
+    let doubling =
+        (0..40).map(|n| format!("- {{op: copy, from: /machine/env, path: /machine/env/k{n}}}\n"));
+    for (patches, words) in [
+        (vec!["#".repeat(11 << 20)], "larger than the limit of 10MiB"),
+        (
+            vec![format!("machine: {{certSANs: [{}]}}", "a,".repeat(400_000))],
+            "too many values",
+        ),
+        (vec![long.clone(); 11], "patches pass their limit of 10MiB"),
+        (vec![long, doubling.collect()], "makes the config too large"),
+    ] {
+        let patches = Vec::from_iter(patches.iter().map(String::as_str));
+        let error = control_plane(13, &patches).unwrap_err();
+        assert!(error.message.contains(words), "{error}");
     }
 }
 

@@ -11,6 +11,8 @@ use crate::node::sequence::Sequence;
 use crate::report::Stage;
 use crate::sys;
 
+const TRY_MILLIS: u64 = 60_000;
+
 /// One apply at a time.
 static APPLYING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
@@ -54,9 +56,6 @@ impl Api {
         let needs_reboot = minor < 14 && old.is_some_and(|old| change::needs_reboot(old, new));
         match asked {
             ApplyMode::Staged => Ok(ApplyMode::Staged),
-            ApplyMode::Try if !self.is_small_server() => Err(Status::unimplemented(
-                "the stand-in does not model mode TRY",
-            )),
             _ if old.is_none() => Ok(ApplyMode::NoReboot),
             ApplyMode::Reboot if minor >= 14 => Err(Status::unimplemented(
                 "the REBOOT mode is not supported, please use AUTO or NO_REBOOT modes instead",
@@ -67,12 +66,36 @@ impl Api {
                 "this config change can't be applied in immediate mode\ndiff:\n{}",
                 change::diff(old, new)
             ))),
+            ApplyMode::Try => Ok(ApplyMode::Try),
             _ => Ok(ApplyMode::NoReboot),
         }
     }
 
+    /// Makes `config` the active one without saving it, until its time is up or another is applied.
+    fn try_out(&self, config: Config) {
+        let node = self.node;
+        let Some(old) = node.config() else { return };
+        node.update(|state| {
+            state.disk.history.applies += 1;
+            state.activate(config);
+        });
+        let applies = node.state().disk.history.applies;
+        tokio::spawn(async move {
+            sys::pause(TRY_MILLIS).await;
+            if node.state().disk.history.applies == applies
+                && let Ok(old) = Config::parse(&old.text)
+            {
+                node.say("rolling back the configuration");
+                node.update(|state| state.activate(old));
+            }
+        });
+    }
+
     fn commit(&self, config: Config, mode: ApplyMode) {
         sys::log(format_args!("config applied in mode {mode:?}"));
+        if mode == ApplyMode::Try {
+            return self.try_out(config);
+        }
         if let Some(flag) = config
             .denied_api_server_flag()
             .filter(|_| mode == ApplyMode::NoReboot)

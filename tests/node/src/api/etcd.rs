@@ -8,11 +8,9 @@ use tonic::Status;
 
 use super::{Api, Role, unknown};
 use crate::etcd::client::{Client, Id, Member};
-use crate::etcd::{has_data, stop_and_wipe};
+use crate::etcd::{MEMBER_NOT_FOUND, has_data, leave};
 use crate::node::{Bootstrap, Phase, discovery};
 use crate::sys;
-
-const MEMBER_NOT_FOUND: &str = "etcdserver: member not found";
 
 pub fn is_unreachable(error: &anyhow::Error) -> bool {
     error.downcast_ref::<reqwest::Error>().is_some()
@@ -168,25 +166,7 @@ impl Api {
 
     pub(super) async fn leave_etcd(&self) -> Result<(), Status> {
         let local = self.local_etcd(Role::Admin, "etcd leave")?;
-        let own = self.own_id(&local).await?;
-        loop {
-            let (etcd, _) = self.reach(&local, false).await?;
-            let Err(error) = etcd.remove(own).await else {
-                break;
-            };
-            match error.to_string().as_str() {
-                MEMBER_NOT_FOUND => break,
-                "etcdserver: unhealthy cluster" | "etcdserver: server stopped" => {
-                    sys::pause(200).await
-                }
-                // The member may stop before its own gateway has passed the reply on.
-                text if is_unreachable(&error) || text.contains("transport") => {
-                    sys::pause(200).await
-                }
-                _ => return Err(unknown(error.context("failed to leave cluster"))),
-            }
-        }
-        stop_and_wipe(self.node).await.map_err(unknown)
+        leave(self.node, &local).await.map_err(unknown)
     }
 
     /// Returns the new leader's name, or nothing if this member did not lead.

@@ -59,6 +59,12 @@ impl Api {
     }
 
     pub(super) async fn pull_for_cri(&self, request: ImagePullRequest) -> Result<(), Status> {
+        // The API of 1.14 announces this removal.
+        if self.node.release.minor >= 18 {
+            return Err(Status::unimplemented(
+                "unknown method ImagePull for service machine.MachineService",
+            ));
+        }
         self.allow(Role::Operator)?;
         let instance = ContainerdInstance {
             driver: ContainerDriver::Cri.into(),

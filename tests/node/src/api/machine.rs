@@ -225,6 +225,16 @@ impl MachineService for Api {
         )
     }
 
+    async fn reset(&self, request: Request<ResetRequest>) -> Reply<ResetResponse> {
+        reply!(
+            ResetResponse,
+            Reset {
+                metadata: None,
+                actor_id: self.begin_reset(request.get_ref())?
+            }
+        )
+    }
+
     async fn upgrade(&self, request: Request<UpgradeRequest>) -> Reply<UpgradeResponse> {
         let actor_id = self.begin_upgrade(request.into_inner()).await?;
         reply!(

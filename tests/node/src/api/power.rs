@@ -1,13 +1,15 @@
 //! The calls that end a boot. Each only starts a sequence, and says nothing of how that goes.
 
 use anyhow::{Context, Result, ensure};
-use milner_wire::machine::{RebootMode, UpgradeRequest};
+use milner_wire::machine::reset_request::Scope;
+use milner_wire::machine::{RebootMode, ResetRequest, UpgradeRequest};
 use tonic::Status;
 
 use super::{Api, Role, unknown};
 use crate::etcd::client::{Client, Member};
 use crate::faults::Fault;
 use crate::node::images;
+use crate::node::reset::{Reset, Wipe};
 use crate::node::sequence::Sequence;
 use crate::sys;
 
@@ -61,6 +63,38 @@ impl Api {
         let actor = self.actor("shutdown")?;
         self.node
             .update(|state| state.take_over(Sequence::Shutdown { force }));
+        Ok(actor)
+    }
+
+    pub(super) fn begin_reset(&self, request: &ResetRequest) -> Result<String, Status> {
+        self.allow(Role::Admin)?;
+        if !request.user_disks.is_empty() || request.scope() == Scope::OnlyUser {
+            return Err(Status::unimplemented("the stand-in wipes no user disk"));
+        }
+        let mut wipes = Vec::new();
+        for partition in &request.partitions {
+            let wipe = match partition.label.as_str() {
+                "STATE" => Wipe::State,
+                "EPHEMERAL" => Wipe::Ephemeral,
+                label => {
+                    return Err(Status::unimplemented(format!(
+                        "the stand-in cannot wipe {label:?}"
+                    )));
+                }
+            };
+            wipes.extend(partition.wipe.then_some(wipe));
+        }
+        if request.partitions.is_empty() {
+            wipes = vec![Wipe::System, Wipe::State, Wipe::Ephemeral];
+        }
+        let actor = self.actor("reset")?;
+        let reset = Reset {
+            graceful: request.graceful,
+            reboot: request.reboot,
+            wipes,
+        };
+        self.node
+            .update(|state| state.request(Sequence::Reset(reset)));
         Ok(actor)
     }
 

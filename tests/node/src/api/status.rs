@@ -31,6 +31,7 @@ pub fn machine_status(node: &Node) -> MachineStatusSpec {
         Stage::Running => MachineStage::Running,
         Stage::Rebooting => MachineStage::Rebooting,
         Stage::ShuttingDown => MachineStage::ShuttingDown,
+        Stage::Resetting => MachineStage::Resetting,
         Stage::Upgrading => MachineStage::Upgrading,
     };
     let (ailing, name) = (

@@ -2,6 +2,9 @@
 
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
+use serde_json::Value;
+
 use super::{Config, sections};
 use crate::domain::Nic;
 
@@ -138,6 +141,47 @@ impl Config {
         )
         .next()
         .map_or(Addressing::None, Addressing::Static)
+    }
+
+    /// The address that a service with this filter takes. Without one it does not start.
+    pub fn address_for(&self, filter: &str, own: Ipv4Addr) -> Option<Ipv4Addr> {
+        let subnets = |path| {
+            let items = self
+                .field(path)
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten();
+            Vec::from_iter(items.filter_map(Value::as_str))
+        };
+        let holds =
+            |subnet: &str, ip: &Ipv4Addr| subnet.parse::<Ipv4Net>().is_ok_and(|it| it.contains(ip));
+        let mut addresses = vec![own];
+        if self
+            .all::<Document>("ExtensionServiceConfig")
+            .iter()
+            .any(|it| it.name == "tailscale")
+            && !self.text.contains("TS_USERSPACE=true")
+        {
+            addresses.push(Ipv4Addr::new(100, 64, 0, own.octets()[3]));
+        }
+        addresses.sort();
+        for path in [
+            "cluster.network.podSubnets",
+            "cluster.network.serviceSubnets",
+        ] {
+            addresses.retain(|ip| !subnets(path).iter().any(|subnet| holds(subnet, ip)));
+        }
+        if subnets(filter).is_empty() {
+            return addresses.first().copied();
+        }
+        let mut chosen = Vec::new();
+        for subnet in subnets(filter) {
+            match subnet.strip_prefix('!') {
+                Some(excluded) => chosen.retain(|ip| !holds(excluded, ip)),
+                None => chosen.extend(addresses.iter().copied().filter(|ip| holds(subnet, ip))),
+            }
+        }
+        chosen.first().copied()
     }
 
     pub fn vip(&self, nic: &Nic) -> Option<Ipv4Addr> {

@@ -16,12 +16,14 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};
 
+use crate::faults::Fault;
 use crate::node::{Bootstrap, Host, Node, Phase, State, discovery};
 use crate::pki::{self, Authority, Subject};
 use crate::sys;
 
 /// For kube-apiserver alone: it opens some eighty connections, whose handshakes would cost seconds.
 pub const PLAIN_URL: &str = "http://127.0.0.1:2381";
+pub const MEMBER_NOT_FOUND: &str = "etcdserver: member not found";
 /// Talos checks health every 20 seconds, so it does not notice an election. This stands in for that.
 const HEALTH_LAG: Duration = Duration::from_secs(4);
 
@@ -169,6 +171,9 @@ async fn advertise(spec: &Spec, local: &Client) -> Result<()> {
 /// Promotes a learner, then reports health for ever.
 async fn attend(node: &Node, spec: &Spec, local: &Client, learner: Option<Id>) {
     if let Some(id) = learner {
+        Fault::StallPromotion
+            .becomes(&node.domain.name, false)
+            .await;
         let promote = async || {
             local
                 .find(&discovery::etcd_hosts(node).await)
@@ -261,6 +266,33 @@ async fn serve(node: &'static Node, spec: Spec) -> Result<()> {
     }
 }
 
+/// Removes this member from the cluster, and then its data.
+pub async fn leave(node: &Node, local: &Client) -> Result<()> {
+    let status = local.status().await;
+    let own = status
+        .context("failed to get the local etcd member")?
+        .header
+        .member_id;
+    let remove = async || {
+        if local.members().await.is_ok() {
+            return local.remove(own).await;
+        }
+        let (other, _) = local.find(&discovery::etcd_hosts(node).await).await?;
+        other.remove(own).await
+    };
+    while let Err(error) = remove().await {
+        match error.to_string().as_str() {
+            MEMBER_NOT_FOUND => break,
+            "etcdserver: unhealthy cluster" | "etcdserver: server stopped" => {}
+            // The member may stop before its own gateway has passed the reply on.
+            text if error.is::<reqwest::Error>() || text.contains("transport") => {}
+            _ => return Err(error.context("failed to leave cluster")),
+        }
+        sys::pause(200).await;
+    }
+    stop_and_wipe(node).await
+}
+
 /// Stops etcd until the next boot and deletes its data.
 pub async fn stop_and_wipe(node: &Node) -> Result<()> {
     node.update(|state| (state.left_etcd, state.bootstrap) = (true, None));
@@ -283,7 +315,7 @@ pub async fn run(node: &'static Node) {
             .filter(|config| config.is_control_plane() && !state.left_etcd)?;
         let (bootstrap, founder) = (state.bootstrap, config.machine.r#type == "init");
         Some(Spec {
-            host: node.host(state)?,
+            host: node.host_by(state, "cluster.etcd.advertisedSubnets")?,
             ca: config.cluster.etcd.ca.clone(),
             bootstrap,
             founder,

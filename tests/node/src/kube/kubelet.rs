@@ -220,6 +220,8 @@ impl Kubelet<'_> {
             );
             let object = api.get::<NodeObject>(&path).await?;
             if let Some(object) = &object {
+                let uid = object.metadata.uid.clone();
+                self.node.update(|state| state.node_uids.extend([uid]));
                 if let Err(error) =
                     metadata::apply(admin.as_ref().unwrap_or(api), object, config, cordon).await
                 {
@@ -307,7 +309,7 @@ pub async fn run(node: &Node) {
     let spec = |state: &State| {
         let config = state.config.as_ref().filter(|_| !state.is_stopping())?;
         Some(Spec {
-            host: node.host(state)?,
+            host: node.host_by(state, "machine.kubelet.nodeIP.validSubnets")?,
             ca: config.cluster.ca.clone(),
             token: config.cluster.token.clone(),
             endpoint: config.cluster.control_plane.endpoint.clone(),

@@ -1,5 +1,7 @@
 //! The node's side of its link: its own address, and the VIP while it holds it.
 
+mod firewall;
+
 use std::fs;
 use std::net::Ipv4Addr;
 
@@ -108,10 +110,10 @@ pub async fn run(node: &Node) {
                 .map_or(Addressing::Dhcp, |config| config.addressing(nic)),
         )
     };
-    node.keep("network", spec, async |addressing| {
+    let address = node.keep("network", spec, async |addressing| {
         configure(node, nic, addressing).await
-    })
-    .await;
+    });
+    tokio::join!(address, firewall::run(node));
 }
 
 /// Holds `vip`, or none.

@@ -11,6 +11,7 @@ pub mod images;
 pub mod install;
 pub mod journal;
 pub mod relay;
+pub mod reset;
 pub mod sequence;
 mod services;
 mod state;
@@ -105,6 +106,7 @@ impl Node {
             ip: state.ip,
             api: state.api,
             vip: state.vip,
+            stale_pod_network: state.node_uids.len() > 1,
             staged: state.saved_config.is_some()
                 && state.saved_config.as_ref() != state.config.as_ref().map(|config| &config.text),
             system_disk_size: self.system_disk_size,
@@ -137,6 +139,13 @@ impl Node {
             ip: state.ip?,
             name: self.full_hostname(state)?.split('.').next()?.to_owned(),
         })
+    }
+
+    /// The same for a service that picks its address by the config's field `filter`.
+    pub fn host_by(&self, state: &State, filter: &str) -> Option<Host> {
+        let host = self.host(state)?;
+        let ip = state.config.as_ref()?.address_for(filter, host.ip)?;
+        Some(Host { ip, ..host })
     }
 
     /// Waits until `look` finds something in the state.

@@ -1,4 +1,4 @@
-//! The sequences that end a boot: reboot, shutdown and the old kind of upgrade.
+//! The sequences that end a boot: reboot, shutdown, reset and the old kind of upgrade.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::boot::{REPLY_MILLIS, Stop};
 use super::files::KUBELET_CERTIFICATE;
 use super::images::Installer;
+use super::reset::{self, Reset};
 use super::state::Drain;
 use super::{Node, State, install, relay};
 use crate::faults::Fault;
@@ -28,6 +29,7 @@ pub enum Sequence {
     Shutdown {
         force: bool,
     },
+    Reset(Reset),
     Upgrade {
         installer: Installer,
         staged: bool,
@@ -43,6 +45,7 @@ impl State {
         self.stage = match sequence {
             Sequence::Reboot(_) | Sequence::Fatal => Stage::Rebooting,
             Sequence::Shutdown { .. } => Stage::ShuttingDown,
+            Sequence::Reset(_) => Stage::Resetting,
             Sequence::Upgrade { .. } => Stage::Upgrading,
         };
         self.sequence = Some(sequence);
@@ -53,7 +56,7 @@ impl State {
         let allowed = match (&self.sequence, &sequence) {
             (None, Sequence::Upgrade { staged: true, .. }) => self.stage == Stage::Running,
             (None, _) => self.stage != Stage::Installing,
-            (Some(Sequence::Reboot(_)), Sequence::Reboot(_)) => true,
+            (Some(Sequence::Reboot(_) | Sequence::Reset(_)), Sequence::Reboot(_)) => true,
             _ => false,
         };
         if allowed {
@@ -64,7 +67,7 @@ impl State {
     pub fn wants_cordon(&self) -> bool {
         matches!(
             self.sequence,
-            Some(Sequence::Shutdown { .. } | Sequence::Upgrade { .. })
+            Some(Sequence::Shutdown { .. } | Sequence::Reset(_) | Sequence::Upgrade { .. })
         )
     }
 }
@@ -82,7 +85,7 @@ pub async fn report_failure(
     relay::say(node, &format!("{sequence} sequence: failed")).await;
 }
 
-async fn drain(node: &Node) -> Result<()> {
+pub(super) async fn drain(node: &Node) -> Result<()> {
     if !node.state().disk.files.contains_key(KUBELET_CERTIFICATE) {
         return Ok(());
     }
@@ -104,7 +107,7 @@ async fn drain(node: &Node) -> Result<()> {
     Ok(())
 }
 
-async fn stop_services(node: &Node, clean: bool) {
+pub(super) async fn stop_services(node: &Node, clean: bool) {
     node.update(|state| state.stopping = true);
     if node.state().services.contains_key("kubelet") {
         node.set_finished("kubelet");
@@ -126,7 +129,7 @@ fn reboot(mode: RebootMode) -> Stop {
 }
 
 /// A failure while a new system is on trial brings the old one back.
-async fn give_up(node: &Node) -> Stop {
+pub(super) async fn give_up(node: &Node) -> Stop {
     if node.is_on_trial() {
         node.say("reverting failed upgrade, switching to the previous system");
         node.update(|state| drop(state.disk.roll_back()));
@@ -209,6 +212,7 @@ async fn carry_out(node: &Node, sequence: &Sequence) -> Stop {
             reboot(*mode)
         }
         Sequence::Shutdown { force } => shut_down(node, *force).await,
+        Sequence::Reset(request) => reset::run(node, request).await,
         Sequence::Upgrade {
             installer,
             staged,

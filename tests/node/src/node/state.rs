@@ -1,6 +1,6 @@
 //! What the parts of a node share during one boot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -72,6 +72,8 @@ pub struct State {
     /// As Kubernetes last listed them.
     pub api_servers: Vec<String>,
     pub registration: Option<Registration>,
+    /// Of each Node that the kubelet has had in this boot.
+    pub node_uids: BTreeSet<String>,
 }
 
 impl State {

@@ -165,6 +165,17 @@ fn slow_a_cluster_forms_and_follows_its_configs() {
         sh("kubectl drain --force --ignore-daemonsets n3; kubectl delete node n3");
         sh(&worker.talosctl("service kubelet restart"));
         worker.readiness_is("True");
+        worker.reports(".stale_pod_network");
+
+        let tainted =
+            r#"{"machine": {"nodeLabels": {"a": "d"}, "nodeTaints": {"gpu": "true:NoSchedule"}}}"#;
+        sh(&worker.talosctl(&format!("apply-config -f worker.yaml -p '{tainted}'")));
+        eventually(
+            "grep -o -m1 'not allowed to modify taints' $LAB_DIR/log/nodes/n3.talos.log",
+            "not allowed to modify taints",
+        );
+        worker.node_shows(".metadata.labels.a", "b");
+        worker.node_shows(".spec.taints", "");
 
         let forbidden =
             r#"{"machine": {"nodeLabels": {"a": "c", "node-role.kubernetes.io/worker": ""}}}"#;

@@ -473,6 +473,17 @@ fn what_is_in_the_networks_way_is_found() {
         .ok();
         clean(lab);
 
+        lab.root("dnsmasq --conf-file=/dev/null --no-resolv --pid-file=/tmp/dns.pid")
+            .ok();
+        let taken = "0.0.0.0:53 (TCP)";
+        finds(lab, DOCTOR, "error port-taken", taken, "bind-interfaces");
+        refused(lab, "", 1, "port-taken");
+        lab.sh("milner-state spec | milner-net apply")
+            .error(1, "port-taken")
+            .says("ports 53 and 67");
+        lab.root("kill $(cat /tmp/dns.pid)").ok();
+        eventually("the port is free", || lab.sh(DOCTOR).succeeded());
+
         lab.up_without_talos();
         eventually("the node has a lease", || {
             lab.virsh("net-dhcp-leases control-plane-net")

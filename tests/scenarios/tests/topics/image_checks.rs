@@ -26,6 +26,19 @@ fn a_bad_download_is_one_error_and_is_not_kept() {
 }
 
 #[test]
+fn a_checksum_that_cannot_be_had_costs_only_its_check() {
+    for fault in ["failing", "garbled"] {
+        let desk = Desk::http();
+        desk.factory.faults(json!({"sha256": fault}));
+        desk.image("fetch --timeout 1s")
+            .ok()
+            .says("warning: no published checksum is checked")
+            .never_says("published-sha256");
+        desk.image("verify").ok();
+    }
+}
+
+#[test]
 fn a_published_hash_and_a_pin_are_checked_and_listed() {
     let desk = Desk::http();
     desk.factory.faults(json!({"sha256": "right"}));

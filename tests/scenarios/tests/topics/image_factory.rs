@@ -1,5 +1,7 @@
 //! milner-image and the Factory: schematics, retries, redirects and errors.
 
+use std::net::TcpListener;
+
 use milner_scenarios::{Desk, json};
 
 const TAILSCALE: &str = "4a0d65c669d46663f377e7161e50cfd570c401f26fd9e7bda34a0216b6f1922b";
@@ -112,6 +114,43 @@ fn lasting_faults_end_in_one_error_that_shows_no_presigned_url() {
         .error(1, "factory-unreachable")
         .says("[image] iso")
         .says("just demo");
+}
+
+#[test]
+fn the_first_connection_is_tried_again_unless_its_certificate_is_refused() {
+    let desk = Desk::own_ca();
+    desk.image("fetch")
+        .error(1, "factory-unreachable")
+        .never_says("again");
+    desk.config("image.ca = 'factory.pem'");
+    desk.factory.faults(json!({"down": true}));
+    let mut fetch = desk.spawn("milner-image --config milner.toml fetch");
+    fetch.until_it_says("trying the Factory again");
+    assert_eq!(desk.factory.requests(), [""; 0]);
+    desk.factory.faults(json!({}));
+    fetch.wait().ok();
+}
+
+#[test]
+fn an_error_behind_a_redirect_names_that_host_and_no_more_of_its_url() {
+    let (desk, refusing, down) = (Desk::http(), Desk::http(), Desk::http());
+    down.factory.faults(json!({"down": true}));
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent = format!("http://{}", silent.local_addr().unwrap());
+    for (store, code, text) in [
+        (&refusing.factory.url, "factory-error", "403"),
+        (&down.factory.url, "factory-unreachable", "firewall"),
+        (&silent, "factory-unreachable", "no answer in 1s"),
+    ] {
+        desk.factory
+            .faults(json!({"store": store.trim_start_matches("http://")}));
+        desk.image("fetch --timeout 1s")
+            .error(1, code)
+            .says(&format!("redirects to {store})"))
+            .says(text)
+            .never_says("Signature")
+            .never_says("/cdn/");
+    }
 }
 
 #[test]

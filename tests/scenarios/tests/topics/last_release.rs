@@ -8,7 +8,8 @@ use super::changing::*;
 use super::docs::follow_the_manual;
 use super::safekeeping::copy_of_the_secrets;
 
-const CONFIG: &str = "[workers]\nvolumes = { data = '1GiB' }\npatches = [{ machine.sysctls.'vm.swappiness' = '17' }]";
+/// That release named its ISO after the extensions as they are typed, here out of order.
+const CONFIG: &str = "image.extensions = ['siderolabs/nfsd', 'i915']\n[workers]\nvolumes = { data = '1GiB' }\npatches = [{ machine.sysctls.'vm.swappiness' = '17' }]";
 
 fn old_project() -> PathBuf {
     std::env::var("MILNER_RELEASE")

@@ -1,4 +1,4 @@
-//! `just replace NODE` and `just rebuild NODE`.
+//! `just replace NODE` and `just rebuild NODE`, and a node that was reset or deleted by hand.
 
 use milner_scenarios::{Lab, Output, big_lab, eventually, lab};
 
@@ -45,6 +45,79 @@ fn alone(lab: &Lab, recipe: &str, node: &str, nodes: &[&str]) -> Output {
     let run = converge(lab, &format!("MILNER_YES=1 {recipe} {node}"), nodes);
     assert_eq!((boots(lab, &siblings), applies(), network_run(lab)), before);
     run
+}
+
+/// Resets a node with talosctl, and waits until it is at `stage`.
+#[track_caller]
+fn reset(lab: &Lab, node: &str, flags: &str, stage: &str) {
+    let ip = lab.node(node)["ip"].as_str().unwrap().to_owned();
+    lab.talosctl(&format!("-e {ip} -n {ip} reset --wait=false {flags}"))
+        .ok();
+    eventually(&format!("{node} is {stage}"), || {
+        let now = lab.node(node);
+        let state = lab.virsh(&format!("domstate {node}")).text();
+        now["stage"] == stage && (now["api"] == "anyone" || state == "shut off")
+    });
+}
+
+fn taints(lab: &Lab, node: &str) -> Vec<String> {
+    let filter = r#".spec.taints[]? | "\(.key)=\(.value // ""):\(.effect)""#;
+    lab.kubectl(&format!(
+        "get node {node} -o json | jq -r '{filter}' | sort"
+    ))
+    .ok()
+    .lines()
+}
+
+#[test]
+fn long_taints_follow_the_config_and_return_with_a_node_that_was_deleted_or_reset() {
+    lab(|lab| {
+        let nodes = [CP1, W1];
+        let workers = "[workers]\nvolumes = { data = '1GiB' }\n";
+        start(
+            lab,
+            &format!("{workers}taints = ['gpu=a:NoSchedule', 'old:NoExecute']"),
+        );
+        assert_eq!(taints(lab, W1), ["gpu=a:NoSchedule", "old=:NoExecute"]);
+        lab.kubectl(&format!("taint node {W1} gpu=theirs:PreferNoSchedule"))
+            .ok();
+
+        lab.config(&format!(
+            "{workers}taints = ['gpu=b:NoSchedule', 'new:NoExecute']"
+        ));
+        refused(lab, "up", 3).says("taint: gpu=a:NoSchedule -> gpu=b:NoSchedule");
+        lab.sh("milner-state spec | milner-talos wait").ok();
+        assert!(!taints(lab, W1).contains(&"new=:NoExecute".into()));
+        converge(lab, RESTART, &nodes);
+        let ours = ["gpu=b:NoSchedule", "new=:NoExecute"];
+        assert_eq!(
+            taints(lab, W1),
+            [ours[0], "gpu=theirs:PreferNoSchedule", ours[1]]
+        );
+
+        lab.kubectl(&format!("delete node {W1}")).ok();
+        refused(lab, "up", 3).says("its Node is gone");
+        converge(lab, RESTART, &nodes);
+        assert_eq!(lab.node(W1)["stale_pod_network"], false);
+        assert_eq!(taints(lab, W1), ours);
+
+        lab.write_bytes(W1, "data", 7);
+        reset(lab, W1, "", "off");
+        assert_eq!(lab.cordoned(), [W1]);
+        converge(lab, "up", &nodes);
+        assert_eq!(lab.node(W1)["installs"], 2);
+        assert_eq!(taints(lab, W1), ours);
+        lab.assert_bytes(&lab.image_of(W1, "data"), 7);
+
+        // The only control plane takes the cluster's state with it, which a backup may bring back.
+        reset(lab, CP1, "--graceful=false --reboot", "maintenance");
+        refused(lab, RESTART, 3).says("state is lost");
+        lab.just(DESTROY).ok();
+        lab.create_keepsake();
+        settled(lab, &nodes);
+        assert_eq!(lab.node(W1)["stale_pod_network"], false);
+        assert_eq!(taints(lab, W1), ours);
+    });
 }
 
 #[test]
@@ -135,6 +208,17 @@ fn long_one_of_three_control_planes_is_replaced_and_rebuilt_into_the_same_etcd()
         refused(lab, "MILNER_YES=1 MILNER_TIMEOUT=20s replace cp-3", 1).says("quorum");
         rebuild(lab, CP2, &nodes);
         assert_eq!(lab.etcd_members("10.5.0.3"), nodes);
+
+        // The first leaves etcd and powers off. The third stays listed as a member.
+        for (node, flags, stage) in [
+            (CP1, "", "off"),
+            (CP3, "--graceful=false --reboot", "maintenance"),
+        ] {
+            reset(lab, node, flags, stage);
+            converge(lab, "up", &nodes);
+            assert_eq!(lab.etcd_members("10.5.0.3"), nodes);
+            assert_eq!(lab.node(node)["bootstraps"], 0);
+        }
     });
 }
 
@@ -144,9 +228,12 @@ fn long_the_only_control_plane_keeps_the_state_when_replaced_and_says_that_a_reb
         start(lab, "");
         replace(lab, CP1, &[CP1, W1]);
 
-        refused(lab, "rebuild cp-1", 3).says("state is lost");
+        refused(lab, "rebuild cp-1", 3)
+            .says("state is lost")
+            .says("it reboots");
         let disk = lab.node(W1)["disk_id"].clone();
         lab.just("MILNER_YES=1 rebuild cp-1").ok();
+        assert_eq!(lab.node(W1)["stale_pod_network"], false);
         lab.assert_keepsake_is_lost();
         lab.create_keepsake();
         settled(lab, &[CP1, W1]);

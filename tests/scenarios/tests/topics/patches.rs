@@ -188,3 +188,92 @@ fn long_a_patch_that_needs_a_reboot_rolls_on_1_13() {
 fn long_a_patch_that_needs_a_reboot_rolls_on_1_14_which_does_not_say_so() {
     lab(|lab| a_file_takes_a_rolling_restart_on(lab, "v1.14.0-rc.1"));
 }
+
+#[test]
+fn slow_a_change_never_leaves_a_node_cut_off() {
+    lab(|lab| {
+        lab.config("network.cidr = '10.100.0.0/24'");
+        refused(lab, "up", 2).says("service subnet 10.96.0.0/12");
+        lab.assert_host_is_empty();
+
+        // The node is given `env: {}` now, and must take live changes once that is gone.
+        start(lab, "cluster.patches = [{ machine.env = {} }]");
+        let running = boots(lab, &[CP1, W1]);
+        lab.config("cluster.patches = ['net.yaml']");
+        for (patch, words) in [
+            (
+                "machine: {kubelet: {nodeIP: {validSubnets: [192.168.77.0/24]}}}",
+                "leaves out the node's address",
+            ),
+            (
+                "cluster: {network: {podSubnets: [10.42.0.0/16]}}",
+                "a running cluster cannot change",
+            ),
+            (
+                "machine: {systemDiskEncryption: {ephemeral: {provider: luks2, keys: [{nodeID: {}}]}}}",
+                "just rebuild",
+            ),
+            (
+                "{apiVersion: v1alpha1, kind: NetworkDefaultActionConfig, ingress: block}",
+                "port 50000",
+            ),
+        ] {
+            lab.write("net.yaml", patch);
+            refused(lab, RESTART, 2).says("net.yaml:1: ").says(words);
+        }
+
+        // The manual's firewall shuts what it does not name, and leaves the cluster well.
+        let manual = include_str!("../../../../docs/machine-config.md");
+        let firewall = manual
+            .split("```yaml\n")
+            .nth(1)
+            .unwrap()
+            .split("```")
+            .next()
+            .unwrap();
+        lab.write("net.yaml", firewall);
+        lab.just("plan").ok().says("-> block").never_says("hidden");
+        let knock = "curl -sS --connect-timeout 1 http://10.5.0.20:81";
+        lab.sh(knock).exits(7);
+        converge(lab, "up", &[CP1, W1]).says("trying the change to its network");
+        lab.sh(knock).exits(28);
+
+        lab.write(
+            "hole.yaml",
+            "{apiVersion: v1alpha1, kind: BlackholeRouteConfig, name: 10.5.0.1/32}",
+        );
+        lab.config("cluster.patches = ['net.yaml']\nworkers.patches = ['hole.yaml']");
+        lab.just("up")
+            .error(1, "change-failed")
+            .says("Talos has undone it");
+        lab.config("cluster.patches = ['net.yaml']");
+        settled(lab, &[CP1, W1]);
+        assert_eq!(boots(lab, &[CP1, W1]), running);
+    });
+}
+
+#[test]
+fn long_tailscale_never_takes_the_place_of_a_nodes_address_and_restarts_no_node_for_it() {
+    lab(|lab| {
+        lab.config(
+            "network.cidr = '192.168.50.0/24'\nimage.extensions = ['tailscale']\n\
+             cluster.patches = ['ts.yaml']\nworkers.count = 0",
+        );
+        let service = |more: &str| {
+            let kind = "apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: tailscale";
+            lab.write(
+                "ts.yaml",
+                format!("{{{kind}, environment: [TS_AUTHKEY=a, {more}]}}"),
+            );
+        };
+        service("TS_USERSPACE=true");
+        lab.just("up").ok().never_says("advertisedSubnets");
+        let running = boots(lab, &[CP1]);
+
+        service("TS_USERSPACE=false");
+        lab.just("up").ok().says("advertisedSubnets");
+        lab.just("plan --check").ok();
+        assert_eq!(boots(lab, &[CP1]), running);
+        lab.kubectl("get nodes -o wide").ok().says("192.168.50.2");
+    });
+}

@@ -49,7 +49,7 @@ fn with_no_way_to_the_factory_up_names_iso_and_demo() {
                 .says(factory)
                 .says("[image] iso")
                 .says("just demo")
-                .never_says("again");
+                .says("trying the Factory again");
         }
         lab.sh(&format!("test ! -e {}", lab.secrets_dir())).ok();
     });

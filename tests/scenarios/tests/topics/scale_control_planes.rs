@@ -1,6 +1,6 @@
 //! From one control plane to three and back, and what etcd's quorum forbids.
 
-use milner_scenarios::{Lab, big_lab};
+use milner_scenarios::{Lab, big_lab, eventually};
 
 use super::changing::*;
 
@@ -85,7 +85,23 @@ fn long_the_first_control_plane_leaves_and_returns_without_a_second_bootstrap() 
         lab.talosctl("etcd members").ok();
 
         lab.config(THREE);
-        converge(lab, "up", &[CP1, CP2, CP3]);
+        lab.faults(CP1, &["stall-promotion"]);
+        let up = lab.spawn_just("up");
+        eventually("it is a learner", || {
+            lab.just("status").stdout.contains("(learner)")
+        });
+        up.kill();
+        let joined_in = boots(lab, &[CP1]);
+        refused(lab, "MILNER_YES=1 stop", 1).says("learner");
+        lab.sh("milner-state spec --node cp-1 | milner-talos drain --yes --timeout 1s")
+            .error(1, "quorum")
+            .says("learner");
+        let mut reboot = lab.spawn_just("MILNER_YES=1 reboot cp-1");
+        reboot.until_it_says("waiting for milner-cp-1");
+        assert_eq!(boots(lab, &[CP1]), joined_in);
+        lab.faults(CP1, &[]);
+        reboot.wait().ok();
+        settled(lab, &[CP1, CP2, CP3]);
         assert_eq!(lab.etcd_members("10.5.0.2"), [CP1, CP2, CP3]);
         assert_eq!(lab.node(CP1)["bootstraps"], 0);
         assert_eq!(boots(lab, &[CP2, CP3]), running);

@@ -1,6 +1,6 @@
 //! Schematic files, extension names, the lists, `prune`, and a Factory behind its own CA or a proxy.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -271,7 +271,7 @@ struct Proxy {
 }
 
 impl Proxy {
-    fn to(target: &str) -> Self {
+    fn to(target: &str, admit: fn(&mut TcpStream, &str) -> io::Result<bool>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self {
             address: listener.local_addr().unwrap().to_string(),
@@ -279,16 +279,22 @@ impl Proxy {
         };
         let (target, tunnels) = (target.to_owned(), proxy.tunnels.clone());
         thread::spawn(move || {
-            for client in listener.incoming().map_while(Result::ok) {
+            for mut client in listener.incoming().map_while(Result::ok) {
                 let (target, tunnels) = (target.clone(), tunnels.clone());
-                thread::spawn(move || Self::serve(client, &target, &tunnels));
+                thread::spawn(move || {
+                    if admit(&mut client, &target)? {
+                        *tunnels.lock().unwrap() += 1;
+                        Self::tunnel(client, &target)?;
+                    }
+                    io::Result::Ok(())
+                });
             }
         });
         proxy
     }
 
-    fn serve(mut client: TcpStream, target: &str, tunnels: &Mutex<usize>) -> io::Result<()> {
-        let head: Vec<_> = BufReader::new(&client)
+    fn http(client: &mut TcpStream, target: &str) -> io::Result<bool> {
+        let head: Vec<_> = BufReader::new(&*client)
             .lines()
             .map_while(Result::ok)
             .take_while(|line| !line.is_empty())
@@ -297,11 +303,36 @@ impl Proxy {
             .iter()
             .any(|line| line.ends_with("Basic bWU6aHVudGVyMg=="));
         if !admitted || !head[0].starts_with(&format!("CONNECT {target} ")) {
-            return client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
+            client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")?;
+            return Ok(false);
         }
-        let mut server = TcpStream::connect(target)?;
-        *tunnels.lock().unwrap() += 1;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        Ok(true)
+    }
+
+    /// RFC 1928, with the password as in RFC 1929.
+    fn socks5(client: &mut TcpStream, target: &str) -> io::Result<bool> {
+        let mut exchange = |reply: &[u8], length: usize| {
+            client.write_all(reply)?;
+            let mut bytes = vec![0; length];
+            client.read_exact(&mut bytes).map(|()| bytes)
+        };
+        let methods = exchange(&[], 2)?[1];
+        exchange(&[], methods.into())?;
+        let login = b"\x01\x02me\x07hunter2";
+        if exchange(&[5, 2], login.len())? != login {
+            return exchange(&[1, 1], 0).map(|_| false);
+        }
+        let port: u16 = target.rsplit(':').next().unwrap().parse().unwrap();
+        let connect = [&[5, 1, 0, 1, 127, 0, 0, 1][..], &port.to_be_bytes()].concat();
+        let is_target = exchange(&[1, 0], connect.len())? == connect;
+        let outcome = if is_target { 0 } else { 2 };
+        exchange(&[5, outcome, 0, 1, 0, 0, 0, 0, 0, 0], 0)?;
+        Ok(is_target)
+    }
+
+    fn tunnel(mut client: TcpStream, target: &str) -> io::Result<()> {
+        let mut server = TcpStream::connect(target)?;
         let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
         thread::spawn(move || {
             (
@@ -322,7 +353,7 @@ impl Proxy {
 fn a_proxy_is_used_unless_no_proxy_names_the_factory_and_its_password_is_never_shown() {
     let desk = Desk::own_ca();
     desk.config("image.ca = 'factory.pem'");
-    let proxy = Proxy::to(desk.factory.url.trim_start_matches("https://"));
+    let proxy = Proxy::to(desk.factory.url.trim_start_matches("https://"), Proxy::http);
     let fetch = |password: &str, no_proxy: &str| {
         let variables = format!(
             "HTTPS_PROXY=http://me:{password}@{} NO_PROXY={no_proxy}",
@@ -344,4 +375,27 @@ fn a_proxy_is_used_unless_no_proxy_names_the_factory_and_its_password_is_never_s
     assert_eq!(proxy.tunnels(), 0);
     fetch("hunter2", ".example.com").ok();
     assert!(proxy.tunnels() > 0 && desk.factory.downloads() == 2);
+}
+
+#[test]
+fn a_socks_proxy_carries_the_download_and_its_password_is_never_shown() {
+    let desk = Desk::https();
+    let proxy = Proxy::to(
+        desk.factory.url.trim_start_matches("https://"),
+        Proxy::socks5,
+    );
+    let fetch = |password: &str| {
+        let address = &proxy.address;
+        desk.sh(&format!(
+            "HTTPS_PROXY=socks5://me:{password}@{address} NO_PROXY=.example.com milner-image --config milner.toml fetch"
+        ))
+        .never_says("hunter")
+    };
+    fetch("hunter3")
+        .error(1, "factory-unreachable")
+        .says(&format!("through the proxy {}", proxy.address))
+        .never_says("again");
+    assert_eq!(desk.factory.requests(), [""; 0]);
+    fetch("hunter2").ok();
+    assert!(proxy.tunnels() > 0 && desk.factory.downloads() == 1);
 }

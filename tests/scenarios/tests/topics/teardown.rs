@@ -88,6 +88,41 @@ fn down_finds_what_virsh_left_behind_and_keeps_files_that_are_not_milners() {
 }
 
 #[test]
+fn down_keeps_the_iso_for_as_long_as_the_clone_of_a_node_has_it() {
+    lab(|lab| {
+        lab.config(ALONE);
+        lab.up_without_talos();
+        lab.sh("milner-state spec | milner-talos secrets | milner-vm safekeep")
+            .ok()
+            .says("a copy of the secrets");
+        let (disk, its_disk) = (lab.image_of(CP, "disk"), format!("{POOL}/spare.qcow2"));
+        lab.virsh(&format!("destroy {CP}"));
+        lab.root(&format!("cp {disk} {its_disk}")).ok();
+        // As virt-clone does, which keeps the metadata and shares the ISO.
+        let clone = format!(
+            "sed -e '/<uuid>/d; /<nvram/d; /<mac /d; s/<name>{CP}/<name>spare/; s,{disk},{its_disk},'"
+        );
+        lab.virsh(&format!("dumpxml {CP} | {clone} >spare.xml"));
+        lab.virsh("define spare.xml");
+        let iso = lab.attached_files("spare")[1].clone();
+
+        lab.just("MILNER_YES=1 down --no-backup")
+            .ok()
+            .says(&format!("keeps {iso} and its pool, because the VM spare"))
+            .never_says("delete iso")
+            .never_says("delete pool");
+        let marker = format!("{POOL}/milner.v1.milner.disposable.marker");
+        assert_eq!(lab.files_under(POOL), [iso, marker, its_disk.clone()]);
+        lab.just("plan").ok().never_says("create iso");
+
+        lab.virsh("undefine --nvram spare");
+        lab.root(&format!("rm {its_disk}")).ok();
+        lab.just("MILNER_YES=1 down").ok();
+        lab.assert_host_is_empty();
+    });
+}
+
+#[test]
 fn down_carries_on_past_a_failure_and_reports_them_all() {
     lab(|lab| {
         lab.config("[workers]\ncount = 2");

@@ -223,14 +223,22 @@ fn slow_kubernetes_is_upgraded_in_order_and_resumes_and_a_reboot_rolls() {
             assert_eq!(applies(), half_done, "an apply moved a component");
         }
 
+        // The worker's pod has nowhere to go, so its budget cannot hold the drain.
+        lab.run_pods(&[W1]);
+        lab.forbid_eviction(W1);
         lab.faults(CP1, &[]);
         let run = converge(lab, RESTART, &[CP1, W1]).never_says("(kube-apiserver:");
+        assert_eq!(lab.nodes_with_pods(), [""; 0]);
         let worker = "milner-worker-1 (kubelet:";
         let parts = [
             "(kube-controller-manager:",
             "(kube-scheduler:",
+            "drain node milner-cp-1",
             "cp-1 (kubelet:",
+            "uncordon node milner-cp-1",
+            "drain node milner-worker-1",
             worker,
+            "uncordon node milner-worker-1",
             "(kube-proxy:",
             "manifests)",
         ];
@@ -269,6 +277,22 @@ fn slow_kubernetes_is_upgraded_in_order_and_resumes_and_a_reboot_rolls() {
                 .all(|boot| !rebooted.contains(boot))
         );
         assert_eq!(facts(lab, [CP1, W1], "last_stop_clean"), [true; 2]);
+
+        // The lab's API server can serve this one, and says that 1.36 removes it.
+        let flags = "{ runtime-config = 'storagemigration.k8s.io/v1alpha1=true', feature-gates = 'StorageVersionMigrator=true' }";
+        lab.config(&format!(
+            "[cluster]\nkubernetes_version = 'v1.35.4'\n\
+             [control_plane]\npatches = [{{ cluster.apiServer.extraArgs = {flags} }}]"
+        ));
+        lab.just(RESTART).ok();
+        lab.edit("v1.35.4", "v1.36.3");
+        lab.just("plan").ok();
+        lab.kubectl("get storageversionmigrations").ok();
+        let in_use = "are in use: storagemigration.k8s.io/v1alpha1 storageversionmigrations";
+        refused(lab, RESTART, 1).says(in_use);
+        lab.sh("milner-state spec | milner-talos upgrade-kubernetes --yes")
+            .error(1, "kubernetes-version")
+            .says(in_use);
     });
 }
 

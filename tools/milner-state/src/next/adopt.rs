@@ -8,7 +8,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use milner_cli::{Input, Output, progress};
-use milner_model::{Error, Request, Result};
+use milner_model::{Change, Error, Impact, Request, Resource, Result, Run};
+use milner_plan::adopt::without_additions;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::driver::{Driver, Pipe};
@@ -17,9 +18,9 @@ use crate::{adopt, look, show};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The cluster's secrets: a secrets.yaml, a controlplane.yaml or a Terraform state
+    /// The cluster's secrets: a secrets.yaml, a controlplane.yaml, or a file with Terraform's machine_secrets
     file: Option<PathBuf>,
-    /// Which talos_machine_secrets to take, where a state has several
+    /// Which machine_secrets to take, where the file has several
     #[arg(long, value_name = "ADDRESS", requires = "file")]
     resource: Option<String>,
 }
@@ -46,21 +47,43 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
         copy.as_ref().map_or_else(|| file.into(), path_of),
     ]);
 
-    let surveyed = driver.run_with(Pipe::Survey, &arguments, Some(&adopt::plan(doc, false)?))?;
-    let doc = approve_adoption(surveyed, input)?;
+    let mut doc = driver.run_with(Pipe::Survey, &arguments, Some(&adopt::plan(doc, false)?))?;
+    if !doc.plan.changes.is_empty() {
+        doc.add_changes(adopt::finishing(&doc)?);
+    }
+    let doc = approve_adoption(doc, input)?;
     if doc.run.approved.is_empty() {
         return Ok(Output::default());
     }
     let doc = driver.run_with(Pipe::Import, &arguments, Some(&doc))?;
     driver.run(Pipe::Claim, &doc)?;
+    finish(driver, input, &doc.run)?;
 
-    // The config has been rewritten. With nothing approved, only safe changes are made.
-    driver.run(
-        Pipe::FinishAdoption,
-        &look::plan(input.read_config()?, &Request::Up)?,
-    )?;
-    progress::say(show::plan(&look::plan(input.read_config()?, &Request::Up)?));
+    let left = look::plan(input.read_config()?, &Request::Up)?;
+    progress::say(show::plan(&left));
+    if !left.plan.changes.is_empty() {
+        progress::say("The cluster is adopted. The changes above are left to `just up`.");
+    }
     Ok(Output::default())
+}
+
+/// Goes by the rewritten config, and does nothing if that would take a change that was not shown.
+fn finish(driver: &mut Driver, input: &Input, shown: &Run) -> Result<()> {
+    let mut doc = input.read_config()?;
+    let host = look::look_at_host(&mut doc)?;
+    doc.spec = without_additions(&doc.spec, &host).into();
+    let doc = look::plan_on(doc, &host, &Request::Up)?;
+    let is_a_surprise = |change: &&Change| {
+        let is_in_the_pipe = change.host.is_some() || change.resource == Resource::MachineConfig;
+        is_in_the_pipe && change.impact == Impact::Safe && !shown.has_approved(change)
+    };
+    match doc.plan.changes.iter().find(is_a_surprise) {
+        Some(change) => progress::warn(format!(
+            "the rest is left to `just up`, since the plan did not show this: {change}"
+        )),
+        None => drop(driver.run(Pipe::FinishAdoption, &doc)?),
+    }
+    Ok(())
 }
 
 /// The copy holds secrets, so it is only in memory.

@@ -64,7 +64,7 @@ impl Local {
         };
         let configured = local.load()?;
         local.set_cluster(found, &configured, &survey.settings);
-        local.set_image(&found.image, survey)?;
+        local.set_image(&configured.image, survey)?;
         local.set_role(found, Role::ControlPlane, "cp")?;
         local.set_role(found, Role::Worker, "worker")?;
         for node in &found.nodes {
@@ -82,7 +82,7 @@ impl Local {
         Ok(local)
     }
 
-    fn set(&mut self, path: &[&str], value: impl Into<Value>) {
+    pub fn set(&mut self, path: &[&str], value: impl Into<Value>) {
         let path: Vec<String> = path.iter().map(ToString::to_string).collect();
         self.keys.retain(|(old, _)| *old != path);
         self.keys.push((path, value.into()));
@@ -96,6 +96,21 @@ impl Local {
                 .cloned()
         };
         Ok(of(&read(&self.path)?).or(of(&read(&self.config)?)))
+    }
+
+    /// The keys with a single value that the config's files set otherwise.
+    pub fn overridden_keys(&self) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for (path, new) in &self.keys {
+            let parts = Vec::from_iter(path.iter().map(String::as_str));
+            if let Some(old) = self.given(&parts)?
+                && (old.as_str(), old.as_integer(), old.as_bool())
+                    != (new.as_str(), new.as_integer(), new.as_bool())
+            {
+                keys.push(path.join("."));
+            }
+        }
+        Ok(keys)
     }
 
     /// A node's table has the cluster's prefix only where the config already spells it so.

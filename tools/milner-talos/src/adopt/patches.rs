@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use milner_model::{Error, Node, Patch, Result, Role, Spec};
+use milner_model::{Error, Node, Patch, Result, Role, Settings, Spec};
 use milner_plan::adopt::refusal;
 use milner_talos_config::adopt::{Edit, edits, patches};
 use milner_talos_config::{MachineConfig, Secrets, diff};
@@ -27,6 +27,8 @@ pub struct Derived {
     pub files: Vec<PatchFile>,
     /// The nodes that lack milner's marks, each with its own config and those marks.
     pub marked: Vec<(String, MachineConfig)>,
+    /// The cluster has no VIP, and its network config has no place for the one that three control planes would get.
+    pub rules_out_vip: bool,
 }
 
 /// A node, and how its config differs from the one that milner renders without patches.
@@ -41,9 +43,10 @@ impl Derived {
     pub fn find(mut spec: Spec, survey: &Survey, secrets: &Secrets, folder: &Path) -> Result<Self> {
         leave_out_additions(&mut spec, folder);
         let installer = milner_factory::installer(&spec, None)?;
-        let render = |node: &Node| {
-            milner_talos_config::render(&spec, node, &survey.settings, secrets, &installer)
+        let render_with = |node: &Node, settings: &Settings| {
+            milner_talos_config::render(&spec, node, settings, secrets, &installer)
         };
+        let render = |node: &Node| render_with(node, &survey.settings);
         let version = &spec.cluster.talos_version;
         let plain = plain_schematic(&spec.image)?;
         let mut derived = Self::default();
@@ -67,6 +70,9 @@ impl Derived {
                 }
             }
             derived.add_files(role, &compared, folder);
+            if !spec.has_workers() {
+                derived.add_files_for_later_workers(&compared, folder);
+            }
             for Comparison { node, marked, .. } in compared {
                 let result = render(&derived.patched(node))
                     .map_err(|error| unmatched(node, error.message))?;
@@ -74,6 +80,16 @@ impl Derived {
                     return Err(unmatched(node, format!("{} would differ", difference.path)));
                 }
             }
+        }
+        if survey.settings.vip.is_none() {
+            let with_vip = Settings {
+                vip: spec.network.cidr.hosts().next_back(),
+                ..survey.settings.clone()
+            };
+            derived.rules_out_vip = spec.control_planes().any(|node| {
+                survey.adoptee(node, &plain).only_card.is_none()
+                    || render_with(&derived.patched(node), &with_vip).is_err()
+            });
         }
         Ok(derived)
     }
@@ -95,6 +111,14 @@ impl Derived {
         for Comparison { node, edits, .. } in nodes {
             let own = edits.iter().filter(|edit| !is_shared(edit));
             self.add(Owner::Node(node.name.clone()), own, folder);
+        }
+    }
+
+    /// With no worker to go by, the first ones get from a control plane what all nodes have to agree on.
+    fn add_files_for_later_workers(&mut self, control_planes: &[Comparison], folder: &Path) {
+        if let Some(first) = control_planes.first() {
+            let edits = first.edits.iter().filter(|edit| edit.is_cluster_wide());
+            self.add(Owner::Role(Role::Worker), edits, folder);
         }
     }
 

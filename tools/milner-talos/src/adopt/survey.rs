@@ -5,7 +5,7 @@ use std::path::Path;
 
 use milner_factory::{Memory, Schematic};
 use milner_model::cluster::{Facts, Talos};
-use milner_model::{Devices, Document, Image, Node, Result, Settings, Spec, Status};
+use milner_model::{Devices, Document, Image, Node, Result, Role, Settings, Spec, Status};
 use milner_plan::adopt::refusal;
 use milner_talos_api::talos::Client;
 use milner_talos_api::{Live, Observer};
@@ -15,6 +15,7 @@ use milner_talos_config::adopt::Adoptee;
 pub struct Survey {
     live: Live,
     status: Status,
+    control_planes: usize,
     pub configs: BTreeMap<String, MachineConfig>,
     pub settings: Settings,
     /// The first control plane's; `None` if it was not installed from a Factory.
@@ -43,7 +44,7 @@ impl Survey {
             node.hostname = (hostname != node.name).then_some(hostname);
             node.labels = config.chosen_labels(has_workers);
             if first.is_none() {
-                let contract = config.likely_contract(facts.version.minor());
+                let contract = config.likely_contract(facts.version.contract());
                 first = Some((config.settings(contract)?, facts.clone()));
             }
             configs.insert(node.name.clone(), config);
@@ -60,6 +61,7 @@ impl Survey {
         Ok(Self {
             live,
             status: Status::clone(&doc.status),
+            control_planes: doc.spec.control_planes().count(),
             configs,
             settings,
             schematic: facts.schematic,
@@ -76,6 +78,7 @@ impl Survey {
             .unwrap_or_default();
         Adoptee {
             runs: facts.version.minor(),
+            is_only_control_plane: node.role == Role::ControlPlane && self.control_planes == 1,
             has_the_clusters_image: facts.schematic.as_deref().unwrap_or(plain)
                 == self.schematic.as_deref().unwrap_or(plain),
             only_card: self

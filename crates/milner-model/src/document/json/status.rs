@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::images::Releases;
 use crate::{
     Devices, Machine, Observed, ResolvedImage, Retired, Settings, Spec, Status, Unseen, Vm, VmState,
 };
@@ -18,6 +19,8 @@ pub(super) struct StatusFields {
     /// Nodes that milner owns and the config no longer names.
     #[serde(default)]
     retired: Vec<RetiredFields>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    releases: Option<Releases>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -140,6 +143,7 @@ impl StatusFields {
             },
             nodes: Vec::new(),
             retired: Vec::new(),
+            releases: status.releases.clone(),
         };
         for node in &spec.nodes {
             let bytes = NodeBytes {
@@ -172,6 +176,7 @@ impl StatusFields {
         let mut status = Status {
             settings: self.cluster.live,
             image: self.image.resolved,
+            releases: self.releases,
             ..Status::default()
         };
         for NodeFields { name, vm, .. } in self.nodes {
