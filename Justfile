@@ -87,15 +87,35 @@ console *node: _build
 support *node: _build
     milner-state support --table "$@"
 
-# Store etcd, the secrets and the config in one archive
+# Back up the volumes, etcd, the secrets and the config
 [group("keeping data"), no-cd, no-exit-message]
 backup *flags: _build
     {{ drive }} backup "$@"
 
-# Bring the cluster back from an archive
+# List the backups
 [group("keeping data"), no-cd, no-exit-message]
-restore *archive: _build
+backups *flags: _build
+    milner-state backups "$@"
+
+# Bring the cluster back: restore latest, or an ID, or an archive
+[group("keeping data"), no-cd, no-exit-message]
+restore *backup: _build
     {{ drive }} restore "$@"
+
+# Bring one volume back: restore-volume VOLUME [ID]
+[group("keeping data"), no-cd, no-exit-message]
+restore-volume *volume: _build
+    {{ drive }} restore-volume "$@"
+
+# Read every byte of a backup
+[group("keeping data"), no-cd, no-exit-message]
+verify-backup *id: _build
+    milner-state verify-backup "$@"
+
+# Back up every day at a time such as 03:00, or `off`
+[group("keeping data"), no-cd, no-exit-message]
+schedule-backup *time: _build
+    milner-state schedule-backup "$@"
 
 # Restart one node, or each in turn
 [group("nodes"), no-cd, no-exit-message]
@@ -208,6 +228,10 @@ _backup *flags:
     milner-talos backup "$@"
 
 [no-exit-message]
+_full-backup *flags:
+    milner-vm backup | milner-talos backup "$@"
+
+[no-exit-message]
 _upgrade:
     milner-vm watch --relay | milner-talos upgrade
 
@@ -266,6 +290,14 @@ _plan-restore:
 [no-exit-message]
 _prepare-restore:
     milner-image fetch | milner-vm prepare | milner-talos restore plan
+
+[no-exit-message]
+_restore-volumes:
+    milner-vm restore
+
+[no-exit-message]
+_replace-volumes:
+    milner-vm restore --beside | milner-talos drain | milner-vm restore
 
 [no-exit-message]
 _wipe-for-restore:

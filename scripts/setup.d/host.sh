@@ -50,6 +50,21 @@ join_group() {
     say "group libvirt applies to this run, and to your own shell after \`newgrp libvirt\` or a new login"
 }
 
+# Before 0.17.1, restic cannot tell a stream that was cut short from a whole one, or say why it failed.
+need_restic() {
+    ! recent restic 0.17.1 || return 0
+    if at_least "$(offered restic)" 0.17.1; then
+        need_packages restic
+    else
+        need_micromamba
+        say "installing restic from conda-forge in /usr/local/bin, since this distribution's is too old"
+        conda_prefix "$LAB_CACHE/restic" restic
+        as_root install -m 755 "$LAB_CACHE/restic/bin/restic" /usr/local/bin/
+    fi
+    hash -r
+    recent restic 0.17.1 || die "restic 0.17.1 or newer is needed, but $(command -v restic) comes first on PATH"
+}
+
 mention_clients() {
     have kubectl || say "milner does not need kubectl, but you will: https://kubernetes.io/docs/tasks/tools/"
     have talosctl || say "talosctl is optional; take your Talos version's from https://github.com/siderolabs/talos/releases"

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
+use milner_model::backup::Keep;
 use milner_model::labels::Labels;
 use milner_model::{Accel, Arch, Endpoint, KubernetesVersion, Mac, Size, Taint, TalosVersion};
 use schemars::{JsonSchema, schema_for};
@@ -101,8 +102,14 @@ pub struct Network {
 pub struct Backup {
     /// Where the archives go, which must exist; by default `backups` in the secrets folder.
     pub dir: Option<String>,
-    /// How many archives to keep: at least 1, and by default 10.
-    pub keep: Option<u32>,
+    /// A restic repository for the volumes and the archives, such as "sftp:nas:/milner"; by default one in `dir`.
+    pub repository: Option<String>,
+    /// The file with the repository's password, unless restic's own variables give it.
+    pub password_file: Option<String>,
+    /// How many backups to keep, by default 10; or so many `daily`, `weekly`, `monthly`, `yearly` and `last`.
+    pub keep: Option<Keep>,
+    /// `health` fails once the last backup is older than this, such as "26h".
+    pub max_age: Option<String>,
     /// Public age keys. With any, archives are encrypted to them.
     pub recipients: Vec<String>,
 }

@@ -72,12 +72,10 @@ fn cluster(
     folder: &Path,
     manifests: Vec<PathBuf>,
 ) -> Checked<Cluster> {
-    let drain = keys.drain_timeout.as_deref().unwrap_or("5m");
-    let Ok(drain) = humantime::parse_duration(drain) else {
-        let message = format!("cluster.drain_timeout is {drain:?}");
-        return Err(bad_config(message, "write it like \"90s\" or \"5m\""))
-            .at("cluster.drain_timeout");
-    };
+    let drain = seconds(
+        "cluster.drain_timeout",
+        keys.drain_timeout.as_deref().unwrap_or("5m"),
+    )?;
     let default_dir = format!("$XDG_DATA_HOME/milner/{name}");
     let secrets_dir = keys.secrets_dir.as_ref().unwrap_or(&default_dir);
     Ok(Cluster {
@@ -87,7 +85,7 @@ fn cluster(
         kubernetes_version: keys.kubernetes_version.clone(),
         endpoint: keys.endpoint.clone(),
         secrets_dir: path("cluster.secrets_dir", secrets_dir, folder)?,
-        drain_seconds: drain.as_secs(),
+        drain_seconds: drain,
         manifests,
     })
 }
@@ -154,11 +152,47 @@ fn image(keys: &keys::Image, folder: &Path) -> Checked<Image> {
 
 fn backup(keys: &keys::Backup, folder: &Path) -> Checked<Backup> {
     let recipients = keys.recipients.iter().map(|key| key.trim().to_owned());
+    let max_age = keys
+        .max_age
+        .as_ref()
+        .map(|age| seconds("backup.max_age", age));
+    let repository = match keys.repository.as_deref().map(str::trim) {
+        Some(remote) if is_remote(remote) => Some(remote.to_owned()),
+        Some(local) => {
+            let local = path(
+                "backup.repository",
+                local.trim_start_matches("local:"),
+                folder,
+            )?;
+            Some(local.display().to_string())
+        }
+        None => None,
+    };
     Ok(Backup {
         dir: optional_path("backup.dir", &keys.dir, folder)?,
+        repository,
+        password_file: optional_path("backup.password_file", &keys.password_file, folder)?,
+        max_age_seconds: max_age.transpose()?,
         keep: keys.keep.unwrap_or(Backup::default().keep),
         recipients: recipients.collect(),
     })
+}
+
+/// Whether a repository starts with one of restic's back ends, such as `sftp:`.
+fn is_remote(repository: &str) -> bool {
+    let scheme = repository.split_once(':').map(|(scheme, _)| scheme);
+    scheme.is_some_and(|scheme| scheme != "local" && !scheme.contains('/'))
+}
+
+fn seconds(key: &str, text: &str) -> Checked<u64> {
+    match humantime::parse_duration(text) {
+        Ok(time) => Ok(time.as_secs()),
+        Err(_) => Err(bad_config(
+            format!("{key} is {text:?}"),
+            "write it like \"90s\", \"5m\" or \"26h\"",
+        ))
+        .at(key),
+    }
 }
 
 fn network(config: &Config, cluster: &str) -> Network {

@@ -6,6 +6,6 @@ pub mod private;
 mod text;
 mod yaml_files;
 
-pub use paths::{cache_dir, home, typed_path};
+pub use paths::{cache_dir, config_home, home, typed_path};
 pub use text::{line_at, oddity, read_text, text_of};
 pub use yaml_files::{yaml_in, yaml_tree};

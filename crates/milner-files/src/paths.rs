@@ -20,6 +20,11 @@ pub fn home() -> Result<PathBuf> {
     Ok(xdg()?.home_dir().to_owned())
 }
 
+/// `$XDG_CONFIG_HOME`.
+pub fn config_home() -> Result<PathBuf> {
+    Ok(xdg()?.config_dir())
+}
+
 /// `$XDG_CACHE_HOME/milner`.
 pub fn cache_dir() -> Result<PathBuf> {
     Ok(xdg()?.cache_dir().join("milner"))

@@ -1,12 +1,13 @@
-//! The two libvirt calls that the `virt` crate lacks. All of milner's `unsafe` is here.
+//! The libvirt calls that the `virt` crate lacks. All of milner's `unsafe` is here.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::net::Ipv4Addr;
 use std::ptr;
 use std::str::FromStr;
 
 use milner_model::Mac;
+use virt::domain::Domain;
 use virt::error::Error;
 use virt::network::Network;
 use virt::stream::Stream;
@@ -52,4 +53,56 @@ pub fn send_hole(stream: &Stream, length: u64) -> Result<(), Error> {
         0 => Ok(()),
         _ => Err(Error::last_error()),
     }
+}
+
+/// Starts a backup job whose targets exist already.
+pub(crate) fn begin_backup(domain: &Domain, xml: &str) -> Result<(), Error> {
+    let xml = CString::new(xml)?;
+    let flags = sys::VIR_DOMAIN_BACKUP_BEGIN_REUSE_EXTERNAL;
+    // SAFETY: `domain` is borrowed for the call, `xml` is terminated, and a null checkpoint means none.
+    match unsafe { sys::virDomainBackupBegin(domain.as_ptr(), xml.as_ptr(), ptr::null(), flags) } {
+        0 => Ok(()),
+        _ => Err(Error::last_error()),
+    }
+}
+
+/// The XML of the backup job that is running. It fails if there is none.
+pub(crate) fn backup_xml(domain: &Domain) -> Result<String, Error> {
+    // SAFETY: `domain` is borrowed for the call. The result is null, or a terminated string that is ours to free.
+    unsafe {
+        let text = sys::virDomainBackupGetXMLDesc(domain.as_ptr(), 0);
+        let xml = parse(text).ok_or_else(Error::last_error);
+        libc::free(text.cast());
+        xml
+    }
+}
+
+pub(crate) fn abort_job(domain: &Domain) -> Result<(), Error> {
+    // SAFETY: `domain` is borrowed for the call.
+    match unsafe { sys::virDomainAbortJob(domain.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(Error::last_error()),
+    }
+}
+
+/// Whether the job that ended last has succeeded. The crate's own call is unsound where there has been none.
+pub(crate) fn last_job_succeeded(domain: &Domain) -> Result<bool, Error> {
+    let (mut kind, mut params, mut count) = (0, ptr::null_mut(), 0);
+    let flags = sys::VIR_DOMAIN_JOB_STATS_COMPLETED;
+    // SAFETY: `domain` is borrowed for the call, and the three out-pointers are valid. The `count` parameters
+    // that libvirt allocates, or the null that it leaves, are ours to free.
+    unsafe {
+        if sys::virDomainGetJobStats(
+            domain.as_ptr(),
+            &raw mut kind,
+            &raw mut params,
+            &raw mut count,
+            flags,
+        ) < 0
+        {
+            return Err(Error::last_error());
+        }
+        sys::virTypedParamsFree(params, count);
+    }
+    Ok(kind.cast_unsigned() == sys::VIR_DOMAIN_JOB_COMPLETED)
 }

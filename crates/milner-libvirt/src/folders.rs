@@ -102,6 +102,15 @@ pub fn free_space(folder: &Path) -> Option<Size> {
     Some(Size(space.f_bavail.saturating_mul(space.f_frsize)))
 }
 
+/// How much of that a backup may take: it leaves 1 GiB, or a twentieth of a small file system.
+pub fn spare_space(folder: &Path) -> Option<Size> {
+    let space = statistics(folder)?;
+    let reserve = Size::gib(1)
+        .0
+        .min(space.f_blocks.saturating_mul(space.f_frsize) / 20);
+    Some(Size(free_space(folder)?.0.saturating_sub(reserve)))
+}
+
 fn statistics(folder: &Path) -> Option<StatVfs> {
     folder.ancestors().find_map(|folder| statvfs(folder).ok())
 }

@@ -4,6 +4,7 @@
 //! what it has [`adopted`] is edited.
 
 pub mod adopted;
+pub(crate) mod backup;
 pub mod by_hand;
 pub(crate) mod capabilities;
 mod devices;

@@ -658,6 +658,34 @@ pub enum Code {
     ///
     /// Give `--identity FILE`.
     ArchiveLocked,
+    /// No backup has that ID, or a copy of that volume.
+    ///
+    /// `just backups` lists them.
+    NoBackup,
+    /// The last backup is older than `backup.max_age`.
+    ///
+    /// `just backup`, and `just schedule-backup` for every night.
+    BackupStale,
+    /// restic is missing, or older than 0.17.1.
+    ///
+    /// Install a newer one.
+    NoRestic,
+    /// The restic repository has no password here, or not its own.
+    ///
+    /// Check `backup.password_file`.
+    WrongPassword,
+    /// restic could not reach, write or read its repository.
+    ///
+    /// As the error says.
+    ResticFailed,
+    /// A volume could not be copied as of one instant.
+    ///
+    /// As the error says.
+    VolumeNotCopied,
+    /// systemd did not take the backup's timer.
+    ///
+    /// As the error says.
+    TimerFailed,
     /// A control plane may still hold the old etcd data.
     ///
     /// Run `just restore` again.

@@ -50,6 +50,7 @@ impl Document {
             host: self.spec.hosts.only(),
             select: &self.run.select,
             filtered: self.run.filtered,
+            is_restore: self.run.restore.is_some(),
         }
     }
 

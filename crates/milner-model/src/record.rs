@@ -3,14 +3,14 @@
 //! It is written before each creation and after each deletion, so it says what is ours and never
 //! what exists. Its JSON is a stored format: see `FORMAT`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Code, Error, Resource, names};
+use crate::{Arch, Code, Error, Resource, Timestamp, names};
 
 /// The version of all that milner stores in libvirt: the record, ownership metadata and markers.
 pub const FORMAT: u32 = 1;
@@ -30,6 +30,12 @@ pub struct Record {
     /// The UUID of each node that has a persistent volume. It outlives the VM.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub uuids: BTreeMap<String, String>,
+    /// The file names of the volumes that a restore has yet to fill.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaited: BTreeSet<String>,
+    /// When each volume was made, empty, by its file name. A backup tells from it that one has replaced another.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub made: BTreeMap<String, Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,6 +173,15 @@ impl File {
 
     pub fn in_folder(&self, folder: &Path) -> Self {
         Self::new(self.class, folder, &self.name)
+    }
+
+    /// A passing file beside a volume. It lacks a volume's ending, so it is never taken for one.
+    pub fn beside(&self, ending: &str) -> Self {
+        Self::new(
+            self.class,
+            &self.folder,
+            &format!("{}{ending}", self.label()),
+        )
     }
 
     /// Whether it has the name of a copy of an adopted disk that milner never deletes.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::backup::{Copied, Refill};
 use crate::{Change, Readiness, Settings, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +21,12 @@ pub struct Run {
     pub approved: Vec<Change>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    /// From `milner-vm backup`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied: Option<Copied>,
+    /// For `milner-vm restore`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refills: Vec<Refill>,
     /// What the stages so far have changed. In the pipe these are among `changes`.
     #[serde(skip)]
     pub done: Vec<Done>,
@@ -59,4 +66,7 @@ pub struct Restore {
     pub unpacks: Option<PathBuf>,
     /// The workers whose system disks outlive the wipe.
     pub kept: Vec<String>,
+    /// The volumes that the archive's config has, as `<node>-<volume>`.
+    #[serde(default)]
+    pub volumes: Vec<String>,
 }

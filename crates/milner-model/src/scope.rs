@@ -20,6 +20,8 @@ pub struct Scope<'a> {
     pub select: &'a [String],
     /// `--role` or `--node` was given.
     pub filtered: bool,
+    /// The run is a restore, which takes workers back to an older Talos.
+    pub is_restore: bool,
 }
 
 impl<'a> Scope<'a> {

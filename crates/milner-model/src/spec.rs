@@ -8,6 +8,7 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::backup::Keep;
 use crate::labels::Labels;
 use crate::{
     Accel, Arch, Boot, Endpoint, KubernetesVersion, Mac, Patch, Role, Size, Taint, TalosVersion,
@@ -158,7 +159,14 @@ impl Network {
 pub struct Backup {
     /// Only where the config sets it: see [`Spec::backup_dir`].
     pub dir: Option<PathBuf>,
-    pub keep: u32,
+    /// As restic takes it. Without one, the volumes go into the folder of the archives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_file: Option<PathBuf>,
+    pub keep: Keep,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_age_seconds: Option<u64>,
     /// Public age keys.
     pub recipients: Vec<String>,
 }
@@ -167,7 +175,10 @@ impl Default for Backup {
     fn default() -> Self {
         Self {
             dir: None,
-            keep: 10,
+            repository: None,
+            password_file: None,
+            keep: Keep::Last(10),
+            max_age_seconds: None,
             recipients: Vec::new(),
         }
     }
@@ -246,6 +257,19 @@ impl Spec {
         self.nodes
             .iter()
             .filter(|node| node.role == Role::ControlPlane)
+    }
+
+    /// Each as `<node>-<volume>`.
+    pub fn volume_names(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        for node in &self.nodes {
+            all.extend(
+                node.volumes
+                    .keys()
+                    .map(|volume| format!("{}-{volume}", node.name)),
+            );
+        }
+        all
     }
 
     pub fn has_workers(&self) -> bool {

@@ -7,6 +7,7 @@ use std::path::{Component, Path};
 pub use nodes::check_node_count;
 use url::Url;
 
+use crate::backup::Periods;
 use crate::fault::{Blame, Checked, bad_config, ensure};
 use crate::names::LABEL_RULE;
 use crate::spec::{Backup, Cluster, Host, Network, Schematic};
@@ -199,11 +200,22 @@ fn check_backup(backup: &Backup) -> Checked {
         check_path("backup.dir", dir)?;
     }
     ensure(
-        backup.keep > 0,
+        backup.keep.periods() != Periods::default(),
         "backup.keep is 0",
         "keep at least 1 archive",
     )
     .at("backup.keep")?;
+    if let Some(repository) = &backup.repository {
+        let url = repository
+            .split_once(':')
+            .and_then(|(_, rest)| Url::parse(rest).ok());
+        ensure(
+            is_a_line(repository) && url.is_none_or(|url| url.password().is_none()),
+            "backup.repository has a password or a line break in it",
+            "give the password in restic's own variable, such as RESTIC_REST_PASSWORD",
+        )
+        .at("backup.repository")?;
+    }
     for (index, key) in backup.recipients.iter().enumerate() {
         // It is not quoted, in case it is the secret half.
         ensure(

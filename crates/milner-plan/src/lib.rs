@@ -19,6 +19,7 @@ pub mod plan;
 pub mod pools;
 pub mod quorum;
 pub mod rebuild;
+pub mod refills;
 pub mod safekeeping;
 mod seen;
 mod stop;

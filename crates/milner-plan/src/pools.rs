@@ -91,6 +91,7 @@ fn is_needed(scope: Scope, host: &HostStatus, class: Class) -> bool {
     class == Class::Disposable
         || scope.spec.nodes.iter().any(|node| !node.volumes.is_empty())
         || host.record.ready_files().any(|file| file.class == class)
+        || !host.record.awaited.is_empty()
         || (is_unread && host.has_marker(&folder, class))
 }
 

@@ -54,5 +54,7 @@ mod topics {
     mod up;
     mod upgrades;
     mod versions;
+    mod volume_backup_faults;
+    mod volume_backups;
     mod volumes;
 }

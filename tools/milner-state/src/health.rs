@@ -17,6 +17,7 @@ use milner_talos_api::{Live, Observer};
 use milner_talos_config::{SECRETS_FILE, Secrets};
 use serde::Serialize;
 
+use crate::backups::Last;
 use crate::look::look_at_host;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -45,7 +46,13 @@ pub struct Health {
 impl Health {
     /// Looks once.
     pub fn of(doc: &Document) -> Self {
-        let reasons = examine(doc.clone()).unwrap_or_else(|error| vec![error.into()]);
+        Self::with(
+            doc,
+            examine(doc.clone()).unwrap_or_else(|error| vec![error.into()]),
+        )
+    }
+
+    fn with(doc: &Document, reasons: Vec<Reason>) -> Self {
         let messages: Vec<&str> = reasons
             .iter()
             .map(|reason| reason.message.as_str())
@@ -126,11 +133,16 @@ impl From<Error> for Reason {
 }
 
 pub fn run(doc: &Document, input: &Input, options: &Options, table: bool) -> Result<Output> {
-    let health = if options.wait {
+    let mut health = if options.wait {
         Health::awaited(doc, input.timeout)
     } else {
         Health::of(doc)
     };
+    // No wait mends this, and it does not hold up `just start`.
+    if let Some(message) = Last::staleness(&doc.spec) {
+        health.reasons.push(Reason::new(Code::BackupStale, message));
+        health = Health::with(doc, health.reasons);
+    }
     Ok(crate::print(&health, table, Health::show)?.check(!health.healthy))
 }
 

@@ -13,6 +13,7 @@ use milner_talos_api::Observer;
 use milner_talos_config::Secrets;
 use serde::Serialize;
 
+use crate::backups::Last;
 use crate::look::look_at_host;
 
 /// It is still a document, so it can start a pipe.
@@ -31,6 +32,7 @@ pub struct LiveFields {
     pub pools: Option<Vec<PoolState>>,
     pub volumes: Option<Vec<VolumeState>>,
     pub etcd: EtcdState,
+    pub last_backup: Last,
 }
 
 #[derive(Clone, Serialize)]
@@ -155,6 +157,7 @@ pub fn observe(mut doc: Document) -> Result<State> {
         pools: host.as_ref().ok().map(pools),
         volumes: host.as_ref().ok().map(volumes),
         etcd: etcd(&cluster),
+        last_backup: Last::of(&doc.spec),
     };
     Ok(State { doc, live })
 }

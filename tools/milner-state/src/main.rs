@@ -2,6 +2,7 @@
 
 mod adopt;
 mod approve;
+mod backups;
 mod diagnose;
 mod doctor;
 mod health;
@@ -11,10 +12,12 @@ mod look;
 mod next;
 mod outdated;
 mod plan;
+mod schedule;
 mod show;
 mod support;
 mod watch;
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -74,6 +77,21 @@ enum Verb {
     },
     /// Show what Talos and Kubernetes run, what is newer, and the line to edit for the next safe step
     Outdated(Source),
+    /// List the backups; as JSON unless stdout is a terminal
+    Backups,
+    /// Read every byte of a backup, and check its secrets and its snapshot of etcd
+    VerifyBackup {
+        /// As `backups` lists it [default: the newest that has the volumes]
+        id: Option<String>,
+        /// The age identity file that opens an encrypted archive
+        #[arg(long, value_name = "FILE")]
+        identity: Option<PathBuf>,
+    },
+    /// Have your systemd run a backup every day
+    ScheduleBackup {
+        /// A time of day such as 03:00, or `off`
+        time: schedule::When,
+    },
     /// Check the host and diagnose the nodes; exit 4 on an error or a warning
     Doctor(Source),
     /// Exit 0 if the cluster is healthy and 4 if not, with the reasons
@@ -158,6 +176,21 @@ fn run(mut cli: Cli) -> Result<Output> {
         Verb::Outdated(source) => {
             print(&outdated::find(&cli.read(&source)?)?, table, outdated::show)
         }
+        Verb::Backups => {
+            let listing = backups::list(&input.read_config()?.spec)?;
+            print(
+                &listing,
+                table || std::io::stdout().is_terminal(),
+                backups::show,
+            )
+        }
+        Verb::VerifyBackup { id, identity } => backups::verify(
+            &input.read_config()?.spec,
+            id.as_deref(),
+            identity.as_deref(),
+        )
+        .map(Output::for_people),
+        Verb::ScheduleBackup { time } => schedule::run(input, time),
         Verb::Doctor(source) => doctor::run(cli.read_leniently(&source)?, table),
         Verb::Health { source, options } => {
             health::run(&cli.read(&source)?, input, &options, table)

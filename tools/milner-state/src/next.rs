@@ -11,6 +11,7 @@ mod power;
 mod remove;
 mod restore;
 mod timing;
+mod volumes;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -77,10 +78,12 @@ enum Recipe {
     },
     /// Start the cluster or one node, and wait until it is healthy
     Start(Nodes),
-    /// Store etcd, the secrets and the config in one archive, and print its path
+    /// Back up the volumes, etcd, the secrets and the config, and print the archive's path
     Backup(backup::Options),
-    /// Bring the cluster back from an archive
+    /// Bring the cluster back from a backup
     Restore(restore::Options),
+    /// Bring one volume back from a backup
+    RestoreVolume(volumes::Options),
     /// Take over a running cluster, given its secrets; with no file, claim leftovers for `down`
     Adopt(adopt::Options),
     /// Back the cluster up and remove it, but not its volumes or secrets
@@ -156,6 +159,7 @@ pub fn run(options: &Options) -> Result<Output> {
         Recipe::Start(nodes) => power::start(driver, &input.with_nodes(&nodes.names)),
         Recipe::Backup(options) => backup::run(driver, input, &options),
         Recipe::Restore(options) => restore::run(driver, &input.destroying(), &options),
+        Recipe::RestoreVolume(options) => volumes::restore(driver, &input.destroying(), &options),
         Recipe::Adopt(options) => adopt::run(driver, input, &options),
         Recipe::Down { name, no_backup } => {
             remove::down(driver, &input.destroying(), name.as_deref(), !no_backup)

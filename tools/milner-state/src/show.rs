@@ -227,6 +227,7 @@ fn shared_rows(doc: &Document, live: &LiveFields) -> Vec<String> {
             )
         ),
         format!("etcd\t{}", members(&live.etcd)),
+        format!("backup\t{}", live.last_backup.show()),
     ];
     for pool in live.pools.iter().flatten() {
         let usual = format!(

@@ -22,7 +22,6 @@ mod upgrade;
 mod upgrade_kubernetes;
 mod wait;
 
-mod archive;
 mod attempt;
 mod credentials;
 mod disruption;

@@ -3,6 +3,7 @@
 //! The control planes are wiped and installed again. While the document carries a restore, `apply`
 //! renders with the archive's settings and `bootstrap` starts etcd from its snapshot.
 
+mod choose;
 mod config;
 mod plan;
 
@@ -14,7 +15,6 @@ use milner_model::{Action, Code, Document, Error, Result, Role, Spec, Status};
 use milner_plan::rebuild;
 use milner_talos_config::Secrets;
 
-use crate::archive::read::Archive;
 use crate::journal::{self, Phase};
 use crate::{restoring, stored_secrets};
 
@@ -22,6 +22,7 @@ use crate::{restoring, stored_secrets};
 pub enum Stage {
     /// Check an archive from end to end, and print the document that restores it
     Spec {
+        /// `latest`, a backup's ID, an archive, or a folder of them
         archive: PathBuf,
         /// The age identity file that opens an encrypted archive
         #[arg(long, value_name = "FILE")]
@@ -49,12 +50,13 @@ pub fn run(input: &Input, stage: Stage) -> Result<Output> {
             identity,
             unpack,
         } => {
-            let archive = Archive {
-                path: absolute(&archive)?,
-                identity: identity.as_deref().map(absolute).transpose()?,
-            };
-            let contents = archive.read_all(&mut io::sink())?;
-            config::document(input, archive, &contents, unpack)
+            let identity = identity.as_deref().map(absolute).transpose()?;
+            let chosen = choose::choose(input, &archive, identity)?;
+            let contents = chosen.archive.read_all(&mut io::sink())?;
+            if !unpack {
+                choose::check_has_etcd(&chosen.archive, &contents.manifest)?;
+            }
+            config::document(input, &chosen, contents, unpack)
         }
         Stage::Plan => locked(input, plan::plan),
         Stage::Begin => locked(input, |doc| begin(input, doc)),

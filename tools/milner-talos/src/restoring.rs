@@ -3,9 +3,9 @@
 use milner_model::cluster::Cluster;
 use milner_model::{Code, Document, Error, Restore, Result};
 
-use crate::archive::Contents;
-use crate::archive::read::Archive;
 use crate::journal;
+use milner_backup::archive::Contents;
+use milner_backup::archive::read::Archive;
 
 /// The restore that the document must be part of.
 pub fn required(doc: &Document) -> Result<Restore> {
@@ -32,7 +32,7 @@ pub fn archive(restore: &Restore) -> Archive {
 /// Fails unless the archive is still the one that `restore spec` checked.
 pub fn contents(restore: &Restore) -> Result<Contents> {
     let contents = archive(restore).contents()?;
-    if contents.manifest.snapshot.sha256 != restore.snapshot {
+    if contents.manifest.snapshot_hash() != restore.snapshot {
         let message = format!(
             "{} has changed since it was checked",
             restore.archive.display()
@@ -65,4 +65,14 @@ pub fn is_etcd_empty(doc: &Document, cluster: &Cluster) -> bool {
     scope
         .control_planes()
         .all(|name| is_wiped(doc, name) || scope.has_data(cluster, name) == Some(false))
+}
+
+/// Whether the restore goes on to install an older Talos on this worker, which may never be ready on the newer one.
+pub fn is_to_go_back(doc: &Document, cluster: &Cluster, name: &str) -> bool {
+    let wanted = &doc.spec.cluster.talos_version;
+    doc.run.restore.is_some()
+        && doc.scope().control_planes().all(|other| other != name)
+        && cluster
+            .facts(name)
+            .is_some_and(|facts| facts.stage.is_up() && facts.version > *wanted)
 }

@@ -8,6 +8,7 @@ use milner_model::{Code, Error, Obstacle, Result, Spec, settings};
 use milner_plan::upgrades::{self, Upgrades};
 use milner_talos_api::{CallResult, Failure, Live};
 
+use crate::restoring;
 use crate::session::Session;
 
 /// How long a cluster that was healthy a moment ago gets to be so again.
@@ -51,7 +52,8 @@ async fn await_all_ready(session: &Session) -> Result<Live> {
     let mut waiter = session.short_waiter(RECOVERY_LIMIT);
     loop {
         let live = session.look_at_all().await?;
-        let unready = unready(&session.doc.spec, &live.cluster);
+        let mut unready = unready(&session.doc.spec, &live.cluster);
+        unready.retain(|(name, _)| !restoring::is_to_go_back(&session.doc, &live.cluster, name));
         if unready.is_empty() {
             return Ok(live);
         }

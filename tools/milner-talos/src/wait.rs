@@ -44,7 +44,9 @@ pub async fn run(session: &mut Session) -> Result<()> {
 
         let mut obstacles = Vec::new();
         for watch in &mut watches {
-            if let Some(obstacle) = watch.advance(session, &live).await? {
+            if !restoring::is_to_go_back(doc, &live.cluster, &watch.node.name)
+                && let Some(obstacle) = watch.advance(session, &live).await?
+            {
                 obstacles.push((watch.node.name.as_str(), obstacle));
             }
         }
@@ -54,7 +56,9 @@ pub async fn run(session: &mut Session) -> Result<()> {
             waiter.pause_for("the endpoint", trouble).await?;
         } else {
             for node in doc.selected() {
-                announce(&live, node);
+                if !restoring::is_to_go_back(doc, &live.cluster, &node.name) {
+                    announce(&live, node);
+                }
             }
             return restoring::end_if_serving(doc, &live.cluster);
         }

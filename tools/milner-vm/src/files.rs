@@ -3,11 +3,12 @@
 //! The record is written before each creation and after each deletion.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
 
 use milner_cli::progress;
 use milner_libvirt::{Explain, xml};
 use milner_model::record::{File, FileState, Installed, RecordedFile};
-use milner_model::{Code, Error, Node, Resource, Result, Size, Spec};
+use milner_model::{Code, Error, Node, Resource, Result, Size, Spec, Timestamp};
 use milner_plan::files::images;
 use milner_plan::teardown;
 use virt::storage_vol::StorageVol;
@@ -116,6 +117,11 @@ impl Session {
         let xml = xml::storage::qcow2(&file.name, size, base_name);
         self.create_pending(file, &xml, installed, |_| Ok(()))?;
         self.host.record.set_made(file, base.as_ref());
+        if file.resource() == Resource::Volume {
+            let now = Timestamp(SystemTime::now());
+            self.host.record.made.insert(file.name.clone(), now);
+            self.host.record.awaited.remove(&file.name);
+        }
         self.save_record()
     }
 

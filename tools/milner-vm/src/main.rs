@@ -2,6 +2,7 @@
 
 mod adopt;
 mod apply;
+mod backup;
 mod console;
 mod destroy;
 mod domains;
@@ -14,6 +15,7 @@ mod power;
 mod prepare;
 mod remove;
 mod render;
+mod restore;
 mod safekeeping;
 mod session;
 mod shutdown;
@@ -64,6 +66,14 @@ enum Verb {
     Tidy,
     /// Keep a copy of the secrets and the VMs' UUIDs beside the disks; take lost secrets from that copy
     Safekeep,
+    /// Copy every persistent volume into the restic repository, for `milner-talos backup` to finish
+    Backup,
+    /// Write the volumes that the document takes from a backup
+    Restore {
+        /// Where a volume exists, only write its successor beside it
+        #[arg(long)]
+        beside: bool,
+    },
     /// Delete the selected nodes' VMs and system disks
     Wipe,
     /// Like wipe; once no node is left, also delete the ISO and the pools that hold no volume
@@ -98,6 +108,8 @@ fn run(Cli { verb, input }: Cli) -> Result<Output> {
         Verb::Stop { force } => change(input, |session| session.stop(force)),
         Verb::Start => change(input, Session::start),
         Verb::Tidy => change(input, Session::tidy),
+        Verb::Backup => change(input, Session::backup),
+        Verb::Restore { beside } => change(input.destroying(), |session| session.restore(beside)),
         Verb::Adopt => change(input, Session::adopt),
         Verb::Safekeep => Session::run(input.read_for_removal()?, input, Session::safekeep),
         Verb::Wipe => delete(input, Session::wipe),

@@ -65,7 +65,7 @@ impl Session {
     }
 
     /// Makes a verified copy, which the record lists as pending.
-    fn copy(&mut self, from: &File, to: &File) -> Result<()> {
+    pub fn copy(&mut self, from: &File, to: &File) -> Result<()> {
         // On one connection, the client would buffer the whole download while it sends.
         let reader = Libvirt::connect(self.doc.spec.hosts.only())?;
         let path = from.path();

@@ -7,7 +7,7 @@ use crate::files::no_iso;
 use crate::session::Session;
 
 /// Opening a pool can show files to adopt, and a new pool is marked only once it has been looked into.
-const POOL_PASSES: usize = 4;
+pub const POOL_PASSES: usize = 4;
 
 impl Session {
     /// What the host lacks, as it was last observed.

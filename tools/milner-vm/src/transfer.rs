@@ -68,6 +68,28 @@ pub fn write_text(name: &str, text: &str, target: &Volume) -> Result<()> {
     Ok(())
 }
 
+/// Writes an image, and reads all of it back.
+pub fn restore(name: &str, image: impl Read, target: &Volume, length: Size) -> Result<()> {
+    Transfer::new(name, length, target)?.send_and_verify("restoring", image)?;
+    Ok(())
+}
+
+/// The same where nothing is deleted on the strength of it, so only its last data is read back. libvirt writes a stream
+/// in order and stops at its first failure, which it does not always report.
+pub fn refill(name: &str, image: impl Read, target: &Volume, length: Size) -> Result<()> {
+    let transfer = Transfer::new(name, length, target)?;
+    let (mut position, mut last, mut bytes) = (0, 0..0, Vec::new());
+    transfer.send("restoring", image, |chunk| {
+        let end = position + chunk.len() as u64;
+        if !is_zero(chunk) {
+            last = position..end;
+            chunk.clone_into(&mut bytes);
+        }
+        position = end;
+    })?;
+    transfer.verify(vec![last], &hex::encode(Sha256::digest(bytes)))
+}
+
 /// Copies a file byte for byte.
 pub fn copy(name: &str, source: &Volume, target: &Volume, length: Size) -> Result<()> {
     let transfer = Transfer::new(name, length, target)?;

@@ -82,6 +82,10 @@ fn create(
     check_unused(host, &file)?;
     let create = Change::new(Action::Create, file.resource(), file.label());
     let change = match host.record.ready(file.class, &file.name) {
+        _ if host.record.awaited.contains(&file.name) => create.impact(Impact::Destroy).note(format!(
+            "an empty one, although its restore was cut short; `just restore-volume {}` finishes that",
+            file.label()
+        )),
         Some(gone) => create
             .impact(Impact::Destroy)
             .note(format!("{gone} is gone; an empty one takes its place")),

@@ -204,13 +204,14 @@ fn judge(scope: Scope, node: &Node, facts: &Facts, image: &ImageRef) -> Verdict 
         return pinned;
     };
     let is_pinned = to != *asked;
-    if !is_pinned && is_default && to != from {
+    let goes_back = scope.is_restore && node.role == Role::Worker && !is_pinned && to < from;
+    if !is_pinned && is_default && to != from && !goes_back {
         return Verdict::Kept {
             why: format!("the config sets no talos_version, and new nodes get {to}"),
             fix: "set talos_version".into(),
         };
     }
-    if to < from {
+    if to < from && !goes_back {
         return if is_pinned {
             pinned
         } else {

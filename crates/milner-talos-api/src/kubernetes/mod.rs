@@ -3,6 +3,7 @@
 mod api;
 mod deprecations;
 mod drain;
+mod emptiness;
 mod manifests;
 mod nodes;
 mod static_pods;

@@ -5,21 +5,21 @@ use milner_scenarios::{Lab, eventually, lab};
 use super::changing::*;
 
 /// A throwaway age key pair.
-const RECIPIENT: &str = "age17l92lu5wlntzknvn56af3tcp6qeg5us3kh8k04dxycuua8rrfurq68ny5m";
+pub const RECIPIENT: &str = "age17l92lu5wlntzknvn56af3tcp6qeg5us3kh8k04dxycuua8rrfurq68ny5m";
 pub const IDENTITY: &str =
     "AGE-SECRET-KEY-1QMQRQEHGKS9S6GW89P46SPTKXJ3TMAR4VRQ6NKUWG3E7U9G00V0SPJG4EC";
 
-/// Returns the archive's path.
+/// Writes an archive alone, and returns its path.
 #[track_caller]
 pub fn back_up(lab: &Lab) -> String {
-    lab.just("backup")
+    lab.just("backup --no-volumes")
         .ok()
         .says("the contents of volumes are not included")
         .text()
 }
 
 fn archives(lab: &Lab) -> Vec<String> {
-    lab.sh("find $PWD/shelf -type f").ok().lines()
+    lab.sh("find $PWD/shelf -maxdepth 1 -type f").ok().lines()
 }
 
 #[test]
@@ -64,7 +64,9 @@ fn slow_an_object_outlives_down_the_loss_of_the_secrets_and_a_killed_restore() {
         refused(lab, &format!("restore {archive}"), 3).says("all later changes are lost");
 
         lab.just("MILNER_YES=1 down --no-backup").ok();
-        lab.just("backup").exits(1).says("etcd does not answer");
+        lab.just("backup --no-volumes")
+            .exits(1)
+            .says("etcd does not answer");
         lab.sh(&format!("rm -r {}", lab.secrets_dir())).ok();
         lab.faults(CP1, &["slow-install"]);
         let mut restore = lab.spawn_just(&format!("MILNER_YES=1 restore {archive}"));

@@ -8,7 +8,9 @@ use super::changing::*;
 const ON_THE_NAS: &str = "workers.count = 0\n[backup]\ndir = '/mnt/nas/milner'\nkeep = 1\n";
 
 fn archives(lab: &Lab) -> Vec<String> {
-    lab.files_under("/mnt/nas")
+    let mut files = lab.files_under("/mnt/nas");
+    files.retain(|file| !file.contains("/index/"));
+    files
 }
 
 #[test]
@@ -68,7 +70,7 @@ fn slow_nothing_is_wiped_while_the_backup_before_it_fails() {
             .says("create backup");
         lab.config("");
         let beside = lab
-            .sh(&format!("ls {}/backups/*", lab.secrets_dir()))
+            .sh(&format!("ls {}/backups/*.tar.gz", lab.secrets_dir()))
             .ok()
             .text();
         lab.just(&format!("restore {beside} --set workers.count=0"))

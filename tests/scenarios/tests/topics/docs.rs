@@ -8,7 +8,7 @@ use milner_scenarios::{Lab, checkout, json, lab};
 use super::backup::{IDENTITY, back_up};
 
 /// In an order in which each page finds what the one before it has left. lab.md and real-talos.md are about running the tests.
-const PAGES: [&str; 14] = [
+const PAGES: [&str; 16] = [
     "codes",
     "config",
     "tools",
@@ -18,6 +18,8 @@ const PAGES: [&str; 14] = [
     "machine-config",
     "upgrades",
     "operations",
+    "backups",
+    "restore",
     "storage",
     "benchmark",
     "install",
@@ -65,6 +67,10 @@ const EXCEPTIONS: &[(&str, Way)] = &[
         Way::Elsewhere("the_smoke_test_reports", "just(\"smoke\")"),
     ),
     ("just dist", Way::Elsewhere("the_tarball_builds", "\"dist ")),
+    (
+        "just schedule-backup",
+        Way::Elsewhere("the_timer_is_one", "schedule-backup 3:05"),
+    ),
     ("tofu ", Way::Never),
     ("helm ", Way::Never),
     ("systemctl", Way::Never),

@@ -9,7 +9,12 @@ fn facts<const N: usize>(lab: &Lab, nodes: [&str; N], key: &str) -> [Value; N] {
 }
 
 fn backups(lab: &Lab) -> usize {
-    std::fs::read_dir(format!("{}/backups", lab.secrets_dir())).map_or(0, Iterator::count)
+    lab.just("backups")
+        .ok()
+        .at("/backups")
+        .as_array()
+        .unwrap()
+        .len()
 }
 
 fn isos(lab: &Lab) -> Vec<String> {

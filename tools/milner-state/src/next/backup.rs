@@ -1,7 +1,10 @@
 //! `backup`.
 
+use std::ffi::OsString;
+
+use milner_backup::Reason;
 use milner_cli::{Input, Output};
-use milner_model::{Action, Done, Resource, Result};
+use milner_model::{Action, Document, Done, Resource, Result};
 
 use super::driver::{Driver, Pipe};
 use crate::live;
@@ -11,6 +14,12 @@ pub struct Options {
     /// Where the cluster is off or etcd does not answer, say so instead of failing
     #[arg(long)]
     if_answering: bool,
+    /// Write only the archive
+    #[arg(long)]
+    no_volumes: bool,
+    /// What `backups` shows
+    #[arg(long, default_value = "manual", hide = true)]
+    reason: Reason,
 }
 
 pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Output> {
@@ -18,8 +27,14 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
     driver.lock(&doc)?;
     // The live state says which VMs run, so that no other holder of their addresses is dialled.
     let doc = driver.run(Pipe::Renew, &live::observe(doc)?.doc)?;
-    let flag = options.if_answering.then(|| "--if-answering".into());
-    let outcome = driver.run_with(Pipe::Backup, flag.as_slice(), Some(&doc))?;
+    let mut flags = vec![reason_flag(options.reason)];
+    flags.extend(options.if_answering.then(|| "--if-answering".into()));
+    let pipe = if options.no_volumes {
+        Pipe::Backup
+    } else {
+        Pipe::FullBackup
+    };
+    let outcome = driver.run_with(pipe, &flags, Some(&doc))?;
 
     let mut paths = String::new();
     for Done { change, .. } in outcome.run.done {
@@ -28,4 +43,17 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
         }
     }
     Ok(Output::text(paths))
+}
+
+/// The quick backup before a step that could lose the cluster. It copies no volume.
+pub fn before(driver: &mut Driver, reason: Reason, doc: &Document) -> Result<Document> {
+    let mode = match reason {
+        Reason::BeforeChange => "--if-answering",
+        _ => "--salvage",
+    };
+    driver.run_with(Pipe::Backup, &[mode.into(), reason_flag(reason)], Some(doc))
+}
+
+fn reason_flag(reason: Reason) -> OsString {
+    format!("--reason={reason}").into()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use milner_backup::Reason;
 use milner_cli::{Input, Output, progress};
 use milner_model::names::{self, shell_word};
 use milner_model::{
@@ -146,7 +147,7 @@ pub fn run_step(driver: &mut Driver, kind: StepKind, doc: &Document) -> Result<D
         StepKind::Apply if only_workers => Pipe::Workers,
         StepKind::Apply => Pipe::ControlPlanes,
         StepKind::Backup => {
-            return driver.run_with(Pipe::Backup, &["--if-answering".into()], Some(doc));
+            return super::backup::before(driver, Reason::BeforeChange, doc);
         }
         StepKind::Prepare => Pipe::Prepare,
         StepKind::Restart => Pipe::Restart,

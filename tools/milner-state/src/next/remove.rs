@@ -1,5 +1,6 @@
 //! `down`, `delete-volume` and `forget-drive`, which need only the cluster's name.
 
+use milner_backup::Reason;
 use milner_cli::{Input, Output};
 use milner_model::{Code, Document, Request, Result};
 
@@ -38,7 +39,7 @@ pub fn down(
             .known()
             .any(|(name, _)| doc.status.disk(name).is_present())
     {
-        driver.run_with(Pipe::Backup, &["--salvage".into()], Some(&doc))?;
+        super::backup::before(driver, Reason::BeforeDown, &doc)?;
     }
     // The network goes even if a disk could not, but not from under a node that may still be at work.
     let vms = match driver.run(Pipe::DestroyVms, &doc) {

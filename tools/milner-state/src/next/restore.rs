@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use milner_backup::Reason;
 use milner_cli::{Input, Output, progress};
 use milner_model::{
     Action, Change, Code, Document, Error, Impact, Request, Resource, Result, StepKind,
@@ -10,12 +11,13 @@ use milner_model::{
 
 use super::converge::check_nothing_is_unmet;
 use super::driver::{Driver, Pipe};
+use super::{backup, volumes};
 use crate::approve::approve;
 use crate::{doctor, live, look};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A file that `backup` wrote
+    /// `latest`, an ID from `backups`, an archive, or a folder of them
     #[arg(required_unless_present = "abandon")]
     archive: Option<PathBuf>,
     /// The age identity file that opens an encrypted archive
@@ -60,15 +62,19 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
             .iter()
             .any(|change| change.impact == Impact::Destroy)
     {
-        driver.run_with(Pipe::Backup, &["--salvage".into()], Some(&doc))?;
+        backup::before(driver, Reason::BeforeRestore, &doc)?;
     }
+    let doc = driver.run(Pipe::RestoreVolumes, &doc)?;
     let doc = driver.run(Pipe::WipeForRestore, &doc)?;
     let brought_up = driver.run(Pipe::ControlPlanes, &doc);
     // Even after a failure the nodes may have the archive's secrets, so the drive needs them too.
     let kept = driver.run(Pipe::Safekeep, &doc);
-    brought_up.and(kept).inspect_err(|_| {
-        progress::say("the restore is not finished; run the same `just restore` again");
-    })?;
+    brought_up
+        .and(kept)
+        .and_then(|_| take_workers_back(driver, &doc))
+        .inspect_err(|_| {
+            progress::say("the restore is not finished; run the same `just restore` again");
+        })?;
     progress::say("The cluster is restored.");
     compare_with_the_config(driver, doc)?;
     Ok(Output::default())
@@ -99,7 +105,8 @@ fn prepare(
     options: &Options,
     doc: Document,
 ) -> Result<Document> {
-    let planned = driver.run(Pipe::PlanRestore, &live::observe(doc)?.doc)?;
+    let mut planned = driver.run(Pipe::PlanRestore, &live::observe(doc)?.doc)?;
+    volumes::add_to_plan(&mut planned)?;
     let mut doc = approve(planned, input)?;
     let is_bare = is_bare(&doc);
     if doc
@@ -123,7 +130,9 @@ fn prepare(
         doctor::checked_plan(doc.clone(), &Request::Up)?;
     }
     // An opened pool may show disks that the first plan could not see.
-    let doc = driver.run(Pipe::PrepareRestore, &doc)?;
+    let mut doc = driver.run(Pipe::PrepareRestore, &doc)?;
+    let host = volumes::add_to_plan(&mut doc)?;
+    volumes::check_none_would_be_empty(&doc, &host)?;
     let is_allowed =
         |change: &Change| change.impact == Impact::Safe || doc.run.has_approved(change);
     if doc.plan.changes.iter().all(is_allowed) {
@@ -139,6 +148,34 @@ fn is_bare(doc: &Document) -> bool {
         |change: &Change| (change.action, change.resource) == (Action::Replace, Resource::Secrets);
     doc.known().all(|(name, _)| doc.status.vm(name).is_absent())
         && !doc.plan.changes.iter().any(sets_secrets_aside)
+}
+
+/// Installs the backup's Talos on the workers that run a newer one. Their system disks keep their data.
+fn take_workers_back(driver: &mut Driver, doc: &Document) -> Result<()> {
+    let mut doc = live::observe(doc.clone())?.doc;
+    let status = doc.status.clone();
+    let is_newer = |name: &String| {
+        let facts = status
+            .cluster
+            .as_ref()
+            .present()
+            .and_then(|it| it.facts(name));
+        facts.is_some_and(|facts| facts.version > doc.spec.cluster.talos_version)
+    };
+    let newer = Vec::from_iter(doc.run.select.iter().filter(|name| is_newer(name)).cloned());
+    if newer.is_empty() {
+        return Ok(());
+    }
+    doc.narrow(None, &newer)?;
+    let mut doc = look::plan(doc, &Request::Up)?;
+    doc.run.approved = std::mem::take(&mut doc.plan).changes.clone();
+    doc.run
+        .approved
+        .retain(|change| change.action == Action::Upgrade);
+    let mut doc = driver.run(Pipe::Upgrade, &doc)?;
+    // Until here, nothing has waited for a worker that cannot go back.
+    doc.run.restore = None;
+    driver.run(Pipe::Wait, &doc).map(drop)
 }
 
 /// The wiped nodes' ISO may be left over. Any other difference is for `up` to ask about.

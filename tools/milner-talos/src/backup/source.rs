@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
+use milner_backup::Name;
 use milner_model::cluster::{Cluster, Talos};
 use milner_model::{Code, Document, Error, Layer, Result, Scope, Settings, TalosVersion};
 use milner_plan::nodes;
 use milner_talos_api::{Live, Observer};
 use milner_talos_config::Secrets;
 
-use super::name::Name;
-use crate::archive::snapshot::Download;
+use super::download::Download;
 use crate::{restoring, stored_secrets};
 
 const ELECTION: Duration = Duration::from_secs(10);
@@ -131,6 +131,14 @@ impl<'a> Source<'a> {
 
     pub async fn cluster_uid(&self) -> Option<String> {
         self.live.api.as_ref()?.cluster_uid().await.ok()
+    }
+
+    /// `false` where there is no telling.
+    pub async fn is_empty(&self) -> bool {
+        match &self.live.api {
+            Some(api) => api.holds_nothing().await.unwrap_or(false),
+            None => false,
+        }
     }
 
     /// Whether this is a state that one would want to go back to, as far as the control planes can tell.

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use milner_cli::{Input, progress};
 use milner_config::LOCAL_FILE;
 use milner_files::private;
+use milner_model::spec::Backup;
 use milner_model::{
     Action, Change, Code, Document, Endpoint, Error, Plan, Resource, Restore, Result, Settings,
     Spec,
 };
 
-use crate::archive::bundle::Bundle;
-use crate::archive::read::Archive;
-use crate::archive::{Contents, Manifest};
+use super::choose::Chosen;
 use crate::stored_secrets;
+use milner_backup::archive::bundle::Bundle;
+use milner_backup::archive::{Contents, Manifest};
 
 const USE_THE_ARCHIVES: &str = "to go by the archive's config, name a file that does not exist yet, in a folder of its own: \
                                 `MILNER_CONFIG=NEW/milner.toml just restore ARCHIVE`";
@@ -22,8 +23,8 @@ const USE_THE_ARCHIVES: &str = "to go by the archive's config, name a file that 
 /// The document that the later stages of the restore go by.
 pub fn document(
     input: &Input,
-    archive: Archive,
-    contents: &Contents,
+    chosen: &Chosen,
+    mut contents: Contents,
     unpack: bool,
 ) -> Result<Document> {
     if input.role.is_some() || !input.node.is_empty() {
@@ -34,9 +35,12 @@ pub fn document(
             hint,
         ));
     }
-    let manifest = &contents.manifest;
     let file = milner_config::locate(input.config.as_deref())?;
-    let mut unpacks = where_to_unpack(input, &file, contents)?;
+    let mut unpacks = where_to_unpack(input, &file, &contents)?;
+    if unpacks.is_some() && file.exists() && load(input)?.spec.backup != Backup::default() {
+        contents.config.forget_the_backups_place();
+    }
+    let manifest = &contents.manifest;
     if unpack {
         match unpacks.take() {
             Some(target) => write(&contents.config, &target)?,
@@ -47,7 +51,7 @@ pub fn document(
         }
     }
     let mut doc = match &unpacks {
-        Some(_) if !input.set.is_empty() => {
+        Some(_) if input.set.iter().any(|set| !set.starts_with("backup.")) => {
             let hint = "`just restore ARCHIVE --unpack` only writes it; edit it, and then restore";
             return Err(Error::input(
                 Code::Usage,
@@ -68,13 +72,17 @@ pub fn document(
         return Err(Error::input(Code::OtherCluster, message, USE_THE_ARCHIVES));
     }
     let mut spec = Spec::clone(&doc.spec);
-    let (settings, notes) = keep_settings(&mut spec, manifest);
+    let (settings, mut notes) = keep_settings(&mut spec, manifest);
+    notes.extend(chosen.note());
+    let volumes = contents.config.preview(folder_of(&file))?.volume_names();
+    doc.run.refills = chosen.refills(manifest, &spec.volume_names());
     doc.spec = spec.into();
     doc.plan = Plan::of(Vec::new(), notes).into();
     doc.run.restore = Some(Restore {
-        archive: archive.path,
-        identity: archive.identity,
-        snapshot: manifest.snapshot.sha256.clone(),
+        archive: chosen.archive.path.clone(),
+        identity: chosen.archive.identity.clone(),
+        snapshot: manifest.snapshot_hash().to_owned(),
+        volumes,
         settings,
         unpacks,
         kept: Vec::new(),
@@ -102,6 +110,8 @@ fn where_to_unpack(input: &Input, file: &Path, contents: &Contents) -> Result<Op
     }
     let mut present = Spec::clone(&load(input)?.spec);
     present.files.clear();
+    // It may have been written only to say where the backups are.
+    present.backup = Backup::default();
     let defaults = milner_config::from_text("", folder)?;
     if local.symlink_metadata().is_ok() || present != defaults {
         return Ok(None);
@@ -160,8 +170,15 @@ fn keep_settings(spec: &mut Spec, manifest: &Manifest) -> (Settings, Vec<String>
             "Kubernetes comes back as {archived}, and the config asks `just up` for {wanted}"
         ));
     }
+    let (wanted, archived) = (&spec.cluster.talos_version, &manifest.talos_version);
     if spec.cluster.talos_version_is_default {
-        spec.cluster.talos_version = manifest.talos_version.clone();
+        spec.cluster.talos_version = archived.clone();
+    } else if wanted > archived {
+        notes.push(format!(
+            "Talos comes back as {archived}, and the config asks `just up` for {wanted}"
+        ));
+        spec.cluster.talos_version = archived.clone();
+        (spec.image.iso, spec.image.sha256) = (None, None);
     }
 
     let served = served_addresses(spec, settings.vip);
@@ -234,7 +251,13 @@ mod tests {
                 },
                 talos_version: "1.12.6".parse().unwrap(),
                 nodes: [("milner-cp-1".into(), [10, 5, 0, 2].into())].into(),
-                ..crate::archive::tests::contents().manifest
+                format: 1,
+                cluster: "milner".into(),
+                taken: String::new(),
+                cluster_uid: None,
+                snapshot: None,
+                entry: None,
+                sha256: Default::default(),
             };
             let config = format!("cluster.kubernetes_version = '1.35.0'\n{config}");
             let mut spec = milner_config::from_text(&config, Path::new("/")).unwrap();

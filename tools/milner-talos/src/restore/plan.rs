@@ -11,11 +11,9 @@ use milner_talos_api::Observer;
 use milner_talos_config::{Renderer, Secrets};
 
 use super::config;
-use crate::archive::Contents;
 use crate::journal::{self, Phase};
 use crate::{restoring, stored_secrets};
-
-const VOLUMES_NOTE: &str = "the contents of volumes are not in the archive: those on this host are attached again as they are";
+use milner_backup::archive::Contents;
 
 /// Lists the changes in the document, and selects the nodes to wipe.
 pub fn plan(doc: &mut Document) -> Result<()> {
@@ -37,7 +35,19 @@ pub fn plan(doc: &mut Document) -> Result<()> {
     }
     for node in &doc.spec.nodes {
         if !found.resumes && !wiped.contains(&node.name) && exists(doc, &node.name) {
-            changes.push(domains::restart(&node.name).note("so that its pods forget the old etcd"));
+            let mut why = "so that its pods forget the old etcd".to_owned();
+            let wanted = &doc.spec.cluster.talos_version;
+            if let Some(facts) = found
+                .cluster
+                .facts(&node.name)
+                .filter(|it| it.version > *wanted)
+            {
+                why += &format!(
+                    ", and again to go back from Talos {} to {wanted}",
+                    facts.version
+                );
+            }
+            changes.push(domains::restart(&node.name).note(why));
         }
     }
     let destroys = changes
@@ -45,10 +55,9 @@ pub fn plan(doc: &mut Document) -> Result<()> {
         .any(|change| change.impact == Impact::Destroy);
     changes.extend(found.secrets_change());
     changes.push(found.cluster_change(&contents.manifest.taken, destroys));
-    let mut losses = found.losses(&wiped)?;
+    let losses = found.losses(&wiped)?;
     changes.extend(losses.changes);
 
-    losses.notes.insert(0, VOLUMES_NOTE.into());
     let mut notes = doc.plan.notes.clone();
     for note in losses.notes {
         if !notes.contains(&note) {
@@ -115,6 +124,11 @@ impl<'a> Found<'a> {
             Some(Talos::Maintenance(_)) => (!self.resumes).then_some("it has no system yet"),
             Some(Talos::Silent(_)) if self.secrets == Stored::Other => {
                 Some("it may have been set up with the other secrets")
+            }
+            Some(Talos::Ours(facts))
+                if facts.version.minor().0 > self.doc.spec.cluster.talos_version.minor().0 + 1 =>
+            {
+                Some("Talos goes back by one minor release at most")
             }
             _ if status.disk(name).is_absent() => Some("its system disk is gone"),
             _ if status.other_address(name).is_some() => Some("its address has changed"),

@@ -4,15 +4,16 @@
 //! |---|---|
 //! | `backup.json` | the [`Manifest`], with the format's version |
 //! | `secrets.yaml` | the secrets, as talosctl has them |
+//! | `restic-password` | the password of milner's own repository |
 //! | `spec.json` | the resolved config, for people |
 //! | `config/milner.toml`, `config/*/...` | the [`Bundle`] |
-//! | `etcd.snapshot` | what `talosctl etcd snapshot` would save |
+//! | `etcd.snapshot` | what `talosctl etcd snapshot` would save, unless etcd did not answer |
 
 pub mod bundle;
 pub mod read;
 pub mod snapshot;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 pub mod write;
 
 use std::collections::BTreeMap;
@@ -26,7 +27,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use snapshot::Summary;
 
-pub const FORMAT: u32 = 1;
+use crate::Entry;
+
+/// Format 1 has no entry and no password, and always a snapshot.
+pub const FORMAT: u32 = 2;
 const MANIFEST: &str = "backup.json";
 const SPEC: &str = "spec.json";
 const CONFIG_FOLDER: &str = "config";
@@ -45,15 +49,24 @@ pub struct Manifest {
     pub talos_version: TalosVersion,
     pub settings: Settings,
     pub nodes: BTreeMap<String, Ipv4Addr>,
-    pub snapshot: Summary,
+    pub snapshot: Option<Summary>,
+    pub entry: Option<Entry>,
     /// Of each member between this one and the snapshot. Writing the archive fills it in.
     pub sha256: BTreeMap<PathBuf, String>,
+}
+
+impl Manifest {
+    /// Empty where there is no snapshot.
+    pub fn snapshot_hash(&self) -> &str {
+        self.snapshot.as_ref().map_or("", |summary| &summary.sha256)
+    }
 }
 
 /// All but the snapshot.
 pub struct Contents {
     pub manifest: Manifest,
     pub secrets: Secrets,
+    pub password: Option<String>,
     pub config: Bundle,
 }
 

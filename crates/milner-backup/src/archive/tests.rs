@@ -11,7 +11,7 @@ use super::snapshot::tests::{check, snapshot};
 use super::write::{Recipients, write};
 use super::*;
 
-pub fn contents() -> Contents {
+fn contents() -> Contents {
     let manifest = Manifest {
         format: FORMAT,
         cluster: "milner".into(),
@@ -25,7 +25,8 @@ pub fn contents() -> Contents {
             vip: None,
         },
         nodes: BTreeMap::new(),
-        snapshot: check(&snapshot(), 512).unwrap(),
+        snapshot: check(&snapshot(), 512),
+        entry: None,
         sha256: BTreeMap::new(),
     };
     let long_name = format!("restored-1/1/{}.yaml", "a long name ".repeat(12));
@@ -36,6 +37,7 @@ pub fn contents() -> Contents {
     Contents {
         manifest,
         secrets: Secrets::throwaway().unwrap(),
+        password: Some("password".into()),
         config,
     }
 }
@@ -116,6 +118,18 @@ fn an_archive_gives_back_what_was_put_in_and_no_damage_goes_unseen() {
         }
     }
     assert_eq!(refusal(b"", None), Code::BadArchive);
+}
+
+#[test]
+fn an_archive_may_lack_etcd() {
+    let mut written = contents();
+    written.manifest.snapshot = None;
+    let bytes = packed(&written, &[], &[]);
+    let (read, database) = unpacked(&bytes, None).unwrap();
+    assert!(
+        database.is_empty() && read.config == written.config && read.password == written.password
+    );
+    assert_eq!(refusal(&bytes[..bytes.len() - 1], None), Code::BadArchive);
 }
 
 #[test]

@@ -29,6 +29,29 @@ pub fn open(spec: &Spec, is_encrypted: bool) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// For reading. The default folder need not exist.
+pub fn existing(spec: &Spec) -> Result<PathBuf> {
+    let folder = spec.backup_dir();
+    if spec.backup.dir.is_some() && !folder.exists() {
+        return Err(absent(&folder));
+    }
+    Ok(folder)
+}
+
+fn absent(folder: &Path) -> Error {
+    Error::failed(
+        Code::DriveMissing,
+        format!(
+            "backup.dir is {}, which does not exist; its drive may be absent",
+            folder.display()
+        ),
+        format!(
+            "mount the drive; if it is mounted, make the folder with `mkdir -p {}`",
+            shell_word(folder.display())
+        ),
+    )
+}
+
 /// Checks that the folder is there, on its drive, and notes which drive that is.
 fn check_drive(folder: &PathBuf, note: &Path) -> Result<()> {
     let last = match milner_files::read_text(note) {
@@ -53,17 +76,7 @@ fn check_drive(folder: &PathBuf, note: &Path) -> Result<()> {
         return Err(Error::failed(Code::DriveMissing, message, hint));
     }
     if !folder.exists() {
-        return Err(Error::failed(
-            Code::DriveMissing,
-            format!(
-                "backup.dir is {}, which does not exist; its drive may be absent",
-                folder.display()
-            ),
-            format!(
-                "mount the drive; if it is mounted, make the folder with `mkdir -p {}`",
-                shell_word(folder.display())
-            ),
-        ));
+        return Err(absent(folder));
     }
     if let Some(drive) = mounts.drive_of(folder)
         && last.as_ref() != Some(&drive)

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use super::bundle::Bundle;
 use super::snapshot::Checked;
 use super::{CONFIG, CONFIG_FOLDER, Contents, FORMAT, MANIFEST, Manifest, SNAPSHOT, digest};
+use crate::PASSWORD_FILE;
 
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
@@ -73,8 +74,7 @@ impl Archive {
 
     fn locked(&self, why: impl Display) -> Error {
         let message = format!("{} is encrypted, and {why}", self.path.display());
-        let hint =
-            "give the private key of one of its recipients: `just restore ARCHIVE --identity FILE`";
+        let hint = "give the private key of one of its recipients: add `--identity FILE`";
         Error::input(Code::ArchiveLocked, message, hint)
     }
 
@@ -115,11 +115,10 @@ impl Archive {
         let mut tar = tar::Archive::new(MultiGzDecoder::new(self.open()?));
         let mut members = tar.entries().map_err(broken)?;
         let mut next = || -> Result<_> {
-            let member = members
-                .next()
-                .ok_or_else(|| self.lacks(SNAPSHOT))?
-                .map_err(broken)?;
-            Ok((member.path().map_err(broken)?.into_owned(), member))
+            let Some(member) = members.next().transpose().map_err(broken)? else {
+                return Ok(None);
+            };
+            Ok(Some((member.path().map_err(broken)?.into_owned(), member)))
         };
         let mut room = MOST_TEXT.0;
         let mut text_of = |member: tar::Entry<_>| {
@@ -129,15 +128,19 @@ impl Archive {
         };
 
         let manifest = match next()? {
-            (path, member) if path == Path::new(MANIFEST) => self.manifest(&text_of(member)?)?,
+            Some((path, member)) if path == Path::new(MANIFEST) => {
+                self.manifest(&text_of(member)?)?
+            }
             _ => return Err(self.damaged(format!("it does not start with {MANIFEST}"))),
         };
         let mut texts = BTreeMap::new();
-        let mut member = loop {
-            let (path, member) = next()?;
-            if path == Path::new(SNAPSHOT) {
-                break member;
-            }
+        let last = loop {
+            let (path, member) = match next()? {
+                None if manifest.snapshot.is_some() => return Err(self.lacks(SNAPSHOT)),
+                None => break None,
+                Some((path, member)) if path == Path::new(SNAPSHOT) => break Some(member),
+                Some(text) => text,
+            };
             let text = text_of(member)?;
             if manifest.sha256.get(&path) != Some(&digest(&text)) {
                 return Err(self.damaged(format!("a member does not match its hash in {MANIFEST}")));
@@ -146,13 +149,12 @@ impl Archive {
         };
         if let Some(sink) = snapshot {
             let mut checked = Checked::new(sink);
-            io::copy(&mut member, &mut checked).map_err(broken)?;
+            if let Some(mut member) = last {
+                io::copy(&mut member, &mut checked).map_err(broken)?;
+            }
             // The checks of gzip and age are at the end.
             io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(broken)?;
-            if checked
-                .finish()
-                .is_none_or(|(_, summary)| summary != manifest.snapshot)
-            {
+            if checked.finish().map(|(_, summary)| summary) != manifest.snapshot {
                 return Err(self.damaged(format!("{SNAPSHOT} does not match its hash")));
             }
         }
@@ -190,6 +192,7 @@ impl Archive {
                 return Err(self.lacks(path.display()));
             }
         }
+        let password = texts.remove(Path::new(PASSWORD_FILE));
         let mut take = |name| {
             texts
                 .remove(Path::new(name))
@@ -215,6 +218,7 @@ impl Archive {
         Ok(Contents {
             manifest,
             secrets,
+            password,
             config,
         })
     }

@@ -76,6 +76,19 @@ fn bare(spec: &Spec) -> Table {
 }
 
 impl Bundle {
+    /// Leaves it to the user's own config to say where the backups are.
+    pub fn forget_the_backups_place(&mut self) {
+        if let Ok(mut table) = self.toml.parse::<Table>() {
+            remove(
+                &mut table,
+                "backup",
+                &["dir", "repository", "password_file"],
+            );
+            let title = self.toml.lines().next().unwrap_or_default();
+            self.toml = format!("{title}\n\n{table}");
+        }
+    }
+
     /// The cluster as it would be with the config in `folder`, but for the files, which are not there yet.
     pub fn preview(&self, folder: &Path) -> Result<Spec> {
         let mut table: Table = self.toml.parse().map_err(|_| {

@@ -10,6 +10,7 @@ use milner_model::{Code, Document, Error, Result};
 use milner_talos_config::SECRETS_FILE;
 
 use super::{CONFIG, CONFIG_FOLDER, Contents, MANIFEST, SNAPSHOT, SPEC, digest};
+use crate::PASSWORD_FILE;
 
 /// The public age keys of `backup.recipients`.
 pub struct Recipients(Vec<Box<dyn age::Recipient>>);
@@ -75,11 +76,9 @@ fn pack<W: Write>(
     for (path, text) in texts(contents, doc)? {
         tar.append_data(&mut header(text.len() as u64), path, text.as_bytes())?;
     }
-    tar.append_data(
-        &mut header(contents.manifest.snapshot.bytes),
-        SNAPSHOT,
-        snapshot,
-    )?;
+    if let Some(summary) = &contents.manifest.snapshot {
+        tar.append_data(&mut header(summary.bytes), SNAPSHOT, snapshot)?;
+    }
     tar.into_inner()?.finish()
 }
 
@@ -90,6 +89,9 @@ fn texts(contents: &Contents, doc: &Document) -> io::Result<Vec<(PathBuf, String
         (SPEC.into(), serde_json::to_string_pretty(doc)?),
         (CONFIG.into(), contents.config.toml.clone()),
     ];
+    if let Some(password) = &contents.password {
+        texts.insert(1, (PASSWORD_FILE.into(), password.clone()));
+    }
     for (path, text) in &contents.config.files {
         texts.push((Path::new(CONFIG_FOLDER).join(path), text.clone()));
     }

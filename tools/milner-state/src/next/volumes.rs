@@ -1,0 +1,133 @@
+//! `restore-volume`, and the volumes' part in the plan of a restore.
+
+use std::path::PathBuf;
+
+use milner_backup::{Backup, Catalog, choice};
+use milner_cli::{Input, Output, progress};
+use milner_model::record::Class;
+use milner_model::{Code, Document, Error, HostStatus, Plan, Result};
+use milner_plan::{domains, refills};
+
+use super::driver::{Driver, Pipe};
+use crate::approve::approve;
+use crate::{backups, look};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// NODE-VOLUME, with or without the cluster prefix
+    volume: String,
+    /// As `backups` lists it
+    #[arg(default_value = "latest")]
+    id: String,
+    /// The age identity file, for an encrypted backup of a cluster with other secrets
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+}
+
+pub fn restore(driver: &mut Driver, input: &Input, options: &Options) -> Result<Output> {
+    let mut doc = input.read_config()?;
+    driver.lock(&doc)?;
+    let catalog = backups::catalog(&doc.spec)?;
+    let (name, backup) = find_copy(&catalog, &doc, options)?;
+    let identity = options
+        .identity
+        .as_deref()
+        .and_then(|file| std::path::absolute(file).ok());
+    doc.run
+        .refills
+        .extend(backup.refill(&name, identity.as_deref()));
+    for refill in &mut doc.run.refills {
+        refill.replaces = true;
+    }
+
+    let host = add_to_plan(&mut doc)?;
+    let targets = doc
+        .run
+        .refills
+        .iter()
+        .filter_map(|it| refills::target(doc.scope(), &host, it));
+    let running = Vec::from_iter(targets.filter_map(|target| target.open_in));
+    doc.add_changes(running.iter().map(|node| domains::restart(node)).collect());
+    doc.run.select.clone_from(&running);
+    let mut doc = approve(doc, input)?;
+    doc.plan = Default::default();
+    if running.is_empty() {
+        driver.run(Pipe::RestoreVolumes, &doc)?;
+        progress::say("The volume is restored. `just up` starts a node that is to have it.");
+    } else {
+        let doc = driver.run(Pipe::ReplaceVolumes, &doc)?;
+        driver.run(Pipe::Start, &doc)?;
+        progress::say("The volume is restored.");
+    }
+    Ok(Output::default())
+}
+
+/// The volume's full name, and the backup that it comes from.
+fn find_copy<'a>(
+    catalog: &'a Catalog,
+    doc: &Document,
+    options: &Options,
+) -> Result<(String, &'a Backup)> {
+    let all = &catalog.backups;
+    let asked = options.volume.trim_end_matches(".qcow2");
+    for name in [
+        asked.to_owned(),
+        format!("{}-{asked}", doc.spec.cluster.name),
+    ] {
+        let found = match options.id.as_str() {
+            "latest" => choice::latest_copy(all, &name),
+            id => Some(catalog.find(id)?).filter(|backup| backup.copy_of(&name).is_some()),
+        };
+        if let Some(backup) = found {
+            return Ok((name, backup));
+        }
+    }
+    Err(match options.id.as_str() {
+        "latest" => catalog.lacks(format!("no copy of a volume {asked:?}")),
+        id => catalog.lacks(format!("no copy of a volume {asked:?} in the backup {id}")),
+    })
+}
+
+/// Looks at the host, and adds what becomes of each volume that has a copy.
+pub fn add_to_plan(doc: &mut Document) -> Result<HostStatus> {
+    let host = look::look_at_host(doc)?;
+    let (mut changes, mut notes) = (doc.plan.changes.clone(), doc.plan.notes.clone());
+    for refill in &doc.run.refills {
+        changes.extend(refills::target(doc.scope(), &host, refill).map(|target| target.change));
+        let note = refills::note(doc.scope(), &host, refill);
+        notes.extend(note.filter(|note| !doc.plan.notes.contains(note)));
+    }
+    doc.plan = Plan::of(changes, notes).into();
+    Ok(host)
+}
+
+/// Refuses a restore that would put an empty volume where the cluster had one.
+pub fn check_none_would_be_empty(doc: &Document, host: &HostStatus) -> Result<()> {
+    let mut lost = doc.spec.volume_names();
+    lost.retain(|name| {
+        doc.run
+            .restore
+            .as_ref()
+            .is_some_and(|it| it.volumes.contains(name))
+            && doc
+                .run
+                .refills
+                .iter()
+                .all(|refill| refill.copy.name != *name)
+            && host
+                .find(Class::Persistent, &format!("{name}.qcow2"))
+                .is_none()
+    });
+    if lost.is_empty() {
+        return Ok(());
+    }
+    Err(Error::failed(
+        Code::NoBackup,
+        format!(
+            "nothing is wiped: this host lacks {}, and no backup beside the archive has a copy",
+            lost.join(", ")
+        ),
+        "mount the drive, or restore from the folder that has the backups; to do without, take the volume out of the config \
+         for the restore, and `just up` makes an empty one when you put it back",
+    ))
+}

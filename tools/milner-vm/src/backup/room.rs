@@ -1,0 +1,108 @@
+//! Keeps a backup from filling a drive of this host, or from writing where a drive has gone.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use milner_backup::{Backup, Repository};
+use milner_libvirt::spare_space;
+use milner_model::host::Domain;
+use milner_model::record::File;
+use milner_model::{Code, Error, HostStatus, Result, Size};
+
+/// The running VM that has this file.
+pub fn open_in<'a>(host: &'a HostStatus, file: &File) -> Option<&'a Domain> {
+    let mut domains = host.domains.iter();
+    domains.find(|vm| vm.live.as_ref().is_some_and(|live| live.uses(&file.path())))
+}
+
+/// Refuses a backup that is certain to need more room than there is. What has been rewritten is not known yet.
+pub fn check(
+    host: &HostStatus,
+    files: &[File],
+    repository: &Repository,
+    earlier: &[Backup],
+) -> Result<()> {
+    let mut growth = 0;
+    let mut scratch: BTreeMap<(&str, &Path), u64> = BTreeMap::new();
+    for file in files {
+        let Size(used) = host.volume(file).unwrap_or_default().allocation;
+        let there = earlier
+            .iter()
+            .filter(|it| it.place() == Some(&repository.place));
+        let last = there.rev().find_map(|it| it.copy_of(file.label()));
+        growth += used.saturating_sub(last.map_or(0, |copy| copy.bytes));
+        if let Some(vm) = open_in(host, file) {
+            *scratch.entry((&vm.name, &file.folder)).or_default() += used;
+        }
+    }
+    let local = repository.folder();
+    if let Some(folder) = local {
+        check_has(folder, growth)?;
+    }
+    // One node is copied at a time.
+    for ((_, folder), bytes) in scratch {
+        let is_shared = local.is_some_and(|local| device(local) == device(folder));
+        check_has(folder, bytes + if is_shared { growth } else { 0 })?;
+    }
+    Ok(())
+}
+
+fn device(path: &Path) -> Option<u64> {
+    path.ancestors()
+        .find_map(|it| it.metadata().ok())
+        .map(|it| it.dev())
+}
+
+fn check_has(folder: &Path, needed: u64) -> Result<()> {
+    match spare_space(folder) {
+        Some(spare) if spare.0 < needed => Err(no_room(format!(
+            "it needs {} under {}, which can spare {}",
+            Size(needed).rounded(),
+            folder.display(),
+            spare.rounded()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+pub fn check_some_is_left(folder: &Path) -> Result<()> {
+    match spare_space(folder) {
+        Some(Size(0)) => Err(no_room(format!(
+            "the drive of {} is almost full",
+            folder.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn no_room(why: String) -> Error {
+    let hint = "free some space there, or put backup.dir on another drive; a running node's volumes need room for one \
+                more copy beside them, and a stopped one's do not";
+    Error::failed(Code::NoSpace, format!("no backup is made: {why}"), hint)
+}
+
+/// A repository on this host, while it is written to.
+pub struct Room<'a>(Option<&'a Path>);
+
+impl<'a> Room<'a> {
+    pub fn of(repository: &'a Repository) -> Self {
+        Self(repository.folder())
+    }
+
+    /// restic would make its folders anew under a drive that has gone.
+    pub fn check(&self) -> Result<()> {
+        let Some(folder) = self.0 else { return Ok(()) };
+        if folder.join("config").exists() {
+            return check_some_is_left(folder);
+        }
+        Err(Error::failed(
+            Code::DriveMissing,
+            format!(
+                "no backup is made: the repository {} has vanished",
+                folder.display()
+            ),
+            "mount its drive, and run `just backup` again",
+        ))
+    }
+}
