@@ -13,14 +13,14 @@ use milner_model::{Code, Error, Result, Spec};
 const LAST_MOUNT: &str = ".backup-mount.v1";
 
 /// Only the default folder is ever made: a missing one is what an absent drive looks like.
-pub fn open(spec: &Spec, is_encrypted: bool) -> Result<PathBuf> {
+pub fn open(spec: &Spec) -> Result<PathBuf> {
     let folder = spec.backup_dir();
     if spec.backup.dir.is_some() {
         check_drive(&folder, &spec.cluster.secrets_dir.join(LAST_MOUNT))?;
     } else {
         private::make_folder(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
     }
-    if !is_encrypted {
+    if spec.backup.recipients.is_empty() {
         let trial =
             tempfile::NamedTempFile::new_in(&folder).and_then(|file| file.as_file().metadata());
         let trial = trial.map_err(|cause| Error::io("write to", &folder, cause))?;

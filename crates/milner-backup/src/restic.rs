@@ -8,7 +8,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use milner_model::backup::{Place, VolumeCopy};
+use milner_model::backup::{Place, Refill, VolumeCopy};
 use milner_model::{Code, Error, Result, Spec};
 use milner_talos_config::Secrets;
 use serde::Deserialize;
@@ -85,13 +85,17 @@ impl Repository {
         location.map(|it| Self::of_the_user(spec, it)).transpose()
     }
 
-    /// The one that an earlier backup went to. Its archive is opened only if nothing else has the password.
-    pub fn of_backup(spec: &Spec, place: &Place, archive: &Archive) -> Result<Self> {
-        let name = match place {
+    /// The one that holds a volume's copy. That backup's archive is opened only if nothing else has the password.
+    pub fn of_refill(spec: &Spec, refill: &Refill) -> Result<Self> {
+        let name = match &refill.place {
             Place::Own(name) => name,
             Place::Configured(then) => {
                 return Self::of_the_user(spec, spec.backup.repository.as_ref().unwrap_or(then));
             }
+        };
+        let archive = Archive {
+            path: refill.archive.clone(),
+            identity: refill.identity.clone(),
         };
         let password = match Secrets::load(&spec.cluster.secrets_dir) {
             Ok(Some(secrets)) if own_name(spec, &secrets) == *name => own_password(&secrets),

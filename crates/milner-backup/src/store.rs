@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use milner_files::private::{self, Draft, UNFINISHED};
+use milner_files::remove_if_present;
 use milner_model::backup::Keep;
 use milner_model::{Error, Result, Size, Spec};
 use serde::Serialize;
@@ -18,8 +19,14 @@ use crate::{Backup, Catalog, Name, Repository, folder, retention};
 
 const ARCHIVE_TAG: &str = "milner-archive";
 
+/// Gets the repository ready, and marks the new backup.
+pub fn begin(folder: &Path, cluster: &str, id: &str, repository: &Repository) -> Result<()> {
+    open(folder, cluster, repository)?;
+    mark(folder, cluster, id)
+}
+
 /// Marks a backup as not whole, until its archive is there, and in `backup.repository` if there is one.
-pub fn mark(folder: &Path, cluster: &str, id: &str) -> Result<()> {
+fn mark(folder: &Path, cluster: &str, id: &str) -> Result<()> {
     let path = mark_path(folder, &key(cluster, id));
     private::replace(&path, "").map_err(|cause| Error::io("write", &path, cause))
 }
@@ -40,7 +47,7 @@ fn marked(folder: &Path, cluster: &str) -> Result<Vec<String>> {
 }
 
 /// Gets a repository ready for a backup, whatever became of the last one.
-pub fn open(folder: &Path, cluster: &str, repository: &Repository) -> Result<()> {
+fn open(folder: &Path, cluster: &str, repository: &Repository) -> Result<()> {
     let backups = Catalog::read(folder, cluster)?.backups;
     repository.prepare(
         backups
@@ -120,8 +127,8 @@ pub fn prune(folder: &Path, newest: &Name, keep: Keep) -> Result<Vec<PathBuf>> {
         if backup.place().is_some() {
             mark(folder, &newest.cluster, backup.id())?;
         }
-        remove(&backup.archive)?;
-        remove(&entry_path(folder, &backup.name))?;
+        remove_if_present(&backup.archive)?;
+        remove_if_present(&entry_path(folder, &backup.name))?;
         deleted.push(backup.archive.clone());
     }
     Ok(deleted)
@@ -136,17 +143,10 @@ pub fn sweep(folder: &Path, cluster: &str, repository: &Repository) -> Result<()
         repository.forget(&gone)?;
     }
     for key in gone {
-        remove(&folder.join(INDEX).join(format!("{key}.json")))?;
-        remove(&mark_path(folder, &key))?;
+        remove_if_present(&folder.join(INDEX).join(format!("{key}.json")))?;
+        remove_if_present(&mark_path(folder, &key))?;
     }
     Ok(())
-}
-
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(Error::io("delete", path, cause)),
-        _ => Ok(()),
-    }
 }
 
 /// The archives in a repository, each with its snapshot's ID.
@@ -184,7 +184,7 @@ pub fn finish(folder: &Path, spec: &Spec, repository: &Repository) -> Result<()>
             let tags = format!("{key},{ARCHIVE_TAG}");
             repository.store_files(folder, &[&archive, &entry], &tags)?;
         }
-        remove(&mark_path(folder, &key))?;
+        remove_if_present(&mark_path(folder, &key))?;
     }
     Ok(())
 }
@@ -194,7 +194,7 @@ pub fn fetch(spec: &Spec) -> Result<PathBuf> {
     let Some(repository) = Repository::configured(spec)? else {
         return folder::existing(spec);
     };
-    let folder = folder::open(spec, !spec.backup.recipients.is_empty())?;
+    let folder = folder::open(spec)?;
     let mut archives = archives_in(&repository)?;
     // On a new host the config may name no cluster yet.
     if archives

@@ -3,9 +3,11 @@
 pub mod mounts;
 mod paths;
 pub mod private;
+mod removal;
 mod text;
 mod yaml_files;
 
 pub use paths::{cache_dir, config_home, home, typed_path};
+pub use removal::remove_if_present;
 pub use text::{line_at, oddity, read_text, text_of};
 pub use yaml_files::{yaml_in, yaml_tree};

@@ -216,6 +216,11 @@ impl Domain {
     pub fn uses(&self, path: &Path) -> bool {
         self.live_and_defined().any(|hardware| hardware.uses(path))
     }
+
+    /// Whether it runs with this file.
+    pub fn has_open(&self, path: &Path) -> bool {
+        self.live.as_ref().is_some_and(|live| live.uses(path))
+    }
 }
 
 impl Hardware {

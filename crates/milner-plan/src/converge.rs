@@ -167,7 +167,7 @@ fn will_be_free(host: &HostStatus, planned: &[Planned], file: &File) -> bool {
             let swaps_iso = is_iso && planned.change.field.as_deref() == Some("iso");
             planned.is_for(&domain.name) && (planned.op == Op::Restart || swaps_iso)
         };
-        let has_it_open = domain.live.as_ref().is_some_and(|live| live.uses(&path));
+        let has_it_open = domain.has_open(&path);
         if has_it_open && !planned.iter().any(frees_it) {
             return false;
         }

@@ -29,8 +29,8 @@ pub fn target(scope: Scope, host: &HostStatus, refill: &Refill) -> Option<Target
     let at_home = File::new(Class::Persistent, &scope.volumes_dir(), &name);
     let file = present.clone().unwrap_or(at_home);
     // A guest goes on writing to a file that was deleted under it.
-    let mut domains = host.own_domains();
-    let open_in = domains.find(|vm| vm.live.as_ref().is_some_and(|live| live.uses(&file.path())));
+    let open_in = host.own_domains().find(|vm| vm.has_open(&file.path()));
+
     let from = format!("from the backup {}", refill.backup);
     let change = if present.is_some() || open_in.is_some() {
         Change::new(Action::Replace, Resource::Volume, file.label())

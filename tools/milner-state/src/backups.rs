@@ -13,6 +13,8 @@ use milner_model::{Code, Error, Result, Size, Spec, Timestamp};
 use milner_talos_config::SECRETS_FILE;
 use serde::Serialize;
 
+use crate::show::or_dash;
+
 #[derive(Serialize)]
 pub struct Listing {
     #[serde(flatten)]
@@ -94,7 +96,6 @@ pub fn show(listing: &Listing) -> String {
     }
     let mut rows = vec!["ID\tAGE\tREASON\tHEALTH\tTALOS\tKUBERNETES\tSIZE\tVOLUMES".to_owned()];
     for backup in &listing.backups {
-        let or_dash = |text: Option<String>| text.filter(|it| !it.is_empty()).unwrap_or("-".into());
         let volumes = Vec::from_iter(backup.volumes.iter().map(|copy| copy.name.as_str()));
         let health = match (backup.has_etcd, backup.healthy) {
             (false, _) => "no etcd",
@@ -104,12 +105,12 @@ pub fn show(listing: &Listing) -> String {
         let cells = [
             backup.id.clone(),
             age(backup.time),
-            or_dash(backup.reason.map(|it| it.to_string())),
+            or_dash(backup.reason),
             health.to_owned(),
-            or_dash(backup.talos_version.clone()),
-            or_dash(backup.kubernetes_version.clone()),
+            or_dash(backup.talos_version.as_ref()),
+            or_dash(backup.kubernetes_version.as_ref()),
             Size(backup.bytes).rounded().to_string(),
-            or_dash(Some(volumes.join(", "))),
+            or_dash((!volumes.is_empty()).then(|| volumes.join(", "))),
         ];
         rows.push(cells.join("\t"));
     }
@@ -212,12 +213,8 @@ pub fn verify(spec: &Spec, id: Option<&str>, identity: Option<&Path>) -> Result<
         is_latest: id == Some("latest"),
     };
     for refill in chosen.refills(&[], identity) {
-        let holder = Archive {
-            path: refill.archive,
-            identity: refill.identity,
-        };
         let copy = &refill.copy;
-        Repository::of_backup(spec, &refill.place, &holder)?
+        Repository::of_refill(spec, &refill)?
             .read_volume(copy, |image| read_through(copy, image))?;
         let mut about = Size(copy.bytes).rounded().to_string();
         if refill.backup != backup.id() {

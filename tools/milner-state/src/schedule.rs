@@ -1,8 +1,6 @@
 //! `milner-state schedule-backup`: a timer of the user's own systemd that runs `just backup`.
 
 use std::env;
-use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
@@ -87,12 +85,7 @@ fn remove(folder: &Path, service: &str, timer: &str) -> Result<Output> {
         systemctl(&["disable", "--now", timer])?;
     }
     for path in [folder.join(timer), folder.join(service)] {
-        match fs::remove_file(&path) {
-            Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                return Err(Error::io("delete", &path, cause));
-            }
-            _ => {}
-        }
+        milner_files::remove_if_present(&path)?;
     }
     Ok(Output::for_people("No backup is scheduled.\n"))
 }

@@ -5,7 +5,7 @@ use milner_model::{Document, Impact, Node, Size, Step, StepKind, names};
 
 use crate::live::{EtcdState, LiveFields, NodeState, State};
 
-fn or_dash(value: Option<impl ToString>) -> String {
+pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 

@@ -125,8 +125,7 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Outcome> {
     } else if doc.run.copied.is_some()
         && let Some(configured) = Repository::configured(&doc.spec)?
     {
-        store::open(&folder, &cluster, &configured)?;
-        store::mark(&folder, &cluster, &state.name.stamp)?;
+        store::begin(&folder, &cluster, &state.name.stamp, &configured)?;
         repository = Some(configured);
     }
     let name = state.name.clone();
@@ -176,7 +175,7 @@ fn time_of(doc: &Document) -> SystemTime {
 }
 
 fn open_folder(doc: &Document) -> Result<PathBuf> {
-    let folder = folder::open(&doc.spec, !doc.spec.backup.recipients.is_empty())?;
+    let folder = folder::open(&doc.spec)?;
     store::clear_drafts(&folder, &doc.spec.cluster.name);
     Ok(folder)
 }

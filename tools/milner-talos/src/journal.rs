@@ -86,11 +86,7 @@ pub fn of(spec: &Spec, restore: &Restore) -> Result<Option<Journal>> {
 }
 
 pub fn remove(spec: &Spec) -> Result<()> {
-    let path = path(spec);
-    match fs::remove_file(&path) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(Error::io("delete", &path, cause)),
-        _ => Ok(()),
-    }
+    milner_files::remove_if_present(&path(spec))
 }
 
 /// For a run that is no restore, and would start an empty cluster.

@@ -105,13 +105,12 @@ impl Session {
                 "`just up` takes them from their copy",
             )
         })?;
-        let folder = folder::open(spec, !spec.backup.recipients.is_empty())?;
+        let folder = folder::open(spec)?;
         let repository = Repository::current(spec, &secrets)?;
         let earlier = Catalog::read(&folder, cluster)?.backups;
         store::reclaim(&folder, cluster, &repository)?;
         room::check(&self.host, files, &repository, &earlier)?;
-        store::open(&folder, cluster, &repository)?;
-        store::mark(&folder, cluster, id)?;
+        store::begin(&folder, cluster, id, &repository)?;
         let tag = key(cluster, id);
         Ok(Target { repository, tag })
     }

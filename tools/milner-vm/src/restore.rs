@@ -4,7 +4,6 @@
 //! then copied into place. Until a volume is whole the record awaits it, and no empty one is made unasked.
 
 use milner_backup::Repository;
-use milner_backup::archive::read::Archive;
 use milner_cli::{RecordChange, progress};
 use milner_libvirt::{Explain, xml};
 use milner_model::backup::Refill;
@@ -114,11 +113,7 @@ impl Session {
 
     /// Makes a verified file, which the record lists as pending.
     fn download(&mut self, refill: &Refill, file: &File) -> Result<()> {
-        let archive = Archive {
-            path: refill.archive.clone(),
-            identity: refill.identity.clone(),
-        };
-        let repository = Repository::of_backup(&self.doc.spec, &refill.place, &archive)?;
+        let repository = Repository::of_refill(&self.doc.spec, refill)?;
         let length = Size(refill.copy.bytes);
         self.delete_if_recorded(file)?;
         transfer::check_room(&file.path(), length)?;

@@ -12,8 +12,7 @@ use milner_model::{Code, Error, HostStatus, Result, Size};
 
 /// The running VM that has this file.
 pub fn open_in<'a>(host: &'a HostStatus, file: &File) -> Option<&'a Domain> {
-    let mut domains = host.domains.iter();
-    domains.find(|vm| vm.live.as_ref().is_some_and(|live| live.uses(&file.path())))
+    host.domains.iter().find(|vm| vm.has_open(&file.path()))
 }
 
 /// Refuses a backup that is certain to need more room than there is. What has been rewritten is not known yet.
