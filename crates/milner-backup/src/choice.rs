@@ -31,8 +31,13 @@ fn is_better(all: &[Backup], new: &Backup, old: &Backup) -> bool {
         && (new.name.series == old.name.series || !is_an_empty_start(all, new, old))
 }
 
+/// A cluster whose manifests hold all of its apps is always empty, so only a change says anything.
+fn has_been_emptied(new: &Backup, old: &Backup) -> bool {
+    new.is_empty() && !old.is_empty()
+}
+
 fn is_an_empty_start(all: &[Backup], new: &Backup, old: &Backup) -> bool {
-    if new.is_empty() && !old.is_empty() {
+    if has_been_emptied(new, old) {
         return true;
     }
     // A quick backup has no volumes to go by, so the last one of its series that has speaks for it.
@@ -57,7 +62,8 @@ fn is_made_anew(volume: &str, new: &Backup, old: &Backup) -> bool {
         return false;
     };
     let is_young = now.is_made_after(new.name.taken() - SETTLED);
-    now.is_made_after(old.name.taken()) && now.bytes <= before.bytes && (is_young || new.is_empty())
+    let is_unsettled = is_young || has_been_emptied(new, old);
+    now.is_made_after(old.name.taken()) && now.bytes <= before.bytes && is_unsettled
 }
 
 /// The backup with the newest copy of a volume that is not an empty start.
@@ -170,6 +176,20 @@ mod tests {
             let all = [vec![good.clone()], later].concat();
             assert_eq!(latest(&all), Some(&all[cluster]), "{all:#?}");
             assert_eq!(latest_copy(&all, "db"), Some(&all[volume]), "{all:#?}");
+        }
+    }
+
+    #[test]
+    fn a_new_volume_settles_in_a_cluster_that_has_only_its_manifests() {
+        let empty: fn(&mut Backup) = |it| it.entry.as_mut().unwrap().is_empty = true;
+        for (day, chosen) in [(3, 0), (30, 1)] {
+            let all = [
+                backup(1, "a", &[("db", 0, 900)]),
+                backup(day, "b", &[("db", 2, 5)]),
+            ]
+            .map(|it| with(it, empty));
+            assert_eq!(latest(&all), Some(&all[chosen]));
+            assert_eq!(latest_copy(&all, "db"), Some(&all[chosen]));
         }
     }
 

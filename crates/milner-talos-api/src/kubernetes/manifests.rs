@@ -64,6 +64,11 @@ impl Manifests {
             .as_str()
     }
 
+    pub(super) fn lists(&self, kind: &str, name: &str) -> bool {
+        let mut objects = self.0.iter();
+        objects.any(|(own, object)| own.kind == kind && object.name_any() == name)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

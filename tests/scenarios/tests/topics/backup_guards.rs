@@ -128,3 +128,30 @@ fn slow_the_cluster_itself_tells_whether_a_killed_restore_is_done() {
         );
     });
 }
+
+#[test]
+fn slow_a_new_cluster_with_only_the_configs_manifests_does_not_hide_the_last_good_backup() {
+    lab(|lab| {
+        let manifest = "{apiVersion: v1, kind: Namespace, metadata: {name: apps}}\n---\n\
+                        {apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: default}}";
+        lab.write("apps.yaml", manifest);
+        start(lab, "workers.count = 0\ncluster.manifests = ['apps.yaml']");
+        lab.just("backup").ok();
+        let latest = || lab.just("backups").ok().text_at("/latest");
+        let good = latest();
+
+        lab.just("down --yes --no-backup").ok();
+        lab.just("up").ok();
+        eventually("the manifest is applied", || {
+            lab.kubectl("get namespace/apps configmap/settings")
+                .succeeded()
+        });
+        lab.just("backup").ok();
+        assert_eq!(latest(), good);
+
+        // The name is in the manifest, but for another kind.
+        lab.kubectl("create configmap apps").ok();
+        lab.just("backup").ok();
+        assert_ne!(latest(), good);
+    });
+}

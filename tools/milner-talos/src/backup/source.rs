@@ -135,9 +135,13 @@ impl<'a> Source<'a> {
 
     /// `false` where there is no telling.
     pub async fn is_empty(&self) -> bool {
-        match &self.live.api {
-            Some(api) => api.holds_nothing().await.unwrap_or(false),
-            None => false,
+        let client = self.nodes.first().and_then(|name| self.live.client(name));
+        let (Some(api), Some(client)) = (&self.live.api, client) else {
+            return false;
+        };
+        match client.manifests().await {
+            Ok(manifests) => api.holds_nothing(&manifests).await.unwrap_or(false),
+            Err(_) => false,
         }
     }
 
