@@ -228,6 +228,9 @@ fn slow_kubernetes_is_upgraded_in_order_and_resumes_and_a_reboot_rolls() {
             assert_eq!(applies(), half_done, "an apply moved a component");
         }
 
+        eventually("the replaced API server answers", || {
+            lab.kubectl("get --raw /readyz").succeeded()
+        });
         // The worker's pod has nowhere to go, so its budget cannot hold the drain.
         lab.run_pods(&[W1]);
         lab.forbid_eviction(W1);
