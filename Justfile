@@ -10,7 +10,10 @@ built := env("CARGO_TARGET_DIR", root / "target") / "release"
 bin := env("MILNER_BIN", if in_checkout == "true" { built } else { clean(root / "../../bin") })
 here := invocation_directory() / "milner.toml"
 fallback := env("MILNER_DEFAULT_CONFIG", if in_checkout == "true" { root / "milner.toml" } else { here })
-export PATH := bin + ":" + env("PATH")
+# rustup's folder is on PATH only from the next login.
+rustup_bin := if in_checkout == "true" { env("CARGO_HOME", home_directory() / ".cargo") / "bin:" } else { "" }
+export PATH := bin + ":" + rustup_bin + env("PATH")
+export MILNER_COMMAND := if in_checkout == "true" { "just" } else { "milner" }
 export MILNER_CONFIG := env("MILNER_CONFIG", if path_exists(here) == "true" { here } else { fallback })
 export MILNER_TIMEOUT := env("MILNER_TIMEOUT", "15m")
 
@@ -21,7 +24,7 @@ export MILNER_JUSTFILE := justfile()
 
 _list:
     "$MILNER_JUST" --justfile "$MILNER_JUSTFILE" --list --unsorted
-    printf '\nEach takes --help, and those for a cluster --config FILE. Begin with `%s init`.\n' "${MILNER_COMMAND:-just}"
+    printf '\nEach takes --help, and those for a cluster --config FILE. Begin with `%s init`.\n' "$MILNER_COMMAND"
 
 _build:
     [[ -n ${MILNER_BIN-} ]] || ! {{ in_checkout }} || cargo build --release --locked $([[ ! -x {{ quote(bin) }}/milner-state ]] || echo --quiet)
@@ -47,7 +50,7 @@ outdated *flags: _build
     case " $* " in *" --help "* | *" -h "*) exec milner-state outdated --help ;; esac; \
         milner-image releases "$@" </dev/null | milner-state outdated - --table
 
-# Print the exports for kubectl, talosctl, virsh and the tools: eval "$(just env)"
+# Print the exports for kubectl, talosctl, virsh and the tools, for a shell to eval
 [group("daily"), no-cd, no-exit-message]
 env *flags: _build
     exports=$(milner-talos env --bin {{ quote(bin) }} "$@" </dev/null) && echo "$exports"

@@ -43,6 +43,11 @@ test-quick *args:
 test-release *args:
     {{ help }} scripts/checkout/test release "$@"
 
+# Run setup, a shutdown and a boot on a clean Debian 13 under systemd, in a container
+[group("working on milner")]
+test-host *args:
+    {{ help }} scripts/checkout/test host "$@"
+
 # Run the scenarios on real Talos, whose images are in DIR; docs/real-talos.md says how to fill it
 [group("working on milner"), no-cd]
 test-real dir *args:

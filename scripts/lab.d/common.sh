@@ -1,30 +1,14 @@
-# Places and helpers shared by the lab's scripts and by scripts/setup.
+# Places and helpers shared by the lab's scripts.
 # shellcheck shell=bash disable=SC2034
 
-CHECKOUT=$(realpath "${BASH_SOURCE[0]%/*}/../..")
+# shellcheck source=scripts/setup.d/common.sh
+. "${BASH_SOURCE[0]%/*}/../setup.d/common.sh"
+
 LAB_CACHE=/var/cache/milner-lab
 LAB_TOOLS=$LAB_CACHE/tools
 LAB_ISOS=$LAB_CACHE/iso
 LAB_SERVERS=$LAB_CACHE/servers
-SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-
-die() {
-    echo "${0##*/}: $*" >&2
-    exit 1
-}
+LAB_HOST=$LAB_CACHE/debian-13
 
 # listens ADDRESS PORT
 listens() { (: <"/dev/tcp/$1/$2") 2>/dev/null; }
-
-# await WHAT PID LOG CONDITION...: waits for CONDITION while process PID lives, and shows LOG if it does not come.
-await() {
-    local what=$1 pid=$2 log=$3 deadline=$((SECONDS + 120))
-    shift 3
-    until "$@"; do
-        if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)); then
-            tail -n 20 "$log" >&2
-            die "$what did not start"
-        fi
-        sleep 0.02
-    done
-}

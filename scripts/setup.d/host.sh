@@ -1,6 +1,15 @@
 # A libvirt host for real clusters: packages, daemons that start at boot, and access for this user.
 # shellcheck shell=bash disable=SC2154 # detect_system sets family and machine
 
+need_host() {
+    need_libvirt
+    need_restic
+    need_kubectl
+    have jq || need_packages jq
+}
+
+has_systemd() { [[ -d /run/systemd/system ]]; }
+
 need_libvirt() {
     local debian=(libvirt-daemon-system libvirt-clients qemu-utils ipxe-qemu dnsmasq-base iptables iproute2)
     local fedora=(libvirt-daemon-kvm libvirt-client iproute)
@@ -10,8 +19,9 @@ need_libvirt() {
         fedora-x86_64) need_packages "${fedora[@]}" edk2-ovmf ;;
         fedora-aarch64) need_packages "${fedora[@]}" edk2-aarch64 ;;
     esac
-    if [[ -d /run/systemd/system ]]; then
+    if has_systemd; then
         enable_daemons
+        need_clean_shutdown
     elif ! pidof -q libvirtd virtqemud; then
         say "there is no systemd: starting libvirt now. Have your init system start virtlogd and libvirtd at boot."
         pidof -q virtlogd || as_root virtlogd --daemon
@@ -21,19 +31,50 @@ need_libvirt() {
     join_group
 }
 
+# Prints the daemons that run the networks, the pools and the VMs here.
+libvirt_daemons() {
+    if ! systemctl -q is-active libvirtd.socket libvirtd.service && [[ -n $(systemctl list-unit-files --no-legend virtqemud.service) ]]; then
+        echo virtnetworkd virtstoraged virtqemud
+    else
+        echo libvirtd
+    fi
+}
+
 # The services are enabled, not just their sockets: only a running daemon autostarts the VMs.
 enable_daemons() {
-    local daemons=(libvirtd) daemon
-    if ! systemctl -q is-active libvirtd.socket libvirtd.service && systemctl cat virtqemud.service &>/dev/null; then
-        daemons=(virtnetworkd virtstoraged virtqemud)
-    fi
-    for daemon in "${daemons[@]}"; do
+    local daemon
+    for daemon in $(libvirt_daemons); do
         if ! systemctl -q is-enabled "$daemon.service"; then
             say "enabling $daemon at boot"
             as_root systemctl enable "$daemon.service"
         fi
         systemctl -q is-active "$daemon.socket" "$daemon.service" || as_root systemctl start "$daemon.socket"
     done
+}
+
+# libvirt-guests presses each VM's power button when the host shuts down, and waits for up to five minutes.
+need_clean_shutdown() {
+    local file=/etc/sysconfig/libvirt-guests setting
+    [[ $family != debian ]] || file=/etc/default/libvirt-guests
+    # Autostart brings the VMs back. They stop together, so that none waits for a control plane that is gone.
+    for setting in ON_SHUTDOWN=shutdown ON_BOOT=ignore PARALLEL_SHUTDOWN=250; do
+        # A value that is there is the owner's choice, and doctor judges it.
+        ! grep -qs "^[[:space:]]*${setting%=*}=" "$file" || continue
+        say "adding $setting to $file"
+        printf '\n%s\n' "$setting" | as_root tee -a "$file" >/dev/null
+    done
+    # Only the VMs' scopes keep libvirt up for it otherwise, and a host without cgroup controllers has none.
+    file=/etc/systemd/system/libvirt-guests.service.d/milner.conf
+    if [[ ! -e $file ]]; then
+        say "adding $file"
+        as_root mkdir -p "${file%/*}"
+        printf '%s\n' '[Unit]' After={libvirtd,virtqemud,virtnetworkd,virtstoraged,virtlogd}.service | as_root tee "$file" >/dev/null
+        as_root systemctl daemon-reload
+    fi
+    if ! systemctl -q is-enabled libvirt-guests.service || ! systemctl -q is-active libvirt-guests.service; then
+        say "enabling libvirt-guests, which shuts the VMs down before the host"
+        as_root systemctl enable --now libvirt-guests.service
+    fi
 }
 
 # Sets activate_group when the membership is newer than this login.
@@ -48,24 +89,4 @@ join_group() {
     fi
     activate_group=1
     say "group libvirt applies to this run, and to your own shell after \`newgrp libvirt\` or a new login"
-}
-
-# Before 0.17.1, restic cannot tell a stream that was cut short from a whole one, or say why it failed.
-need_restic() {
-    ! recent restic 0.17.1 || return 0
-    if at_least "$(offered restic)" 0.17.1; then
-        need_packages restic
-    else
-        need_micromamba
-        say "installing restic from conda-forge in /usr/local/bin, since this distribution's is too old"
-        conda_prefix "$LAB_CACHE/restic" restic
-        as_root install -m 755 "$LAB_CACHE/restic/bin/restic" /usr/local/bin/
-    fi
-    hash -r
-    recent restic 0.17.1 || die "restic 0.17.1 or newer is needed, but $(command -v restic) comes first on PATH"
-}
-
-mention_clients() {
-    have kubectl || say "milner does not need kubectl, but you will: https://kubernetes.io/docs/tasks/tools/"
-    have talosctl || say "talosctl is optional; take your Talos version's from https://github.com/siderolabs/talos/releases"
 }

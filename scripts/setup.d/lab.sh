@@ -17,7 +17,6 @@ need_lab() {
 
 need_lab_programs() {
     [[ $(cat "$LAB_TOOLS/.programs" 2>/dev/null) != "${LAB_PROGRAMS[*]}" ]] || return 0
-    need_micromamba
     say "installing ${LAB_PROGRAMS[*]} in $LAB_TOOLS"
     conda_prefix "$LAB_TOOLS" "${LAB_PROGRAMS[@]}"
 }
@@ -37,7 +36,6 @@ need_go() {
     ! (cd "$CHECKOUT/tests/judge" && go list -m) &>/dev/null || return 0
     export PATH=$LAB_CACHE/go/bin:$PATH GOTOOLCHAIN=auto
     [[ ! -x $LAB_CACHE/go/bin/go ]] || return 0
-    need_micromamba
     say "installing Go in $LAB_CACHE/go"
     conda_prefix "$LAB_CACHE/go" go-nocgo
 }
@@ -55,34 +53,4 @@ need_lab_servers() {
         as_root dpkg-deb -x "$package" "$LAB_SERVERS"
     done
     rm -r "$folder"
-}
-
-# conda_prefix FOLDER PACKAGE...: makes FOLDER, under the lab's cache, hold exactly these.
-conda_prefix() {
-    local folder=$1
-    shift
-    # micromamba runs as the user, whose proxy and mirror settings sudo would drop.
-    as_root rm -rf "$folder"
-    as_root install -d -m 755 "$LAB_CACHE"
-    as_root install -d -m 755 -o "$EUID" "$folder" "$folder/conda-meta"
-    touch "$folder/conda-meta/history"
-    (umask 022 && micromamba install -q -y --prefix "$folder" --override-channels -c conda-forge "$@" </dev/null)
-    chmod -R a+rX "$folder"
-    echo "$*" >"$folder/.programs"
-}
-
-need_micromamba() {
-    local file url=https://github.com/mamba-org/micromamba-releases/releases/latest/download
-    PATH+=:$LAB_CACHE/bin
-    ! have micromamba || return 0
-    if [[ -n $(offered micromamba) ]]; then
-        need_packages micromamba
-        return
-    fi
-    say "downloading micromamba from its makers"
-    file=$(mktemp)
-    download "$url/micromamba-linux-${machine/x86_64/64}" "$file" ||
-        die "micromamba could not be downloaded; put it on PATH (https://mamba.readthedocs.io) and run this again"
-    as_root install -D -m 755 "$file" "$LAB_CACHE/bin/micromamba"
-    rm -f "$file"
 }

@@ -26,8 +26,8 @@ detect_system() {
     case " $ID $ID_LIKE " in
         *" debian "* | *" ubuntu "*) family=debian ;;
         *" fedora "*) family=fedora ;;
-        *) die "only Fedora, Debian and Ubuntu are known here. Install Rust $RUST_VERSION, a C compiler, pkg-config,
-just, jq, QEMU with UEFI firmware, dnsmasq and libvirt with its headers, then run just directly." ;;
+        *) die "only Fedora, Debian and Ubuntu are known here. Install just, restic, jq, QEMU with UEFI firmware, dnsmasq
+and libvirt yourself. A checkout also needs Rust, a C compiler, pkg-config and libvirt's headers." ;;
     esac
     [[ $machine == x86_64 || $machine == aarch64 ]] || die "milner runs on x86_64 and aarch64, not $machine"
 }
@@ -47,10 +47,11 @@ refresh_apt() {
 }
 
 # Prints the version that the distribution would install, if it has the package.
+# Without -y, dnf would ask about a repository's key where nobody sees the question.
 offered() {
     case $family in
         debian) refresh_apt >&2 && LC_ALL=C apt-cache policy "$1" | sed -n 's/^ *Candidate: \([0-9]:\)\?\([0-9]\)/\2/p' ;;
-        fedora) dnf -q repoquery --latest-limit 1 --queryformat '%{version}\n' "$1" | sed -n 1p ;;
+        fedora) dnf -q -y repoquery --latest-limit 1 --queryformat '%{version}\n' "$1" </dev/null | sed -n 1p ;;
     esac
 }
 
@@ -64,6 +65,15 @@ need_packages() {
     case $family in
         debian) apt_install "${missing[@]}" ;;
         fedora) as_root dnf install -y "${missing[@]}" ;;
+    esac
+}
+
+# Installs a package, or upgrades it.
+need_newest() {
+    say "installing the newest $1"
+    case $family in
+        debian) apt_install "$1" ;;
+        fedora) as_root dnf install -y "$1" && as_root dnf upgrade -y "$1" ;;
     esac
 }
 

@@ -1,14 +1,9 @@
-# What builds, lints and composes the tools.
+# What builds and lints the tools.
 # shellcheck shell=bash disable=SC2154 # detect_system sets family
 
 RUST_VERSION=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$CHECKOUT/Cargo.toml")
-JUST_VERSION=1.27
-
-# recent PROGRAM MINIMUM, for programs that print "name version".
-recent() { at_least "$("$1" --version 2>/dev/null | cut -d' ' -f2)" "$2"; }
 
 need_build_tools() {
-    have jq || need_packages jq
     # Ready-made binaries need no compiler.
     [[ -z ${MILNER_BIN-} ]] || return 0
     case $family in
@@ -25,7 +20,7 @@ need_rust() {
         say "installing Rust $RUST_VERSION for this checkout"
         rustup toolchain install --no-self-update "$RUST_VERSION" && rustup override set "$RUST_VERSION"
     elif at_least "$(offered cargo)" "$RUST_VERSION"; then
-        need_packages cargo
+        need_newest cargo
     else
         say "installing Rust with rustup, in your home folder"
         installer=$(mktemp)
@@ -34,21 +29,6 @@ need_rust() {
     fi
     hash -r
     recent cargo "$RUST_VERSION" || die "Rust $RUST_VERSION or newer is needed; get it from https://rustup.rs"
-}
-
-need_just() {
-    ! recent just "$JUST_VERSION" || return 0
-    if [[ -x $LAB_TOOLS/bin/just && ! -e /usr/local/bin/just ]]; then
-        as_root ln -sf "$LAB_TOOLS/bin/just" /usr/local/bin/just
-    elif at_least "$(offered just)" "$JUST_VERSION"; then
-        need_packages just
-    else
-        say "building just, which this distribution lacks"
-        need_rust
-        cargo install --locked just
-    fi
-    hash -r
-    recent just "$JUST_VERSION" || die "just $JUST_VERSION or newer is needed, but $(command -v just) comes first on PATH"
 }
 
 need_linters() {

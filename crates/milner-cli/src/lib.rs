@@ -1,6 +1,7 @@
 //! What every tool shares: its flags, stdin and stdout, the lock, progress and the printing of errors.
 
 pub mod board;
+pub mod command;
 mod input;
 pub mod lock;
 mod manual;

@@ -8,7 +8,7 @@ use milner_model::{Code, Error, Exit, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
-use crate::text;
+use crate::{command, text};
 
 /// What a verb prints, and how the tool then exits.
 #[derive(Debug, Default)]
@@ -28,13 +28,18 @@ impl Output {
 
     /// Text that is fitted to the terminal.
     pub fn for_people(text: impl AsRef<str>) -> Self {
-        Self::text(text::fit(text.as_ref(), &Term::stdout()))
+        Self::text(text::fit(&command::reword(text.as_ref()), &Term::stdout()))
     }
 
     pub fn json(value: &impl Serialize) -> Result<Self> {
         Ok(Self::text(
             serde_json::to_string_pretty(value).map_err(not_json)? + "\n",
         ))
+    }
+
+    /// JSON with fixes in it, which name the command that this user has.
+    pub fn report(value: &impl Serialize) -> Result<Self> {
+        Ok(Self::text(command::reword(&Self::json(value)?.text)))
     }
 
     /// Exits 4 after printing, if `found`.

@@ -10,6 +10,8 @@ use console::Term;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use milner_model::{Finding, Size};
 
+use crate::{command, text};
+
 /// Less than this is over before anyone could read about it.
 const WORTH_TELLING: Size = Size(64 << 10);
 
@@ -18,7 +20,7 @@ pub(crate) static LIVE_LINES: LazyLock<MultiProgress> = LazyLock::new(MultiProgr
 
 /// Prints a line in one write, above the live ones. A closed stderr is no reason to stop working.
 pub fn say(line: impl Display) {
-    let line = crate::text::fit(&format!("{line}\n"), &Term::stderr());
+    let line = text::fit(&command::reword(&format!("{line}\n")), &Term::stderr());
     let _ = LIVE_LINES.suspend(|| std::io::stderr().write_all(line.as_bytes()));
 }
 

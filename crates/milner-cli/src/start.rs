@@ -8,7 +8,7 @@ use milner_model::{Code, Error, Exit, Result};
 use serde::Serialize;
 
 use crate::output::print;
-use crate::{Output, board, manual, progress};
+use crate::{Output, board, command, manual, progress};
 
 pub fn main<Cli: clap::Parser>(
     tool: &str,
@@ -36,7 +36,7 @@ pub fn main<Cli: clap::Parser>(
 pub fn usage_error(command: &str, cause: &clap::Error) -> Result<Output> {
     let text = cause.to_string();
     if !cause.use_stderr() {
-        return Ok(Output::text(text));
+        return Ok(Output::text(command::reword(&text)));
     }
     let mut message = text.strip_prefix("error: ").unwrap_or("a verb is missing");
     for rest in ["\n\nUsage:", "\n\nFor more"] {
@@ -75,7 +75,7 @@ fn report(tool: &str, mut error: Error) -> Exit {
             error: &error,
         })
     {
-        let _ = print(&(json + "\n"));
+        let _ = print(&(command::reword(&json) + "\n"));
     }
     error.exit
 }

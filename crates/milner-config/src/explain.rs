@@ -25,7 +25,7 @@ pub fn key(place: &str, cause: &serde_path_to_error::Error<toml::de::Error>) -> 
             "{place}: {path}: {}",
             reword(cause.inner().message(), &steps)
         ),
-        "correct it; docs/config.md lists every key, and so does `milner-state schema`",
+        "correct it; docs/reference/config.md lists every key, and so does `milner-state schema`",
     )
 }
 

@@ -1,4 +1,4 @@
-//! The keys of `milner.toml`. Their doc comments are the text of `milner-state schema`.
+//! The keys of `milner.toml`. Their doc comments are the text of `milner-state schema` and of the manual's tables.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -31,86 +31,157 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
     /// Prefixes every node's name. Another name is another cluster.
+    ///
+    /// Default: `"milner"`
     pub name: Option<String>,
-    /// The version of the ISO and the installer.
+    /// 1.11 or newer. Changing it upgrades a running cluster.
+    ///
+    /// Default: the running cluster's; for a new one, `"v1.13.9"`
     pub talos_version: Option<TalosVersion>,
-    /// By default the live cluster's; for a new one, that Talos release's own.
+    /// Changing it upgrades a running cluster.
+    ///
+    /// Default: the running cluster's; for a new one, its Talos release's
     pub kubernetes_version: Option<KubernetesVersion>,
-    /// By default the live cluster's; for a new one, the VIP or the first control plane.
+    /// The URL of the Kubernetes API, or only its host.
+    ///
+    /// Default: the running cluster's; for a new one, the VIP or the first control plane
     pub endpoint: Option<Endpoint>,
     /// Holds secrets.yaml, talosconfig and kubeconfig.
+    ///
+    /// Default: `$XDG_DATA_HOME/milner/<name>`
     pub secrets_dir: Option<String>,
-    /// How long pods get to leave a node, such as "5m".
+    /// How long pods get to leave a node.
+    ///
+    /// Default: `"5m"`
     pub drain_timeout: Option<String>,
     /// Files and folders of Kubernetes objects, which Talos creates at bootstrap.
+    ///
+    /// Default: none
     pub manifests: Vec<String>,
+    /// Talos patches for every node: files, folders, YAML text or tables.
+    ///
+    /// Default: none
     pub patches: Patches,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Host {
-    /// The URI of libvirt on this machine.
+    /// libvirt, on this machine. A remote URI is refused.
+    ///
+    /// Default: `"qemu:///system"`
     pub uri: Option<String>,
     /// The folder under which disks and volumes are kept. It must exist.
+    ///
+    /// Default: `"/var/lib/libvirt"`
     pub data_root: Option<String>,
-    /// The guests' architecture; by default the host's.
+    /// The guests' architecture: "amd64" or "arm64".
+    ///
+    /// Default: the host's
     pub arch: Option<Arch>,
-    /// `auto` uses KVM, and warns when it must emulate.
+    /// "kvm", "tcg" to emulate, or "auto", which uses KVM and warns when it must emulate.
+    ///
+    /// Default: `"auto"`
     pub accel: Accel,
-    /// Allows the VMs more memory than the host has.
+    /// Lets a plan raise the VMs' memory past the host's.
+    ///
+    /// Default: `false`
     pub overcommit: bool,
     /// The name of the pool of the ISO and the system disks.
+    ///
+    /// Default: `"talos-images"`
     pub pool: Option<String>,
     /// The name of the pool of the persistent volumes.
+    ///
+    /// Default: `"talos-volumes"`
     pub volume_pool: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Image {
-    /// What new nodes start from: the ISO, from which they install, or an overlay on the disk image.
+    /// What new nodes start from: "iso", from which they install, or "disk", an overlay on the disk image.
+    ///
+    /// Default: `"iso"`
     pub boot: milner_model::Boot,
-    /// The Image Factory. MILNER_FACTORY_URL replaces the default.
+    /// The URL of the Image Factory.
+    ///
+    /// Default: `MILNER_FACTORY_URL`, or else `https://factory.talos.dev`
     pub factory: Option<String>,
-    /// A PEM file with the CA of a self-hosted Factory, trusted besides the system's.
+    /// A PEM file with the CA of your own Factory, trusted besides the system's.
+    ///
+    /// Default: none
     pub ca: Option<String>,
-    /// Official system extensions, such as "siderolabs/iscsi-tools".
+    /// Official system extensions, in any order. "tailscale" is short for "siderolabs/tailscale".
+    ///
+    /// Default: none
     pub extensions: Vec<String>,
+    /// Extra kernel arguments, in order.
+    ///
+    /// Default: none
     pub kernel_args: Vec<String>,
-    /// A schematic's ID or file, instead of `extensions` and `kernel_args`.
+    /// Instead of `extensions` and `kernel_args`: a schematic's YAML file, or the ID of one that the Factory has.
+    ///
+    /// Default: none
     pub schematic: Option<String>,
     /// The SHA-256 that the ISO, or the decompressed disk image, must have.
+    ///
+    /// Default: none
     pub sha256: Option<String>,
-    /// A local ISO, used instead of a download.
+    /// A local ISO, used in place instead of a download.
+    ///
+    /// Default: none
     pub iso: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
+    /// The name of the libvirt network.
+    ///
+    /// Default: `"control-plane-net"`
     pub name: Option<String>,
+    /// The name of its bridge, at most 15 characters.
+    ///
+    /// Default: `"cp-bridge"`
     pub bridge: Option<String>,
+    /// The nodes' subnet, from /16 to /29. The host has address 1.
+    ///
+    /// Default: `"10.5.0.0/24"`
     #[schemars(with = "Option<String>")]
     pub cidr: Option<Ipv4Net>,
-    /// The control planes' shared address. `true`, the default with three, is address 10.
+    /// The control planes' shared address: `true` for address 10, `false`, or an address.
+    ///
+    /// Default: `true` with three control planes
     pub vip: Option<Vip>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Backup {
-    /// Where the archives go, which must exist; by default `backups` in the secrets folder.
+    /// The folder of the backups. If you set it, it must exist.
+    ///
+    /// Default: `backups` in `secrets_dir`
     pub dir: Option<String>,
-    /// A restic repository for the volumes and the archives, such as "sftp:nas:/milner"; by default one in `dir`.
+    /// A restic repository for the volumes and the archives, such as "sftp:nas:/milner".
+    ///
+    /// Default: one in `dir`
     pub repository: Option<String>,
-    /// The file with the repository's password, unless restic's own variables give it.
+    /// The file with that repository's password.
+    ///
+    /// Default: restic's own variables
     pub password_file: Option<String>,
-    /// How many backups to keep, by default 10; or so many `daily`, `weekly`, `monthly`, `yearly` and `last`.
+    /// How many backups to keep, at least 1. Or a table of `last`, `daily`, `weekly`, `monthly` and `yearly`.
+    ///
+    /// Default: `10`
     pub keep: Option<Keep>,
     /// `health` fails once the last backup is older than this, such as "26h".
+    ///
+    /// Default: none
     pub max_age: Option<String>,
-    /// Public age keys. With any, archives are encrypted to them.
+    /// Public age keys, such as "age1...". With any, archives are encrypted to them.
+    ///
+    /// Default: none
     pub recipients: Vec<String>,
 }
 
@@ -131,16 +202,33 @@ macro_rules! with_role_keys {
         #[serde(default, deny_unknown_fields)]
         pub struct $name {
             $($own)*
+            /// At least 512MiB. Talos asks for 2GiB on a control plane and 1GiB on a worker.
+            ///
+            /// Default: `"2GiB"`; `"4GiB"` for workers
             pub memory: Option<Size>,
+            /// How many virtual CPUs.
+            ///
+            /// Default: `2`
             pub vcpus: Option<u32>,
-            /// The size of the system disk.
+            /// The size of the thin system disk, at least 5GiB. Talos asks for 10GiB.
+            ///
+            /// Default: `"40GiB"`
             pub disk: Option<Size>,
-            /// Kubernetes node labels. A node's are added to its role's.
+            /// Kubernetes node labels. Setting a role's replaces the default.
+            ///
+            /// Default: none; `{ node-role = "worker" }` for workers
             pub labels: Option<Labels>,
-            /// Kubernetes node taints, such as "gpu=true:NoSchedule". A node's are added to its role's.
+            /// Kubernetes node taints, such as "gpu=true:NoSchedule".
+            ///
+            /// Default: none
             pub taints: Vec<Taint>,
-            /// Persistent volumes and their sizes. A node's are added to its role's.
+            /// Persistent volumes by name, and their sizes, each at least 512MiB.
+            ///
+            /// Default: none
             pub volumes: BTreeMap<String, Size>,
+            /// Talos patches, applied after the cluster's.
+            ///
+            /// Default: none
             pub patches: Patches,
         }
     };
@@ -148,18 +236,30 @@ macro_rules! with_role_keys {
 
 with_role_keys! {
     struct RoleKeys {
-        /// How many nodes: 1 or 3 control planes, up to 200 workers.
+        /// 1 or 3 control planes; 0 to 200 workers. With no workers, control planes run pods.
+        ///
+        /// Default: `1`
         pub count: Option<u32>,
     }
 }
 
 with_role_keys! {
     struct NodeKeys {
+        /// Its address. With this key, a name that no `count` gives adds a worker.
+        ///
+        /// Default: address N+1 for `cp-N`, N+19 for `worker-N`
         pub ip: Option<Ipv4Addr>,
+        /// Its MAC. The default follows the address, so a stale lease never blocks it.
+        ///
+        /// Default: `52:54:` and the four bytes of the address
         pub mac: Option<Mac>,
-        /// Its name in Talos, etcd and Kubernetes, where that is not the name of its VM.
+        /// Its name in Talos, etcd and Kubernetes: a lower-case DNS name, unique up to its first dot.
+        ///
+        /// Default: the name of its VM
         pub hostname: Option<String>,
         /// Removes this node and leaves the others as they are.
+        ///
+        /// Default: `false`
         pub absent: bool,
     }
 }

@@ -6,7 +6,7 @@ use crate::connection::Observation;
 use crate::context::{Checked, Context, Purpose};
 use crate::system::System;
 use crate::{
-    access, budget, certificates, data_root, firmware, names, network, processor, secrets,
+    access, budget, certificates, data_root, firmware, names, network, processor, secrets, shutdown,
 };
 
 type Check = fn(&Context) -> Checked;
@@ -34,6 +34,10 @@ const CHECKS: &[(Check, &[Code])] = &[
         &[Code::SecretsNotKept, Code::SecretsMissing],
     ),
     (access::log_daemon, &[Code::LibvirtDaemonMissing]),
+    (
+        shutdown::check,
+        &[Code::UncleanShutdown, Code::NoStartAtBoot],
+    ),
 ];
 
 /// Makes every check. `observation` is `None` where libvirt could not be reached.

@@ -16,6 +16,7 @@ mod network;
 mod preflight;
 mod processor;
 mod secrets;
+mod shutdown;
 mod system;
 #[cfg(test)]
 mod testing;

@@ -129,7 +129,8 @@ impl Recipe {
             Ok(Err(flaw)) => flaw.in_file(path),
             Err(cause) => format!("cannot read {}: {cause}", path.display()),
         };
-        let hint = "correct the file that image.schematic names; docs/images.md shows one";
+        let hint =
+            "correct the file that image.schematic names; docs/reference/images.md shows one";
         Err(Error::input(Code::BadSchematic, message, hint))
     }
 

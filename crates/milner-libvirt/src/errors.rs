@@ -28,7 +28,7 @@ const KNOWN: &[(&[&str], Code, &str)] = &[
     (
         &["Failed to connect socket"],
         Code::NoLibvirt,
-        "start libvirt's daemons; `scripts/setup up` installs and enables them",
+        "start libvirt's daemons; `scripts/setup host` installs and enables them",
     ),
     (
         &[
@@ -42,12 +42,12 @@ const KNOWN: &[(&[&str], Code, &str)] = &[
     (
         &["Cannot access storage file", "Permission denied"],
         Code::Libvirt,
-        "QEMU's user must be able to enter every folder above host.data_root; see the README's Setup",
+        "QEMU's user must be able to enter every folder above host.data_root; `just doctor` names the one that is closed",
     ),
     (
         &["firmware"],
         Code::NoFirmware,
-        "install UEFI firmware without Secure Boot (edk2); `scripts/setup up` does",
+        "install UEFI firmware without Secure Boot (edk2); `scripts/setup host` does",
     ),
     (
         &["Cannot allocate memory", "cannot set up guest memory"],
@@ -90,10 +90,10 @@ pub const DENIALS: &[&str] = &[
 pub(crate) fn cannot_connect(uri: &str, cause: &str) -> Error {
     let message = format!("cannot connect to libvirt at {uri}: {cause}");
     if says(cause, DENIALS) {
-        let hint = "join the group libvirt and log in again; `scripts/setup up` sees to both";
+        let hint = "join the group libvirt and log in again; `scripts/setup host` sees to both";
         return Error::failed(Code::LibvirtDenied, message, hint);
     }
-    let hint = "check host.uri, and start libvirt; `scripts/setup up` installs and enables it";
+    let hint = "check host.uri, and start libvirt; `scripts/setup host` installs and enables it";
     Error::failed(Code::NoLibvirt, message, hint)
 }
 

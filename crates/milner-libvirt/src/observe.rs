@@ -5,6 +5,7 @@ mod networks;
 mod pools;
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -16,6 +17,9 @@ use procfs_core::{FromRead, Meminfo};
 use crate::libvirt::Libvirt;
 use crate::xml::capabilities;
 use crate::{folders, interfaces};
+
+/// The names of an Arm board and of its chip, each ended by a NUL. Other machines have no such file.
+const BOARD: &str = "/sys/firmware/devicetree/base/compatible";
 
 /// The name of the wanted ISO in the pool. It changes whenever the ISO would, and needs no download.
 pub fn iso_name(scope: Scope) -> String {
@@ -80,6 +84,7 @@ impl Libvirt {
             let offered = self.capabilities()?;
             host.has_kvm = capabilities::offers(&offered, scope.host.arch, "kvm");
             host.has_emulator = capabilities::offers(&offered, scope.host.arch, "qemu");
+            host.has_few_buses = is_base_apple_chip(&fs::read(BOARD).unwrap_or_default());
             host.interfaces = interfaces::all()?;
             host.memory = Some(memory()?);
         }
@@ -89,6 +94,12 @@ impl Libvirt {
         host.iso = recorded_iso_name(scope, &host.record).unwrap_or(host.iso);
         Ok(host)
     }
+}
+
+/// The M1 (t8103) and M2 (t8112) give a guest 36 address bits. The Pro, Max and Ultra (t60xx) give it 42.
+fn is_base_apple_chip(board: &[u8]) -> bool {
+    let mut names = board.split(|byte| *byte == 0);
+    names.any(|name| name == b"apple,t8103" || name == b"apple,t8112")
 }
 
 /// All the memory that this machine has.
@@ -102,6 +113,17 @@ pub fn memory() -> Result<Size> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mac_mini_is_told_by_its_chip() {
+        assert!(is_base_apple_chip(
+            b"apple,j473\0apple,t8112\0apple,arm-platform\0"
+        ));
+        assert!(!is_base_apple_chip(
+            b"apple,j474s\0apple,t6020\0apple,arm-platform\0"
+        ));
+        assert!(!is_base_apple_chip(b""));
+    }
 
     #[test]
     fn this_machines_memory_is_read_in_bytes() {

@@ -1,7 +1,7 @@
 //! The codes of errors, findings and health reasons.
 //!
 //! Scripts match on a code, so it never changes. Each doc comment has two paragraphs, what the code
-//! means and its fix, and is a row of docs/codes.md.
+//! means and its fix, and is a row of docs/reference/codes.md.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -141,6 +141,18 @@ pub enum Code {
     ///
     /// Install edk2.
     NoFirmware,
+    /// A node has more than ten volumes, on an Apple M1 or M2.
+    ///
+    /// Give it fewer and larger ones.
+    TooManyVolumes,
+    /// A shutdown of the host would not shut the VMs down. Severity: warning.
+    ///
+    /// `scripts/setup host`.
+    UncleanShutdown,
+    /// No libvirt daemon is enabled, so a boot of the host leaves the VMs off. Severity: warning.
+    ///
+    /// `scripts/setup host`.
+    NoStartAtBoot,
     /// Under KVM, the CPU is below x86-64-v2.
     ///
     /// If the host is a VM, give it the real CPU.
@@ -164,10 +176,10 @@ pub enum Code {
     ///
     /// Mount it, or make the folder.
     DriveMissing,
-    /// At boot, systemd may start libvirt before it mounts that drive. Unchecked where a mount unit
-    /// or a drop-in may see to it. Severity: warning.
+    /// At boot, systemd may start libvirt before it mounts that drive, or stall it while the drive is
+    /// absent. Unchecked where a mount unit or a drop-in may see to it. Severity: warning.
     ///
-    /// Add `x-systemd.before=` in fstab.
+    /// `scripts/setup drive FOLDER`.
     DriveNotAwaited,
     /// It is read-only, immutable or not a folder. Unchecked on NFS, SMB and FUSE.
     ///
@@ -662,7 +674,7 @@ pub enum Code {
     ///
     /// `just backups` lists them.
     NoBackup,
-    /// The last backup is older than `backup.max_age`.
+    /// The last backup is older than `backup.max_age`, or there is none.
     ///
     /// `just backup`, and `just schedule-backup` for every night.
     BackupStale,
@@ -706,7 +718,7 @@ mod tests {
 
     use super::*;
 
-    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/codes.md");
+    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/codes.md");
     const HEAD: &str = "| Code | Means | Fix |\n|---|---|---|\n";
 
     fn row(code: Code) -> String {
@@ -728,7 +740,7 @@ mod tests {
         );
         if page != wanted {
             std::fs::write(PAGE, wanted).unwrap();
-            panic!("docs/codes.md was out of date, and has been rewritten");
+            panic!("docs/reference/codes.md was out of date, and has been rewritten");
         }
     }
 }

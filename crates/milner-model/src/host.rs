@@ -34,6 +34,8 @@ pub struct HostStatus {
     /// How guests of the wanted architecture can run.
     pub has_kvm: bool,
     pub has_emulator: bool,
+    /// Under KVM a guest has only 16 PCI buses, since its addresses are too short for QEMU's larger window.
+    pub has_few_buses: bool,
     /// All that the machine has; `None` in a teardown.
     pub memory: Option<Size>,
     /// `host.data_root` does not exist, or cannot be seen to.

@@ -67,6 +67,8 @@ pub fn replace(node: &str) -> Change {
 
 pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<Planned>> {
     let name = &node.name;
+    let wanted = hardware(scope, host, node);
+    guards::check_buses(host, node, &wanted)?;
     let start = Change::new(Action::Start, Resource::Domain, name);
     let Some(domain) = host.domains.iter().find(|domain| domain.name == *name) else {
         let note = format!(
@@ -85,7 +87,6 @@ pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<P
     }
     guards::check_no_overlay(scope, host, name)?;
 
-    let wanted = hardware(scope, host, node);
     let mut planned = Vec::new();
     for change in redefinitions(domain, &wanted) {
         planned.push(Op::Define.on(name, change));

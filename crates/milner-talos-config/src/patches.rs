@@ -9,7 +9,8 @@ use crate::config::LARGEST;
 use crate::fields::Field;
 use crate::patch::{Failure, Parsed};
 
-pub(crate) const SEE_THE_RULES: &str = "correct the patch; docs/machine-config.md has the rules";
+pub(crate) const SEE_THE_RULES: &str =
+    "correct the patch; docs/reference/machine-config.md has the rules";
 
 #[derive(Default)]
 pub(crate) struct Patches {

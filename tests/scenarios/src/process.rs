@@ -12,7 +12,12 @@ use serde_json::Value;
 /// Only a hang reaches this, however busy the machine is.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     let boots_real_talos = std::env::var("LAB_TIER").is_ok_and(|tier| tier == "talos");
-    Duration::from_secs(if boots_real_talos { 3600 } else { 300 })
+    let builds_milner = std::env::var("MILNER_SCENARIO").is_ok_and(|it| it.contains("::systemd_"));
+    Duration::from_secs(if boots_real_talos || builds_milner {
+        3600
+    } else {
+        300
+    })
 });
 
 /// Polls until `holds` is true, and fails the test if it never is.

@@ -8,6 +8,7 @@ mod topics {
     mod by_hand;
     mod certificates;
     mod changing;
+    mod commands_page;
     mod disk_image;
     mod docs;
     mod doctor;
@@ -46,9 +47,11 @@ mod topics {
     mod secrets_import;
     mod support;
     mod sweep;
+    mod systemd;
     mod talosctl;
     mod teardown;
     mod the_lab;
+    mod tutorial;
     mod typed;
     mod unmet;
     mod up;

@@ -63,7 +63,7 @@ pub fn run(mut doc: Document, table: bool) -> Result<Output> {
     let output = if table {
         Output::for_people(show(&doc.spec.hosts.only().uri, &report))
     } else {
-        Output::json(&report)?
+        Output::report(&report)?
     };
     let is_fault = |finding: &Finding| finding.severity != Severity::Unchecked;
     Ok(output.check(report.findings.iter().any(is_fault)))

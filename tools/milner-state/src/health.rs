@@ -143,7 +143,12 @@ pub fn run(doc: &Document, input: &Input, options: &Options, table: bool) -> Res
         health.reasons.push(Reason::new(Code::BackupStale, message));
         health = Health::with(doc, health.reasons);
     }
-    Ok(crate::print(&health, table, Health::show)?.check(!health.healthy))
+    let output = if table {
+        Output::for_people(health.show())
+    } else {
+        Output::report(&health)?
+    };
+    Ok(output.check(!health.healthy))
 }
 
 fn examine(mut doc: Document) -> Result<Vec<Reason>> {

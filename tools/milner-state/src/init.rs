@@ -207,7 +207,7 @@ fn free_subnet(host: &HostStatus) -> Result<Ipv4Net> {
     Err(Error::failed(
         Code::SubnetInUse,
         "every subnet that init tries is routed on this host, or belongs to a libvirt network",
-        "write the config by hand, with a free network.cidr; docs/config.md has an example",
+        "write the config by hand, with a free network.cidr; docs/reference/config.md has an example",
     ))
 }
 
@@ -271,7 +271,7 @@ fn summary(spec: &Spec, file: &Path) -> String {
             node.name, node.memory, node.vcpus
         );
     }
-    let command = std::env::var("MILNER_COMMAND").unwrap_or("just".into());
+    let command = milner_cli::command::name();
     let flag = match milner_config::locate(None) {
         Ok(default) if default == file => String::new(),
         _ => format!(" --config {}", names::shell_word(file.display())),

@@ -108,25 +108,16 @@ enum Recipe {
     },
 }
 
-/// What the user types before a recipe's name.
-fn command_name() -> &'static str {
-    if std::env::var_os("MILNER_COMMAND").is_some_and(|name| name == "milner") {
-        "milner"
-    } else {
-        "just"
-    }
-}
-
 pub fn run(options: &Options) -> Result<Output> {
     let matches = Cli::command()
-        .bin_name(command_name())
+        .bin_name(milner_cli::command::name())
         .try_get_matches_from(&options.words);
     let Cli { recipe, input } = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(cause) => {
             let recipe = options.words.first().cloned().unwrap_or_default();
             return milner_cli::usage_error(
-                &format!("{} {}", command_name(), recipe.display()),
+                &format!("{} {}", milner_cli::command::name(), recipe.display()),
                 &cause,
             );
         }

@@ -12,13 +12,7 @@ use milner_model::{Code, Error, Result, Spec};
 /// In the secrets folder: restic's variables, which a timer does not have from a login.
 const VARIABLES_FILE: &str = "backup.env";
 /// Those that say where milner, its folders and its programs are.
-const PASSED_ON: [&str; 5] = [
-    "PATH",
-    "MILNER_BIN",
-    "XDG_DATA_HOME",
-    "XDG_CACHE_HOME",
-    "MILNER_COMMAND",
-];
+const PASSED_ON: [&str; 4] = ["PATH", "MILNER_BIN", "XDG_DATA_HOME", "XDG_CACHE_HOME"];
 
 #[derive(Clone, Copy)]
 pub enum When {

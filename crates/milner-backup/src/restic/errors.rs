@@ -10,7 +10,7 @@ use super::{LOCKED, NO_REPOSITORY};
 
 const WRONG_PASSWORD: i32 = 12;
 const QUOTED_LINES: usize = 2;
-const INSTALL: &str = "install restic 0.17.1 or newer, as `scripts/setup --no-run backup` does; `just backup --no-volumes` does without";
+const INSTALL: &str = "install restic 0.17.1 or newer, as `scripts/setup host` does; `just backup --no-volumes` does without";
 
 pub fn cannot_run(cause: io::Error) -> Error {
     Error::failed(
@@ -54,7 +54,7 @@ pub fn explain(action: &str, location: &str, exit: Option<i32>, stderr: &str) ->
             format!("let the other restic end; if none runs, `{restic} unlock --remove-all` clears its lock"),
         ),
         _ if says(&["unknown flag"]) => (Code::NoRestic, INSTALL.to_owned()),
-        _ if says(&["no space left"]) => (Code::NoSpace, "free some space there; docs/backups.md says how to delete a backup".to_owned()),
+        _ if says(&["no space left"]) => (Code::NoSpace, "free some space there; docs/reference/backups.md says how to delete a backup".to_owned()),
         _ if says(&["ciphertext verification failed", "invalid data returned", "not found in repository", "<data/"]) => (
             Code::ResticFailed,
             format!(

@@ -1,6 +1,6 @@
 //! Whether libvirt waits for the drive at boot. If it does not, the VMs stay off after a power cut.
 //!
-//! Only the drive's line in fstab is judged, and the README's way of ordering a daemon after it.
+//! Only the drive's line in fstab is judged, and a drop-in that names its mount plainly.
 //! Where other units have a say, the answer is "unchecked".
 
 use std::fs;
@@ -10,7 +10,7 @@ use milner_files::mounts::Mounts;
 use milner_model::{Code, Finding};
 
 use super::place::Place;
-use crate::system::{System, read};
+use crate::system::{System, quoted, read};
 
 const UNITS: &str = "/etc/systemd/system";
 /// With any of these, local-fs.target, and so libvirt, goes ahead without the drive.
@@ -67,14 +67,26 @@ fn daemon(name: &'static str) -> Daemon {
 
 /// `options` are the drive's in fstab, if it is there.
 fn judge(mount: &Path, options: Option<&str>, daemons: &[Daemon]) -> Option<Finding> {
-    let has = |option: &str| options.unwrap_or_default().contains(option);
+    let wants = format!("Wants={}", unit_name(mount));
+    let is_stalled = |daemon: &&Daemon| daemon.drop_ins.lines().any(|line| line == wants);
+    if let Some(Daemon { name, .. }) = daemons.iter().find(is_stalled) {
+        let message = format!(
+            "{name} stalls at each start while {} is absent",
+            mount.display()
+        );
+        let finding = Code::DriveNotAwaited.warning(message, run_setup(mount));
+        return Some(finding.seen([format!("{UNITS}/{name}.service.d has {wants}")]));
+    }
+    let has = |wanted: &str| {
+        let mut options = options.unwrap_or_default().split(',');
+        options.any(|option| option == wanted || option.split('=').next() == Some(wanted))
+    };
     if options.is_some() && (has("x-systemd.automount") || !UNORDERED.into_iter().any(has)) {
         return None;
     }
     let is_mounted_at_boot = options.is_some() && !has("noauto");
     let after = format!("After={}", unit_name(mount));
     let mut early = Vec::new();
-    let mut orders = Vec::new();
     for Daemon { name, drop_ins } in daemons {
         let order = format!("x-systemd.before={name}.service");
         if is_mounted_at_boot && (has(&order) || drop_ins.lines().any(|line| line == after)) {
@@ -84,17 +96,19 @@ fn judge(mount: &Path, options: Option<&str>, daemons: &[Daemon]) -> Option<Find
             return Some(left_to_units(mount));
         }
         early.push(*name);
-        orders.push(order);
     }
     if early.is_empty() {
         return None;
     }
-    Some(warning(
-        mount,
-        options,
-        &early.join(" and "),
-        &orders.join(","),
-    ))
+    Some(starts_early(mount, options, &early.join(" and ")))
+}
+
+fn run_setup(mount: &Path) -> String {
+    // A desktop's mount is no place for the disks.
+    if mount.starts_with("/run") || mount.starts_with("/media") {
+        return "run `scripts/setup drive /mnt/data`, and keep host.data_root there".into();
+    }
+    format!("run `scripts/setup drive {}`", quoted(mount))
 }
 
 fn left_to_units(mount: &Path) -> Finding {
@@ -105,24 +119,16 @@ fn left_to_units(mount: &Path) -> Finding {
     )
 }
 
-fn warning(mount: &Path, options: Option<&str>, daemons: &str, orders: &str) -> Finding {
+fn starts_early(mount: &Path, options: Option<&str>, daemons: &str) -> Finding {
+    let fix = run_setup(mount);
     let mount = mount.display();
-    let edit = match options {
-        None => format!("add it to /etc/fstab with the options `nofail,{orders}`"),
-        Some(options) if options.contains("noauto") => {
-            format!(
-                "add `{orders}` to its options in /etc/fstab, with `nofail` in place of `noauto`"
-            )
-        }
-        Some(_) => format!("add `{orders}` to its options in /etc/fstab"),
-    };
     let seen = match options {
         None => format!("{mount} is not in /etc/fstab"),
         Some(options) => format!("its options are {options}"),
     };
     let finding = Code::DriveNotAwaited.warning(
         format!("at boot, {daemons} may start before {mount} is mounted, and leave the VMs off"),
-        format!("{edit}, and run `sudo systemctl daemon-reload`"),
+        fix,
     );
     finding.seen([seen])
 }
@@ -136,12 +142,16 @@ mod tests {
 
     #[test]
     fn fstab_and_a_plain_drop_in_are_judged_and_other_units_are_not() {
-        let after = "[Unit]\nWants=mnt-my\\x2ddata.mount\nAfter=mnt-my\\x2ddata.mount\n";
+        let after = "[Unit]\nAfter=mnt-my\\x2ddata.mount\n";
+        let wants = "[Unit]\nWants=mnt-my\\x2ddata.mount\nAfter=mnt-my\\x2ddata.mount\n";
         for (options, drop_ins, severity) in [
             (Some("defaults"), "", None),
+            (Some("noautodefrag"), "", None),
+            (Some("x-systemd.wanted-by=a.target"), "", Some(Warning)),
             (Some("nofail,x-systemd.automount"), "", None),
             (Some("nofail,x-systemd.before=libvirtd.service"), "", None),
             (Some("nofail"), after, None),
+            (Some("nofail"), wants, Some(Warning)),
             (Some("defaults,nofail"), "", Some(Warning)),
             (Some("nofail"), "[Service]\nNice=5", Some(Warning)),
             (
@@ -185,7 +195,10 @@ mod tests {
             judge("/mnt/data".as_ref(), Some("nofail"), &daemons),
             Warning,
             Code::DriveNotAwaited,
-            &["add `x-systemd.before=virtstoraged.service`"],
+            &[
+                "at boot, virtstoraged may",
+                "`scripts/setup drive /mnt/data`",
+            ],
         );
     }
 }

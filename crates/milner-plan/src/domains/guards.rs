@@ -1,8 +1,11 @@
 //! The refusals of a host that cannot run the VMs, and of a VM whose writes would be lost.
 
-use milner_model::host::Disk;
+use milner_model::host::{Disk, Hardware};
 use milner_model::record::Class;
-use milner_model::{Accel, Code, Error, HostStatus, Result, Scope, names};
+use milner_model::{Accel, Code, Error, HostStatus, Node, Result, Scope, names};
+
+/// Of 16 buses, one is the root. The system disk and four other devices take one each, as a volume does.
+const VOLUMES_ON_FEW_BUSES: usize = 10;
 
 pub fn check_host(scope: Scope, host: &HostStatus) -> Result<()> {
     let arch = scope.host.arch;
@@ -43,6 +46,21 @@ pub fn check_host(scope: Scope, host: &HostStatus) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+pub fn check_buses(host: &HostStatus, node: &Node, wanted: &Hardware) -> Result<()> {
+    let volumes = node.volumes.len();
+    if !host.has_few_buses || !wanted.kvm || volumes <= VOLUMES_ON_FEW_BUSES {
+        return Ok(());
+    }
+    Err(Error::failed(
+        Code::TooManyVolumes,
+        format!(
+            "{} has {volumes} volumes, and a VM on this Apple chip has PCI buses for {VOLUMES_ON_FEW_BUSES}",
+            node.name
+        ),
+        "give it fewer and larger volumes, or put some on another node",
+    ))
 }
 
 /// Refuses a VM that writes to another file in place of one of its disks, as after an external snapshot.

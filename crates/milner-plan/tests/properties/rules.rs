@@ -242,6 +242,23 @@ fn vms_that_lose_kvm_are_emulated_only_if_the_config_says_so() {
 }
 
 #[test]
+fn an_apple_host_refuses_an_eleventh_volume() {
+    let volumes = |count: usize| -> String {
+        (0..count)
+            .map(|number| format!("workers.volumes.v{number} = '1GiB'\n"))
+            .collect()
+    };
+    let mut world = World::with_strangers();
+    (world.host.has_kvm, world.host.has_few_buses) = (true, true);
+    world.up(&spec(&volumes(10)), Request::Up).unwrap();
+    let refusal = world.plan(&mut spec(&volumes(11)), Request::Up);
+    assert_eq!(refusal.unwrap_err().code, Code::TooManyVolumes);
+
+    world.host.has_few_buses = false;
+    world.up(&spec(&volumes(11)), Request::Up).unwrap();
+}
+
+#[test]
 fn memory_beyond_the_hosts_may_stay_or_shrink_but_not_grow() {
     let text = |gib: u8| {
         format!("control_plane.memory = '2GiB'\nworkers = {{ count = 2, memory = '{gib}GiB' }}")

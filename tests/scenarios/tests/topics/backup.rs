@@ -209,6 +209,10 @@ fn slow_an_encrypted_archive_is_all_that_a_new_host_needs() {
         lab.just(&format!("{restore} --unpack")).ok();
         lab.just("plan --check").ok();
         lab.write("new/milner.toml", "[cluster]\nname = 'other'");
-        refused(lab, &format!("MILNER_YES=1 {restore}"), 2).says("MILNER_CONFIG");
+        refused(lab, &format!("MILNER_YES=1 {restore}"), 2).says("--config NEW/milner.toml");
+        let other = lab.path("NEW/milner.toml");
+        let config = format!("--config {}", other.display());
+        lab.just(&format!("{restore} --unpack {config}")).ok();
+        lab.just(&format!("plan --check {config}")).ok();
     });
 }

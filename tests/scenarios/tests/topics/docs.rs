@@ -1,31 +1,46 @@
 //! The manual's commands, run as they are printed.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use milner_scenarios::{Lab, checkout, json, lab};
 
 use super::backup::{IDENTITY, back_up};
 
-/// In an order in which each page finds what the one before it has left. lab.md and real-talos.md are about running the tests.
-const PAGES: [&str; 16] = [
+/// In an order in which each page finds what the one before it has left. Some are the last release's alone.
+const PAGES: [&str; 27] = [
     "codes",
     "config",
+    "commands",
+    "json",
     "tools",
     "findings",
+    "diagnosis",
+    "stuck",
     "troubleshooting",
     "images",
     "machine-config",
+    "upgrade",
     "upgrades",
     "operations",
     "backups",
+    "formats",
     "restore",
+    "host",
+    "external-drive",
+    "workers",
     "storage",
     "benchmark",
+    "tested",
     "install",
     "changes",
+    "terraform",
     "adopt",
 ];
+
+/// About running the tests, for another machine, or with a test of their own.
+const NOT_RUN: [&str; 4] = ["lab", "real-talos", "laptop", "tutorial"];
+const FOLDERS: [&str; 3] = ["docs/guides", "docs/reference", "docs"];
 
 enum Way {
     /// It runs until it is stopped.
@@ -81,11 +96,8 @@ const EXCEPTIONS: &[(&str, Way)] = &[
 ];
 
 fn commands(project: &Path, page: &str) -> Vec<String> {
-    let text = match fs::read_to_string(project.join(format!("docs/{page}.md"))) {
-        // An earlier release has fewer pages.
-        Err(_) if project != checkout() => String::new(),
-        text => text.unwrap(),
-    };
+    let read = |folder| fs::read_to_string(project.join(folder).join(format!("{page}.md")));
+    let text: String = FOLDERS.map(read).into_iter().flatten().collect();
     let blocks = text
         .split("```sh\n")
         .skip(1)
@@ -110,24 +122,57 @@ fn scenario(name: &str) -> String {
     found[0].split("\n}\n").next().unwrap().to_owned()
 }
 
+fn pages() -> Vec<PathBuf> {
+    let folders = FOLDERS.iter().chain(&["", "examples/platform"]);
+    let files = folders.flat_map(|folder| fs::read_dir(checkout().join(folder)).unwrap());
+    files
+        .map(|file| file.unwrap().path())
+        .filter(|file| file.extension() == Some("md".as_ref()))
+        .collect()
+}
+
+fn has_heading(page: &Path, anchor: &str) -> bool {
+    let text = fs::read_to_string(page).unwrap().to_lowercase();
+    let headings = text
+        .lines()
+        .filter_map(|line| line.strip_prefix('#')?.split_once(' '));
+    let is_dropped = |letter: char| !letter.is_alphanumeric() && !" -_".contains(letter);
+    headings
+        .map(|(_, words)| words.replace(is_dropped, "").replace(' ', "-"))
+        .any(|heading| heading == anchor)
+}
+
+#[test]
+fn every_link_leads_to_a_page_and_a_heading() {
+    let mut broken = Vec::new();
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => page.clone(),
+                file => page.with_file_name(file),
+            };
+            if !target.exists() || !(anchor.is_empty() || has_heading(&target, anchor)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
+
 #[test]
 fn every_page_and_every_exception_is_accounted_for() {
-    let stem = |page: fs::DirEntry| {
-        page.path()
-            .file_stem()
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .to_owned()
-    };
-    for page in fs::read_dir(checkout().join("docs"))
-        .unwrap()
-        .flatten()
-        .map(stem)
-    {
+    for page in pages() {
+        let name = page.file_stem().unwrap().to_str().unwrap();
+        let is_listed = PAGES.contains(&name) || NOT_RUN.contains(&name);
         assert!(
-            PAGES.contains(&page.as_str()) || ["lab", "real-talos"].contains(&page.as_str()),
-            "{page} is not run"
+            is_listed || commands(checkout(), name).is_empty(),
+            "{name} is not run"
         );
     }
     let lines: Vec<String> = PAGES

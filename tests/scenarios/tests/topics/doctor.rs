@@ -8,6 +8,8 @@ const HEALTHY: &str = "[host]\naccel = 'tcg'\ndata_root = '/mnt/data/milner'\n\
                        [workers]\ncount = 0\n[control_plane]\ndisk = '10GiB'\n";
 const DOCTOR: &str = "milner-state doctor";
 const CP: &str = "milner-cp-1";
+/// No systemd runs in this tier. The host tier has these checks.
+const ASK_SYSTEMD: [&str; 2] = ["unclean-shutdown", "no-start-at-boot"];
 
 /// A host with systemd and a drive in fstab, on which nothing is found.
 fn healthy(lab: &Lab) {
@@ -20,12 +22,20 @@ fn healthy(lab: &Lab) {
 
 #[track_caller]
 fn clean(lab: &Lab) {
-    assert_eq!(lab.sh(DOCTOR).ok().at("/findings"), json!([]));
+    assert_eq!(
+        json!(of_severity(&lab.sh(DOCTOR).ok(), |_| true)),
+        json!([])
+    );
 }
 
 fn of_severity(output: &Output, wanted: impl Fn(&str) -> bool) -> Vec<Value> {
     let all = output.at("/findings").as_array().unwrap().clone();
+    let is_for_systemd = |finding: &Value| {
+        finding["severity"] == "unchecked"
+            && ASK_SYSTEMD.iter().any(|code| finding["code"] == *code)
+    };
     all.into_iter()
+        .filter(|finding| !is_for_systemd(finding))
         .filter(|finding| wanted(finding["severity"].as_str().unwrap()))
         .collect()
 }
@@ -290,19 +300,16 @@ fn each_fault_of_the_data_root_is_found_and_its_fix_works() {
         );
 
         lab.write("/etc/fstab", "drive /mnt/data tmpfs nofail\n");
-        let fix = finds(
+        finds(
             lab,
             DOCTOR,
             "warning drive-not-awaited",
             "nofail",
-            "x-systemd.before=libvirtd.service",
+            "scripts/setup drive /mnt/data",
         );
         lab.write(
             "/etc/fstab",
-            format!(
-                "drive /mnt/data tmpfs nofail,{}\n",
-                fix.split('`').nth(1).unwrap()
-            ),
+            "drive /mnt/data tmpfs nofail,x-systemd.before=libvirtd.service\n",
         );
         clean(lab);
         lab.write("/etc/fstab", "drive /mnt/data tmpfs nofail\n");

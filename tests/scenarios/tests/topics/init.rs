@@ -29,10 +29,10 @@ fn setting(shell: &Shell, config: &str, pointer: &str) -> String {
 #[test]
 fn without_libvirt_it_writes_a_config_in_the_current_folder_and_says_so() {
     let desk = desk_without_libvirt();
-    desk.sh("cd new && MILNER_COMMAND=milner milner-state init")
+    desk.sh("cd new && milner-state init")
         .ok()
         .says("libvirt does not answer yet")
-        .says("milner up --config ");
+        .says("just up --config ");
     assert_eq!(desk.read("milner.toml"), "", "$MILNER_CONFIG is left alone");
     let spec = desk.sh("milner-state spec --config new/milner.toml").ok();
     assert_eq!(spec.text_at("/cluster/name"), "milner");

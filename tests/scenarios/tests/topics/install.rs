@@ -2,16 +2,16 @@
 
 use milner_scenarios::{Desk, Lab, Shell, checkout, lab};
 
-const TOOLS: [&str; 5] = [
+pub const TOOLS: [&str; 5] = [
+    "milner-state",
     "milner-image",
     "milner-net",
     "milner-vm",
     "milner-talos",
-    "milner-state",
 ];
 
 /// The indented lines under a heading of a help text.
-fn section<'a>(help: &'a str, heading: &str) -> Vec<&'a str> {
+pub fn section<'a>(help: &'a str, heading: &str) -> Vec<&'a str> {
     help.lines()
         .skip_while(|line| *line != heading)
         .skip(1)
@@ -92,6 +92,23 @@ fn up_from_the_prefix(lab: &Lab, prefix: &str) {
     lab.sh(&format!("{clean} milner up --help"))
         .ok()
         .says("Usage: milner up");
+    lab.sh(&format!("{clean} milner setup --help"))
+        .ok()
+        .says("usage: milner setup host")
+        .never_says("lint");
+    for tool in ["milner", "milner-state"] {
+        let away = "--set host.uri=qemu+unix:///system?socket=/none";
+        lab.sh(&format!("{clean} {tool} plan {away}"))
+            .exits(1)
+            .never_says("`scripts/setup");
+        lab.sh(&format!("{clean} {tool} verify-backup"))
+            .says("`milner backup")
+            .never_says("`just ");
+    }
+    lab.sh(&format!(
+        "grep -rE 'scripts/setup|(^|`)just ' {prefix}/share/doc/milner/{{CHANGELOG.md,docs/guides,docs/reference}}"
+    ))
+    .exits(1);
     let version = lab.sh(&format!("{clean} milner --version")).ok().text();
     assert_eq!(version, concat!("milner ", env!("CARGO_PKG_VERSION")));
     assert_eq!(lab.sh("ls -A site").text(), "milner.toml");

@@ -223,7 +223,7 @@ fn slow_a_change_never_leaves_a_node_cut_off() {
         }
 
         // The manual's firewall shuts what it does not name, and leaves the cluster well.
-        let manual = include_str!("../../../../docs/machine-config.md");
+        let manual = include_str!("../../../../docs/reference/machine-config.md");
         let firewall = manual
             .split("```yaml\n")
             .nth(1)

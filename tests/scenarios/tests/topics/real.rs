@@ -44,11 +44,10 @@ fn boot_id(lab: &Lab, node: &str) -> String {
 
 /// Runs a shell line in a pod that has the worker's volume at /data, and returns what it printed.
 ///
-/// The volume gets there by the PersistentVolume and the claim that docs/storage.md prints.
+/// The volume gets there by the PersistentVolume and the claim of examples/volume.yaml.
 #[track_caller]
 fn in_a_pod(lab: &Lab, line: &str) -> String {
-    lab.sh(r#"sed -n '/^```yaml$/,/^```$/p' "$CHECKOUT/docs/storage.md" | sed '1d; /^```/Q' >volume.yaml"#).ok();
-    lab.kubectl("apply -f volume.yaml").ok();
+    lab.kubectl("apply -f $CHECKOUT/examples/volume.yaml").ok();
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",

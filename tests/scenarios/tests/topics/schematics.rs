@@ -241,7 +241,7 @@ fn a_factory_with_its_own_ca_is_trusted_by_that_ca_alone() {
 #[test]
 fn the_documented_patches_for_a_ca_and_a_proxy_are_valid() {
     let desk = Desk::own_ca();
-    let docs = std::fs::read_to_string(checkout().join("docs/images.md")).unwrap();
+    let docs = std::fs::read_to_string(checkout().join("docs/reference/images.md")).unwrap();
     let patch = |word| {
         docs.split("```")
             .find_map(|block| block.strip_prefix("yaml").filter(|it| it.contains(word)))

@@ -19,7 +19,7 @@ const MOST_PLANS: usize = 5;
 
 pub fn up(driver: &mut Driver, input: &Input) -> Result<Output> {
     run(driver, input, Request::Up)?;
-    let mut env = format!("{} env", super::command_name());
+    let mut env = format!("{} env", milner_cli::command::name());
     for flag in input.config_flags() {
         env += &format!(" {}", shell_word(flag.display()));
     }

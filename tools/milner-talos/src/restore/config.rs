@@ -18,7 +18,7 @@ use milner_backup::archive::bundle::Bundle;
 use milner_backup::archive::{Contents, Manifest};
 
 const USE_THE_ARCHIVES: &str = "to go by the archive's config, name a file that does not exist yet, in a folder of its own: \
-                                `MILNER_CONFIG=NEW/milner.toml just restore ARCHIVE`";
+                                `just restore ARCHIVE --config NEW/milner.toml`";
 
 /// The document that the later stages of the restore go by.
 pub fn document(
