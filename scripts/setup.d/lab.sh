@@ -1,7 +1,7 @@
 # What scripts/lab runs on: libvirt and QEMU from apt, and Kubernetes' and Talos's programs from conda-forge.
 # shellcheck shell=bash disable=SC2154 # detect_system sets family, distribution and machine
 
-LAB_PROGRAMS=(just restic=0.18 openssh talosctl=1.12 etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34)
+LAB_PROGRAMS=(just restic=0.18 openssh kubernetes-helm=4 go-sops age talosctl=1.12 etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34)
 
 # need_lab quick|boot
 need_lab() {
