@@ -243,6 +243,10 @@ _upgrade-kubernetes:
     milner-talos upgrade-kubernetes
 
 [no-exit-message]
+_deploy:
+    milner-talos deploy
+
+[no-exit-message]
 _tidy:
     milner-vm tidy
 

@@ -59,8 +59,8 @@ fn in_plain_words(expected: &str) -> &str {
 fn advice(table: &str, key: &str) -> String {
     let mut homes = Vec::new();
     for home in keys::of_table("") {
-        let header = if home == "nodes" {
-            "[nodes.NAME]".to_owned()
+        let header = if ["nodes", "charts"].contains(&home.as_str()) {
+            format!("[{home}.NAME]")
         } else {
             format!("[{home}]")
         };

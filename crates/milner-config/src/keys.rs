@@ -21,6 +21,9 @@ pub struct Config {
     pub image: Image,
     pub network: Network,
     pub backup: Backup,
+    pub storage: Storage,
+    /// Helm releases, by name.
+    pub charts: BTreeMap<String, Chart>,
     pub control_plane: RoleKeys,
     pub workers: RoleKeys,
     /// Overrides for single nodes. A new name with an `ip` adds a worker.
@@ -54,7 +57,7 @@ pub struct Cluster {
     ///
     /// Default: `"5m"`
     pub drain_timeout: Option<String>,
-    /// Files and folders of Kubernetes objects, which Talos creates at bootstrap.
+    /// Files and folders of Kubernetes objects, which `up` applies and keeps as they are written.
     ///
     /// Default: none
     pub manifests: Vec<String>,
@@ -185,6 +188,44 @@ pub struct Backup {
     pub recipients: Vec<String>,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Storage {
+    /// The nodes' volume that holds the claims of a default StorageClass.
+    ///
+    /// Default: none, and no StorageClass
+    pub volume: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Chart {
+    /// An "oci://" URL, a folder or a packed chart. With `repo`, the same as `name`.
+    ///
+    /// Default: none
+    pub chart: Option<String>,
+    /// The URL of a chart repository.
+    ///
+    /// Default: none
+    pub repo: Option<String>,
+    /// The chart's name in `repo`.
+    ///
+    /// Default: the release's
+    pub name: Option<String>,
+    /// One exact version. Every chart but a local one needs it.
+    ///
+    /// Default: none
+    pub version: Option<String>,
+    /// The release's namespace. It is made if it is missing.
+    ///
+    /// Default: `"default"`
+    pub namespace: Option<String>,
+    /// Files of values, of which a later one wins.
+    ///
+    /// Default: none
+    pub values: Vec<String>,
+}
+
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(
     untagged,
@@ -290,6 +331,8 @@ pub fn of_table(table: &str) -> Vec<String> {
         "image" => schema_for!(Image),
         "network" => schema_for!(Network),
         "backup" => schema_for!(Backup),
+        "storage" => schema_for!(Storage),
+        "charts" => schema_for!(Chart),
         "control_plane" | "workers" => schema_for!(RoleKeys),
         "nodes" => schema_for!(NodeKeys),
         _ => schema_for!(Config),

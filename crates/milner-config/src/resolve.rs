@@ -1,5 +1,6 @@
 //! Fills in the defaults, which turns the keys of a config into a spec.
 
+mod charts;
 mod files;
 mod nodes;
 
@@ -9,7 +10,9 @@ use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
 use milner_model::fault::{Blame, Checked, bad_config};
-use milner_model::spec::{Backup, Cluster, DEFAULT_HOST, Host, Network, Schematic, address_in};
+use milner_model::spec::{
+    Backup, Cluster, DEFAULT_HOST, Host, Network, Schematic, Storage, address_in,
+};
 use milner_model::{Arch, Code, Image, Node, Patch, Spec, names};
 
 use crate::keys::{self, Config, Vip};
@@ -38,6 +41,9 @@ pub fn spec(config: &Config, folder: &Path, layers: &[Layer], sets: &[String]) -
         named.extend(found.at((key, index))?);
         manifests.push(path);
     }
+    let charts = charts::all(config, folder)?;
+    named.extend(charts.iter().flat_map(|chart| chart.values.clone()));
+    let volume = config.storage.volume.clone();
     let configs = layers.iter().filter_map(|layer| layer.file.clone());
     Ok(Spec {
         files: configs.chain(named).collect(),
@@ -47,6 +53,8 @@ pub fn spec(config: &Config, folder: &Path, layers: &[Layer], sets: &[String]) -
         image,
         network,
         backup: backup(&config.backup, folder)?,
+        storage: volume.map(|volume| Storage { volume }),
+        charts,
         nodes,
         teardown: false,
     })

@@ -30,9 +30,11 @@ fn row((key, schema): (&String, &Value)) -> String {
 fn the_tables_in_the_manual_are_the_schema() {
     let mut node_only = keys("NodeKeys");
     node_only.retain(|key, _| !keys("RoleKeys").contains_key(key));
-    let mut tables = ["Cluster", "Host", "Image", "Network", "Backup", "RoleKeys"]
-        .map(keys)
-        .to_vec();
+    let mut tables = [
+        "Cluster", "Host", "Image", "Network", "Backup", "Storage", "Chart", "RoleKeys",
+    ]
+    .map(keys)
+    .to_vec();
     tables.push(node_only);
 
     let page = fs::read_to_string(PAGE).unwrap();

@@ -4,6 +4,7 @@ pub mod mounts;
 mod paths;
 pub mod private;
 mod removal;
+pub mod sops;
 mod text;
 mod yaml_files;
 

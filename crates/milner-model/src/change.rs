@@ -44,6 +44,10 @@ pub enum Resource {
     Disk,
     /// A persistent volume.
     Volume,
+    /// Any object in Kubernetes, named as `Kind namespace/name`.
+    Object,
+    /// A Helm release, named as `namespace/name`.
+    Release,
     /// Kubernetes' own object, whose data may be on a system disk.
     PersistentVolume,
     Domain,

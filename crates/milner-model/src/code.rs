@@ -47,10 +47,14 @@ pub enum Code {
     ///
     /// Correct the named line.
     BadPatch,
-    /// A manifest is not a Kubernetes object.
+    /// A manifest is not a Kubernetes object, or the API server refuses it.
     ///
-    /// Correct the named file.
+    /// Correct the named line.
     BadManifest,
+    /// A file is encrypted with sops, and cannot be decrypted here.
+    ///
+    /// Install `sops`, and name the key in `SOPS_AGE_KEY_FILE`.
+    CannotDecrypt,
     /// stdin is not a milner document.
     ///
     /// Start the pipe with `milner-state spec`.
@@ -484,8 +488,24 @@ pub enum Code {
     NoQuorum,
     /// The Node is not Ready for want of a network plugin. Severity: warning.
     ///
-    /// Install one, or add it to `cluster.manifests`.
+    /// Add one under `[charts]` or to `cluster.manifests`.
     NoCni,
+    /// A chart is configured, and `helm` is missing or older than 4.
+    ///
+    /// Run `scripts/setup helm`.
+    NoHelm,
+    /// A chart cannot be fetched, rendered, installed or removed.
+    ///
+    /// Correct what helm's message names.
+    HelmFailed,
+    /// A workload of the manifests or charts does not come up.
+    ///
+    /// Mend the named cause, and run `just up`.
+    WorkloadNotReady,
+    /// Several nodes hold data for one claim.
+    ///
+    /// Move all but one of the folders away.
+    AmbiguousClaim,
     /// An extension service keeps the boot from ending, so the node reboots every 70 minutes.
     ///
     /// Add its `ExtensionServiceConfig`.

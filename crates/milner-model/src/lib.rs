@@ -4,6 +4,7 @@
 //! other, and a [`Run`] what one command selects, may do and has done. A [`Document`] carries the
 //! four from tool to tool. Libraries get a [`Scope`], which shows only the first two.
 
+pub mod apps;
 pub mod backup;
 mod change;
 pub mod cluster;

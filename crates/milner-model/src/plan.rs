@@ -85,6 +85,8 @@ pub enum StepKind {
     Upgrade,
     /// Upgrade every component of Kubernetes, on one node at a time.
     UpgradeKubernetes,
+    /// Apply the manifests, the charts and the storage class, and wait for their workloads.
+    Deploy,
     /// Move unattached volumes, and delete ISOs and pools that are no longer used.
     Tidy,
     /// Put a copy of the secrets, and the VMs' UUIDs, beside the disks.

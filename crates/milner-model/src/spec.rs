@@ -1,9 +1,12 @@
 //! What is wanted: the config, with every default filled in.
 
+mod apps;
+
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
+pub use apps::{Chart, ChartSource, Storage};
 use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,7 +20,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Spec {
-    /// The config file, its local file if there is one, and the patches, manifests, schematic and CA that they name.
+    /// The config file, its local file if there is one, and the patches, manifests, values, schematic and CA that they name.
     #[serde(default)]
     pub files: Vec<PathBuf>,
     /// Each `--set`, as it was typed.
@@ -30,6 +33,10 @@ pub struct Spec {
     pub network: Network,
     #[serde(default)]
     pub backup: Backup,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<Chart>,
     /// Always the whole cluster, control planes first.
     pub nodes: Vec<Node>,
     /// The cluster is to go. Only its name and the URI count, and `nodes` is empty.
@@ -50,7 +57,7 @@ pub struct Cluster {
     pub endpoint: Option<Endpoint>,
     pub secrets_dir: PathBuf,
     pub drain_seconds: u64,
-    /// Files and folders of Kubernetes objects, which become inline manifests.
+    /// Files and folders of Kubernetes objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub manifests: Vec<PathBuf>,
 }
@@ -270,6 +277,11 @@ impl Spec {
             );
         }
         all
+    }
+
+    /// Whether the config puts anything into Kubernetes.
+    pub fn has_apps(&self) -> bool {
+        !self.cluster.manifests.is_empty() || !self.charts.is_empty() || self.storage.is_some()
     }
 
     pub fn has_workers(&self) -> bool {

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::apps::Apps;
 use crate::cluster::Cluster;
 use crate::configs::Configs;
 use crate::host::HostStatus;
@@ -31,6 +32,8 @@ pub struct Status {
     pub cluster: Observed<Cluster>,
     /// How the nodes' machine configs compare with the wanted ones.
     pub configs: Observed<Configs>,
+    /// How the manifests, the charts and the storage compare. Only a plan of the whole cluster looks.
+    pub apps: Observed<Apps>,
     /// What the running cluster has, where `milner-state` can tell.
     pub settings: Option<Settings>,
     /// From `milner-image fetch`.
@@ -78,6 +81,13 @@ impl Status {
     pub fn with_configs(&self, configs: Configs) -> Self {
         Self {
             configs: Observed::Present(configs),
+            ..self.clone()
+        }
+    }
+
+    pub fn with_apps(&self, apps: Apps) -> Self {
+        Self {
+            apps: Observed::Present(apps),
             ..self.clone()
         }
     }

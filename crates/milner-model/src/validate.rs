@@ -1,5 +1,6 @@
 //! The rules that a document obeys, whether it came from a config or from a stranger.
 
+mod apps;
 mod nodes;
 
 use std::path::{Component, Path};
@@ -25,7 +26,8 @@ impl Spec {
         check_image(&self.image)?;
         check_network(&self.network)?;
         check_backup(&self.backup)?;
-        nodes::check_all(self)
+        nodes::check_all(self)?;
+        apps::check_all(self)
     }
 }
 

@@ -4,6 +4,7 @@
 //! without them, the [`Situation`]. The changes are listed, and then [`steps`] puts them in order.
 
 mod announce;
+mod apps;
 mod backups;
 mod configure;
 mod groups;
@@ -75,17 +76,20 @@ pub fn draft(scope: Scope, host: &HostStatus, request: &Request) -> Result<Draft
     files::check_space(scope, &situation.host, &planned)?;
     let memory = memory::check(scope, host, &situation.host)?;
 
-    let steps = steps::order(situation, &planned, &upgrades);
+    let mut steps = steps::order(situation, &planned, &upgrades);
     if !steps.is_empty() {
         check_workers_can_join(situation)?;
     }
 
+    planned.extend(Op::Deploy.makes_each(apps::changes(scope)));
+    apps::add_step(situation, &mut steps);
     let losses = losses::of_nodes(host, cluster, situation.wipes.names());
     let mut notes = losses.notes;
     notes.extend(upgrades.notes);
     notes.extend(memory);
     notes.extend(notes::file_systems(host, &planned));
     notes.extend(notes::about(situation));
+    notes.extend(apps::notes(scope));
     planned.extend(Op::Lose.makes_each(losses.changes));
 
     let mut draft = Draft {

@@ -71,6 +71,8 @@ pub enum Op {
     Rejoin,
     UpgradeTalos,
     UpgradeKubernetes,
+    /// Done by `milner-talos deploy`, which works out for itself what Kubernetes lacks.
+    Deploy,
     /// Nothing to do: it comes with another operation, and needs a consent of its own.
     Lose,
 }

@@ -1,5 +1,7 @@
 //! Takes the looks that a request needs, and hands the status to the planner.
 
+mod apps;
+
 use std::collections::BTreeMap;
 
 use milner_libvirt::Libvirt;
@@ -88,6 +90,7 @@ fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Re
         let configs = compare_configs(doc, &live, secrets.as_ref(), &settings)?;
         doc.status = doc.status.with_configs(configs).into();
     }
+    apps::look(doc, secrets.as_ref())?;
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The spec, the plan and the live state, for people.
 
 use milner_cli::text::table;
-use milner_model::{Document, Impact, Node, Size, Step, StepKind, names};
+use milner_model::{Document, Impact, Node, Resource, Size, Step, StepKind, names};
 
 use crate::live::{EtcdState, LiveFields, NodeState, State};
 
@@ -78,7 +78,9 @@ fn changes(doc: &Document) -> String {
     let mut rows = vec!["IMPACT\tCHANGE\tNAME\tDETAIL".to_owned()];
     for change in changes {
         // A path would widen the column for every row, so it goes with the details.
-        let (name, detail) = match (change.name.rsplit_once('/'), change.detail()) {
+        let is_in_kubernetes = matches!(change.resource, Resource::Object | Resource::Release);
+        let path = change.name.rsplit_once('/').filter(|_| !is_in_kubernetes);
+        let (name, detail) = match (path, change.detail()) {
             (Some((_, file)), detail) if detail.is_empty() => (file, change.name.clone()),
             (Some((_, file)), detail) => (file, format!("{}; {detail}", change.name)),
             (None, detail) => (change.name.as_str(), detail),
@@ -125,6 +127,8 @@ fn in_words(doc: &Document, step: &Step) -> String {
         StepKind::Backup => "back up",
         StepKind::Upgrade => "upgrade",
         StepKind::UpgradeKubernetes => return "upgrade Kubernetes".to_owned(),
+        StepKind::Deploy if doc.plan.changes.is_empty() => "wait for the apps",
+        StepKind::Deploy => "deploy the apps",
         StepKind::Tidy => "tidy the storage",
         StepKind::Safekeep => "keep the secrets and the VMs' UUIDs with the disks",
     };

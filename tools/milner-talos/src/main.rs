@@ -6,6 +6,7 @@ mod adopt;
 mod apply;
 mod backup;
 mod bootstrap;
+mod deploy;
 mod drain;
 mod env;
 mod inspect;
@@ -58,6 +59,8 @@ enum Verb {
     Bootstrap,
     /// Wait until etcd, the API server and every selected Node are ready; label and uncordon them
     Wait,
+    /// Apply the manifests, the charts and the storage class, and wait for their workloads
+    Deploy,
     /// Move the pods off the selected nodes before a restart
     Drain,
     /// Drain the selected nodes, take them out of etcd and delete their Nodes
@@ -110,6 +113,7 @@ fn dispatch(cli: Cli) -> Result<Output> {
         }
         Verb::Bootstrap => Session::run_and_relay(input, bootstrap::run),
         Verb::Wait => Session::run(input, wait::run),
+        Verb::Deploy => Session::run(input, deploy::run),
         Verb::Drain => Session::run(input, drain::run),
         Verb::Leave => Session::run(&input.destroying(), leave::run),
         Verb::Upgrade => Session::run(input, upgrade::run),

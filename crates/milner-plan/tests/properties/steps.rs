@@ -137,6 +137,7 @@ impl World {
                 self.wait(doc)
             }
             StepKind::Wait => self.wait(doc),
+            StepKind::Deploy => panic!("this world has no apps"),
             StepKind::Safekeep => panic!("it needs the secrets, which this diff never sees"),
             StepKind::Backup => {
                 self.guests.backed_up = true;

@@ -157,6 +157,7 @@ pub fn run_step(driver: &mut Driver, kind: StepKind, doc: &Document) -> Result<D
         StepKind::Wait => Pipe::Wait,
         StepKind::Upgrade => Pipe::Upgrade,
         StepKind::UpgradeKubernetes => Pipe::UpgradeKubernetes,
+        StepKind::Deploy => Pipe::Deploy,
         StepKind::Tidy => Pipe::Tidy,
         StepKind::Safekeep => Pipe::Safekeep,
     };

@@ -38,6 +38,7 @@ pub enum Pipe {
     FullBackup,
     Upgrade,
     UpgradeKubernetes,
+    Deploy,
     Tidy,
     Safekeep,
     Stop,
