@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 
 use crate::images::{ImageRef, Images};
 use crate::labels::Labels;
+use crate::readiness::is_about_cni;
 use crate::{Node, Settings, Taint, TalosVersion};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +46,7 @@ pub struct Facts {
     pub hostname: Option<String>,
     /// Its config turns the default network plugin off.
     pub lacks_cni: bool,
-    /// Its config has inline or extra manifests, which may bring a network plugin.
+    /// Its config has inline or extra manifests, and only they can bring a network plugin.
     pub has_manifests: bool,
     pub stage: Stage,
     pub boot_id: Option<String>,
@@ -299,6 +300,14 @@ impl Cluster {
 
     pub fn kube_node(&self, node: &str) -> Option<&KubeNode> {
         self.kubernetes.as_ref().ok()?.nodes.get(node)
+    }
+
+    /// Those that are not Ready for want of a network plugin, and nothing else.
+    pub fn nodes_without_cni(&self) -> impl Iterator<Item = &str> {
+        let nodes = self.kubernetes.iter().flat_map(|it| &it.nodes);
+        nodes
+            .filter(|(_, node)| node.trouble.as_deref().is_some_and(is_about_cni))
+            .map(|(name, _)| name.as_str())
     }
 
     /// What Kubernetes calls a node.

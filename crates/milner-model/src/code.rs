@@ -504,8 +504,12 @@ pub enum Code {
     WorkloadNotReady,
     /// Several nodes hold data for one claim.
     ///
-    /// Move all but one of the folders away.
+    /// Make a PersistentVolume for the folder to use.
     AmbiguousClaim,
+    /// The cluster's list of what milner has applied cannot be read.
+    ///
+    /// Upgrade milner, or delete the ConfigMap that the message names.
+    BadInventory,
     /// An extension service keeps the boot from ending, so the node reboots every 70 minutes.
     ///
     /// Add its `ExtensionServiceConfig`.

@@ -281,7 +281,12 @@ impl Spec {
 
     /// Whether the config puts anything into Kubernetes.
     pub fn has_apps(&self) -> bool {
-        !self.cluster.manifests.is_empty() || !self.charts.is_empty() || self.storage.is_some()
+        self.may_supply_cni() || self.storage.is_some()
+    }
+
+    /// Whether it has manifests or charts, of which one may be a network plugin.
+    pub fn may_supply_cni(&self) -> bool {
+        !self.cluster.manifests.is_empty() || !self.charts.is_empty()
     }
 
     pub fn has_workers(&self) -> bool {

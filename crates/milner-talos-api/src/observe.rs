@@ -129,7 +129,10 @@ impl Observer {
                 let answer = facts::gather(client.with_timeout(CALL_LIMIT), role, &volumes).await;
                 self.pace.note_answer(asked.elapsed());
                 match answer {
-                    Ok(ours) => Answer::Ours(Box::new(ours)),
+                    Ok((seen, mut facts)) => {
+                        facts.has_manifests &= !scope.spec.may_supply_cni();
+                        Answer::Ours(Box::new((seen, facts)))
+                    }
                     Err(error) => Answer::Silent(error.message),
                 }
             }

@@ -11,7 +11,6 @@ mod error;
 mod fields;
 mod generate;
 mod lasting;
-mod manifests;
 mod newer;
 mod patch;
 mod patches;

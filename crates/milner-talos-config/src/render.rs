@@ -1,12 +1,12 @@
-//! A node's whole config: generated, patched, settled with what milner needs, and given its manifests.
+//! A node's whole config: generated, patched, and settled with what milner needs.
 
-use milner_model::{Code, Error, Node, Result, Role, Settings, Spec};
+use milner_model::{Code, Error, Node, Result, Settings, Spec};
 
 use crate::conflicts::{self, Conflict};
 use crate::generate::{EXCLUDE_FROM_LOAD_BALANCERS, Generator};
 use crate::patch::Failure;
 use crate::patches::{OfNode, Patches, SEE_THE_RULES, refusal};
-use crate::{MachineConfig, Secrets, manifests};
+use crate::{MachineConfig, Secrets};
 
 /// One node's config, judged by itself. The same arguments and files always give the same config.
 pub fn render(
@@ -50,10 +50,6 @@ pub(crate) fn patched(ours: &Generator, patches: &Patches) -> Result<MachineConf
             &["machine", "nodeLabels", EXCLUDE_FROM_LOAD_BALANCERS],
             None,
         );
-    }
-    if node.role == Role::ControlPlane {
-        let of_patches = patches.iter().map(|(_, patch)| patch.size()).sum();
-        manifests::add(&mut config, &spec.cluster.manifests, of_patches)?;
     }
     Ok(config)
 }

@@ -8,7 +8,7 @@ use milner_model::images::Component;
 use milner_model::{Action, Change, Code, Error, Impact, Resource, Result};
 use milner_plan::nodes;
 use milner_plan::upgrades::{KubernetesUpgrade, Replacement};
-use milner_talos_api::kubernetes::{Rollout, deprecated_apis};
+use milner_talos_api::kubernetes::{Workload, deprecated_apis};
 use milner_talos_api::talos::Apply;
 use milner_talos_api::{CallResult, Failure, Live};
 
@@ -200,7 +200,7 @@ async fn apply_manifests(
     session: &Session,
     live: &Live,
     upgrade: &KubernetesUpgrade,
-    rollouts: &mut Vec<Rollout>,
+    rollouts: &mut Vec<Workload>,
 ) -> CallResult<Attempt> {
     let proxy = upgrade
         .replacements
@@ -238,14 +238,17 @@ async fn apply_manifests(
     Ok(Attempt::Done)
 }
 
-async fn check_rollouts(live: &Live, rollouts: &[Rollout]) -> CallResult<Attempt> {
+async fn check_rollouts(live: &Live, rollouts: &[Workload]) -> CallResult<Attempt> {
     let Some(api) = &live.api else {
         return Ok(Attempt::again(NO_ANSWER));
     };
-    let troubles =
-        try_join_all(rollouts.iter().map(|rollout| api.rollout_trouble(rollout))).await?;
-    let first = troubles.into_iter().flatten().next();
-    Ok(first.map_or(Attempt::Done, Attempt::again))
+    for workload in rollouts {
+        if let Some(trouble) = api.workload_trouble(workload).await? {
+            let cause = trouble.cause;
+            return Ok(Attempt::again(format!("{workload} is rolling out: {cause}")));
+        }
+    }
+    Ok(Attempt::Done)
 }
 
 fn not_begun(upgrade: &KubernetesUpgrade, cause: &Error) -> Error {

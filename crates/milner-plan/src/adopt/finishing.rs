@@ -9,10 +9,12 @@ use milner_model::{Action, Change, Impact, Resource, Result, Scope, Spec, names}
 use super::found;
 use crate::{machines, network, nodes};
 
-/// Leaves to `just up` what the config adds to the cluster: new volumes, and manifests.
+/// Leaves to `just up` what the config adds to the cluster: new volumes, and apps.
 pub fn without_additions(spec: &Spec, host: &HostStatus) -> Spec {
     let mut spec = spec.clone();
     spec.cluster.manifests.clear();
+    spec.charts.clear();
+    spec.storage = None;
     for node in &mut spec.nodes {
         let hardware = host.running(&node.name);
         let disks = hardware.map_or(&[][..], |hardware| &hardware.disks);

@@ -1,8 +1,7 @@
 //! Where the manifests, the charts and the storage class come in a plan.
 
 use milner_model::apps::Apps;
-use milner_model::readiness::is_about_cni;
-use milner_model::{Change, Cluster, Scope, Step, StepKind};
+use milner_model::{Change, Scope, Step, StepKind};
 
 use super::situation::Situation;
 
@@ -37,14 +36,9 @@ pub fn add_step(situation: &Situation, steps: &mut Vec<Step>) {
     let mut nodes = scope.spec.nodes.iter();
     let all_answer =
         situation.is_serving() && nodes.all(|node| cluster.facts(&node.name).is_some());
-    if !apps.changes.is_empty() && all_answer && lacks_cni(cluster) {
+    if !apps.changes.is_empty() && all_answer && cluster.nodes_without_cni().next().is_some() {
         steps.insert(0, step);
     } else if !apps.changes.is_empty() || !apps.are_ready {
         steps.push(step);
     }
-}
-
-fn lacks_cni(cluster: &Cluster) -> bool {
-    let mut nodes = cluster.kubernetes.iter().flat_map(|it| it.nodes.values());
-    nodes.any(|node| node.trouble.as_deref().is_some_and(is_about_cni))
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::serde::de::DeserializeOwned;
 use kube::core::Request;
 use milner_talos_config::Secrets;
 
@@ -13,7 +15,7 @@ const LIMIT: Duration = Duration::from_secs(15);
 /// One API server, reached as its administrator.
 #[derive(Clone)]
 pub struct Api {
-    pub(super) client: kube::Client,
+    pub client: kube::Client,
     server: String,
     limit: Duration,
 }
@@ -74,7 +76,23 @@ impl Api {
         Ok(namespace.metadata.uid.unwrap_or_default())
     }
 
-    pub(super) async fn call<T>(
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// One object of a built-in kind.
+    pub async fn find<K>(&self, namespace: &str, name: &str) -> CallResult<Option<K>>
+    where
+        K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+        K: Clone + std::fmt::Debug + DeserializeOwned,
+    {
+        let api = kube::Api::<K>::namespaced(self.client.clone(), namespace);
+        let action = format!("read the {} {namespace}/{name}", K::kind(&()));
+        self.call(&action, api.get_opt(name)).await
+    }
+
+    /// Makes a request of [`Api::client`] within the deadline. `action` completes "cannot ...".
+    pub async fn call<T>(
         &self,
         action: &str,
         request: impl Future<Output = kube::Result<T>>,
@@ -116,6 +134,8 @@ fn classify(error: &kube::Error) -> Failure {
             404 => Failure::NotFound,
             401 | 403 => Failure::Denied,
             400 | 422 => Failure::Invalid,
+            // Server-side apply gives this for an unknown field, or a value of the wrong type.
+            500 if status.message.contains("failed to create typed patch") => Failure::Invalid,
             409 => Failure::Conflict,
             429 | 500.. => Failure::NotNow,
             _ => Failure::Other,

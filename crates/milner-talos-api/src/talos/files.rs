@@ -45,6 +45,12 @@ impl Client {
         Ok(names)
     }
 
+    pub async fn folders_in(&self, folder: &str) -> CallResult<Vec<String>> {
+        let mut entries = self.list(folder).await?;
+        entries.retain(|entry| entry.is_dir && entry.relative_name != ".");
+        Ok(entries.into_iter().map(|it| it.relative_name).collect())
+    }
+
     /// Those of these user volumes that the config has and that are not mounted, each with Talos's
     /// error if it has one.
     pub async fn unmounted(

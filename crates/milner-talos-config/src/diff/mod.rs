@@ -14,7 +14,6 @@ pub(crate) use shown::may_show;
 use crate::MachineConfig;
 use crate::config::DocumentId;
 use crate::fields::{is_free_form, matches, shown};
-use crate::manifests::INLINE_MANIFESTS;
 use crate::trial;
 use crate::yaml::Yaml;
 
@@ -116,7 +115,7 @@ impl Walk<'_> {
         let sides = Vec::from_iter(from.into_iter().chain(to));
         let are_maps = sides.iter().all(|side| matches!(side, Yaml::Map(_)));
         let are_lists = sides.iter().all(|side| matches!(side, Yaml::List(_)));
-        if matches(INLINE_MANIFESTS, &self.path) {
+        if matches("cluster.inlineManifests", &self.path) {
             self.compare_manifests(from, to);
         } else if are_maps && sides.iter().copied().any(Yaml::has_children) {
             self.compare_fields(

@@ -151,9 +151,8 @@ impl Derived {
     }
 }
 
-/// Leaves out what an interrupted adoption wrote, and the volumes and manifests, which no patch should take away.
+/// Leaves out what an interrupted adoption wrote, and the volumes, which no patch should take away.
 fn leave_out_additions(spec: &mut Spec, folder: &Path) {
-    spec.cluster.manifests.clear();
     for node in &mut spec.nodes {
         node.volumes.clear();
         node.patches
