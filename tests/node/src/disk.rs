@@ -18,12 +18,12 @@ const LABEL_LENGTH: usize = MAGIC.len() + 36;
 /// Where a disk image from the lab's Factory says which system it holds.
 const PLAQUE_OFFSET: usize = LABEL_OFFSET + 4096;
 
-/// Reads as the guest would, through any overlay. The guest must be off.
+/// Reads as the guest would, through any overlay.
 fn read_text(disk: &Drive, offset: usize, length: usize) -> Result<String> {
     let read = format!("read -v {offset} {length}");
     let dump = sys::run(
         "qemu-io",
-        &["-r", "-f", &disk.format, "-c", &read, &disk.file],
+        &["-r", "-U", "-f", &disk.format, "-c", &read, &disk.file],
     )?;
     Ok((dump.lines())
         .filter_map(|line| line.split_once(":  ")?.1.split("  ").next())
@@ -69,16 +69,15 @@ pub fn image_note(id: &str) -> PathBuf {
     Path::new(sys::DISK_IDS).join(format!(".{id}.image"))
 }
 
-/// The id on a disk, if it has one. The guest must be off.
+/// The id on a disk, if it has one.
 pub fn read_id(disk: &Drive) -> Result<Option<String>> {
     let label = read_text(disk, LABEL_OFFSET, LABEL_LENGTH)?;
     let is_uuid = |id: &&str| id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     Ok(label.strip_prefix(MAGIC).filter(is_uuid).map(str::to_owned))
 }
 
-/// Gives a disk a new id. The guest must be off.
-pub fn write_id(disk: &Drive) -> Result<String> {
-    let id = sys::new_uuid()?;
+/// The guest must be off.
+pub fn write_id(disk: &Drive, id: &str) -> Result<()> {
     let label = Path::new(sys::DISK_IDS).join(format!(".{id}"));
     fs::write(&label, format!("{MAGIC}{id}"))?;
     let write = format!("write -s {} {LABEL_OFFSET} {LABEL_LENGTH}", label.display());
@@ -87,7 +86,7 @@ pub fn write_id(disk: &Drive) -> Result<String> {
         &["-t", "unsafe", "-f", &disk.format, "-c", &write, &disk.file],
     );
     sys::remove(&label)?;
-    written.map(|_| id)
+    written.map(drop)
 }
 
 /// The size that the guest sees, in bytes.

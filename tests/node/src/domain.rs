@@ -164,10 +164,15 @@ impl Domain {
         })
     }
 
-    /// The disk that the firmware tries first. Every other disk holds data and is never written.
+    /// The disk that the firmware tries first. Every other disk holds data.
     pub fn system_disk(&self) -> Option<&Drive> {
         let disks = self.drives.iter().filter(|drive| !drive.cdrom);
         disks.min_by_key(|disk| disk.boot_order.unwrap_or(usize::MAX))
+    }
+
+    pub fn data_disks(&self) -> impl Iterator<Item = &Drive> {
+        let is_data = |drive: &&Drive| !drive.cdrom && Some(*drive) != self.system_disk();
+        self.drives.iter().filter(is_data)
     }
 
     /// Each disk with the paths that Linux gives it: its device, then its link by serial, if any.

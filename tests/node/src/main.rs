@@ -3,6 +3,7 @@
 
 mod api;
 mod config;
+mod data_disk;
 mod disk;
 mod domain;
 mod etcd;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -42,6 +42,8 @@ pub struct Volume {
     pub serial: Option<String>,
     /// In bytes.
     pub size: u64,
+    /// Where the lab keeps its files.
+    pub folder: PathBuf,
 }
 
 #[derive(Default, Serialize)]

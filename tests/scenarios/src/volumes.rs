@@ -1,6 +1,6 @@
 //! Bytes on a disk image, as qemu-io sees them, and drives that can be unplugged or filled.
 
-use crate::{Lab, Output};
+use crate::{Lab, Output, eventually};
 
 /// One mebibyte near the start of an image and one far into it, both clear of the stand-in's label.
 const PLACES: [&str; 2] = ["4M 1M", "200M 1M"];
@@ -26,6 +26,18 @@ impl Lab {
         found
             .unwrap_or_else(|| panic!("{domain} has no {name}, only {files:?}"))
             .clone()
+    }
+
+    /// The folder that a running stand-in has as `/var/mnt/VOLUME`. Only root may write to it.
+    #[track_caller]
+    pub fn volume_folder(&self, domain: &str, volume: &str) -> String {
+        let mut folder = None;
+        eventually(&format!("{domain} has mounted {volume}"), || {
+            let node = self.node(domain);
+            folder = node["volumes"][volume]["folder"].as_str().map(String::from);
+            folder.is_some()
+        });
+        folder.unwrap()
     }
 
     /// Writes a pattern to [`Lab::image_of`], through the VM if it runs, and returns the file.

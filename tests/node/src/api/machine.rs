@@ -270,9 +270,8 @@ impl MachineService for Api {
         let root = format!("/{}", request.get_ref().root.trim_matches('/'));
         let tree = files::tree(self.node);
         if !tree.contains_key(&root) {
-            return Err(Status::unknown(format!(
-                "lstat {root}: no such file or directory"
-            )));
+            let why = files::why_missing(&tree, &root);
+            return Err(Status::unknown(format!("lstat {root}: {why}")));
         }
         let listed = tree.into_iter().filter(|(path, _)| {
             *path == root || Path::new(path).parent() == Some(Path::new(&root))
@@ -281,7 +280,8 @@ impl MachineService for Api {
             let (is_dir, size) = match entry {
                 Entry::Folder => (true, 0),
                 Entry::Link => (false, 9),
-                Entry::File(text) => (false, text.len().try_into().unwrap_or(i64::MAX)),
+                Entry::File(text) => (false, text.len() as u64),
+                Entry::Stored(file) => (false, file.metadata().map_or(0, |it| it.len())),
             };
             let base = if is_dir && name == root {
                 "."
@@ -292,7 +292,7 @@ impl MachineService for Api {
                 relative_name: base.to_owned(),
                 name,
                 is_dir,
-                size,
+                size: size.try_into().unwrap_or(i64::MAX),
                 ..Default::default()
             }
         };
@@ -304,6 +304,7 @@ impl MachineService for Api {
         let path = request.into_inner().path;
         match files::tree(self.node).get(&path) {
             Some(Entry::File(text)) => chunked(text.as_bytes()),
+            Some(Entry::Stored(file)) => chunked(&std::fs::read(file)?),
             Some(Entry::Folder | Entry::Link) => {
                 Err(Status::unknown("path must be a regular file"))
             }

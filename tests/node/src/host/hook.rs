@@ -1,12 +1,12 @@
-//! libvirt's QEMU hook: reads or writes the system disk's id in the moment before QEMU locks it.
+//! libvirt's QEMU hook: reads or writes the disks' ids while QEMU does not have them locked.
 
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::firmware;
-use crate::domain::Domain;
-use crate::{disk, sys};
+use crate::domain::{Domain, Drive};
+use crate::{data_disk, disk, sys};
 
 fn identify(domain: &Domain) -> Result<Option<String>> {
     let Some(system) = domain.system_disk() else {
@@ -20,25 +20,42 @@ fn identify(domain: &Domain) -> Result<Option<String>> {
     if image.is_none() && !firmware::has_talos_iso(domain) {
         return Ok(None);
     }
-    let id = disk::write_id(system)?;
+    let id = sys::new_uuid()?;
+    disk::write_id(system, &id)?;
     if let Some(image) = image {
         sys::replace(&disk::image_note(&id), serde_json::to_vec(&image)?)?;
     }
     Ok(Some(id))
 }
 
+/// Failing here would hide libvirt's own message about a disk that cannot be opened.
+fn label_data_disks(domain: &Domain, label: fn(&Domain, &Drive) -> Result<()>) {
+    for disk in domain.data_disks() {
+        let _ = label(domain, disk);
+    }
+}
+
+fn prepare(domain: &Domain) -> Result<()> {
+    std::fs::create_dir_all(sys::DISK_IDS)?;
+    let note = Path::new(sys::DISK_IDS).join(&domain.name);
+    let Ok(Some(id)) = identify(domain) else {
+        return sys::remove(&note);
+    };
+    label_data_disks(domain, data_disk::label);
+    sys::replace(&note, id)
+}
+
 /// `args` are libvirt's: the domain, the operation and its phase.
 pub fn run(args: &[String]) -> Result<()> {
     let xml = std::io::read_to_string(std::io::stdin())?;
-    if args.get(1).is_none_or(|operation| operation != "prepare") {
-        return Ok(());
+    match args.get(1).map(String::as_str) {
+        Some("prepare") => prepare(&Domain::parse(&xml)?)?,
+        Some("stopped") => {
+            if let Ok(domain) = Domain::parse(&xml) {
+                label_data_disks(&domain, data_disk::keep_promise);
+            }
+        }
+        _ => {}
     }
-    let domain = Domain::parse(&xml)?;
-    std::fs::create_dir_all(sys::DISK_IDS)?;
-    let note = Path::new(sys::DISK_IDS).join(&domain.name);
-    // Failing here would hide libvirt's own message about a disk that cannot be opened.
-    match identify(&domain) {
-        Ok(Some(id)) => sys::replace(&note, id),
-        Ok(None) | Err(_) => sys::remove(&note),
-    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -24,6 +24,8 @@ const STOCK_FILES: &[&str] = &[
 pub enum Entry {
     Folder,
     File(String),
+    /// A file on a user volume, and where the lab keeps it.
+    Stored(PathBuf),
     Link,
 }
 
@@ -101,6 +103,37 @@ fn mounts(node: &Node, state: &State) -> String {
         .collect()
 }
 
+/// Adds what is at `real` in the lab, and everything below it, as `path`.
+fn add_real(tree: &mut BTreeMap<String, Entry>, path: String, real: &Path) {
+    let entry = if real.is_symlink() {
+        Entry::Link
+    } else if real.is_file() {
+        Entry::Stored(real.to_owned())
+    } else if let Ok(children) = fs::read_dir(real) {
+        for child in children.flatten() {
+            let below = format!("{path}/{}", child.file_name().display());
+            add_real(tree, below, &child.path());
+        }
+        Entry::Folder
+    } else {
+        return;
+    };
+    tree.insert(path, entry);
+}
+
+/// Why `path`, which is not in `tree`, cannot be looked up.
+pub fn why_missing(tree: &BTreeMap<String, Entry>, path: &str) -> &'static str {
+    let is_file = |above: &Path| {
+        let entry = tree.get(above.to_string_lossy().as_ref());
+        matches!(entry, Some(Entry::File(_) | Entry::Stored(_)))
+    };
+    if Path::new(path).ancestors().any(is_file) {
+        "not a directory"
+    } else {
+        "no such file or directory"
+    }
+}
+
 /// Every path that exists now.
 pub fn tree(node: &Node) -> BTreeMap<String, Entry> {
     let state = node.state();
@@ -126,12 +159,9 @@ pub fn tree(node: &Node) -> BTreeMap<String, Entry> {
     if state.started {
         tree.extend(state.disk.files.iter().map(file));
         tree.insert("/var/lib/kubelet".into(), Entry::Folder);
-        tree.extend(
-            state
-                .volumes
-                .keys()
-                .map(|name| (format!("/var/mnt/{name}"), Entry::Folder)),
-        );
+        for (name, volume) in &state.volumes {
+            add_real(&mut tree, format!("/var/mnt/{name}"), &volume.folder);
+        }
         if let Ok(entries) = fs::read_dir(etcd::data_folder(node)) {
             tree.insert(ETCD_DATA.into(), Entry::Folder);
             tree.extend(entries.flatten().map(|entry| {

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::{Node, State};
 use crate::config::sections;
-use crate::disk;
 use crate::domain::{Domain, Drive, Running};
 use crate::faults::Fault;
 use crate::report::Volume;
+use crate::{data_disk, disk};
 
 sections! {
     struct UserVolume {
@@ -93,6 +93,7 @@ fn set_up(node: &Node, volume: &UserVolume) -> Result<Volume> {
     Ok(Volume {
         serial: disk.serial.clone(),
         size: before.unwrap_or(room).min(capacity),
+        folder: data_disk::folder(&domain, disk)?,
     })
 }
 
