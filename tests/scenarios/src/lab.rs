@@ -26,6 +26,18 @@ pub fn big_lab(scenario: impl FnOnce(&Lab)) {
     enter(&[], scenario);
 }
 
+/// As [`lab`], with Kubernetes' real controllers, scheduler and admission. For one control plane.
+#[track_caller]
+pub fn controllers_lab(scenario: impl FnOnce(&Lab)) {
+    enter(&["--controllers"], scenario);
+}
+
+/// As [`controllers_lab`], with a real kubelet that runs real containers.
+#[track_caller]
+pub fn containers_lab(scenario: impl FnOnce(&Lab)) {
+    enter(&["--containers"], scenario);
+}
+
 /// As [`lab`], with real firmware and a real guest in each VM.
 #[track_caller]
 pub fn booted_lab(scenario: impl FnOnce(&Lab)) {

@@ -31,7 +31,7 @@ pub use desk::Desk;
 pub use factory::Factory;
 pub use handmade::HandmadeVm;
 pub use host::Snapshot;
-pub use lab::{Lab, big_lab, booted_lab, lab, real_lab};
+pub use lab::{Lab, big_lab, booted_lab, containers_lab, controllers_lab, lab, real_lab};
 pub use process::{Output, Running, eventually};
 pub use serde_json::{Value, json};
 pub use shell::{Shell, checkout};

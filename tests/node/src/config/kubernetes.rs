@@ -1,11 +1,14 @@
 //! What a config means for Kubernetes: the images, and what runs beside the control plane.
 
+use serde_json::{Value, json};
+
 use super::{Component, Config, sections};
 use crate::release::Release;
 
 sections! {
     struct Network {
         cni: Cni,
+        pod_subnets: Vec<String>,
     }
     struct Cni {
         name: String,
@@ -48,7 +51,23 @@ fn pinned_or(image: &str, repository: &str, release: &Release) -> String {
     }
 }
 
+impl Network {
+    pub fn pod_subnet(&self) -> &str {
+        self.pod_subnets.first().map_or("10.244.0.0/16", |it| it)
+    }
+}
+
 impl Config {
+    /// Each admission plugin's name and configuration, from v1alpha1 or from documents of their own.
+    pub fn admission_plugins(&self) -> Vec<Value> {
+        let documents = self.all::<Value>("KubeAdmissionControlConfig");
+        let plugins = self.cluster.api_server.admission_control.iter();
+        plugins
+            .chain(&documents)
+            .map(|it| json!({"name": it["name"], "configuration": it["configuration"]}))
+            .collect()
+    }
+
     pub fn settings_of(&self, pod: StaticPod) -> &Component {
         match pod {
             StaticPod::ApiServer => &self.cluster.api_server,
@@ -79,6 +98,13 @@ impl Config {
             "registry.k8s.io/kube-proxy",
             release,
         )
+    }
+
+    pub fn core_dns_image(&self, release: &Release) -> String {
+        match self.cluster.core_dns.image.as_str() {
+            "" => format!("registry.k8s.io/coredns/coredns:{}", release.core_dns()),
+            pinned => pinned.to_owned(),
+        }
     }
 
     /// Talos accepts such a flag, and then fails to render the pod.

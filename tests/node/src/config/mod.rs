@@ -112,6 +112,7 @@ sections! {
         extra_args: Strings,
         #[serde(rename = "certSANs")]
         cert_sans: Vec<String>,
+        admission_control: Vec<Value>,
     }
     struct Etcd {
         ca: Authority,
@@ -133,6 +134,11 @@ sections! {
 }
 
 impl Component {
+    pub fn extra_flags(&self) -> impl Iterator<Item = String> {
+        let arguments = self.extra_args.0.iter();
+        arguments.map(|(flag, value)| format!("--{flag}={value}"))
+    }
+
     pub fn tag(&self) -> Option<&str> {
         let name = self.image.split('@').next()?.rsplit('/').next()?;
         Some(name.split_once(':')?.1)

@@ -5,10 +5,11 @@ use std::net::Ipv4Addr;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use super::client::{Client, LOCAL};
+use super::Level;
+use super::client::{Client, LOCAL, admin_identity};
 use crate::config::Component;
 use crate::node::{Host, Node, State};
 use crate::pki::{self, Authority, Subject};
@@ -40,6 +41,16 @@ const TRIMMED: &[&str] = &[
     "--profiling=false",
 ];
 
+/// In place of [`TRIMMED`], where the controllers are real.
+const WHOLE: &[&str] = &[
+    "--admission-control-config-file=admission.json",
+    "--kubelet-client-certificate=client.crt",
+    "--kubelet-client-key=client.key",
+    "--kubelet-preferred-address-types=InternalIP",
+    "--enable-priority-and-fairness=false",
+    "--profiling=false",
+];
+
 #[derive(Clone, PartialEq)]
 struct Spec {
     host: Host,
@@ -50,6 +61,7 @@ struct Spec {
     account_key: String,
     secretbox: String,
     settings: Component,
+    admission_plugins: Vec<Value>,
 }
 
 fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
@@ -91,6 +103,12 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
             "providers": [{"secretbox": {"keys": [{"name": "key2", "secret": spec.secretbox}]}}, {"identity": {}}],
         }],
     });
+    let admission = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": spec.admission_plugins,
+    });
+    let client = admin_identity(&spec.ca)?;
     let folder = node.disk.path("apiserver");
     fs::create_dir_all(&folder)?;
     for (file, text) in [
@@ -99,25 +117,26 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
         ("server.key", server.key),
         ("accounts.key", pki::decode(&spec.account_key)?),
         ("encryption.json", encryption.to_string()),
+        ("admission.json", admission.to_string()),
+        ("client.crt", client.crt),
+        ("client.key", client.key),
     ] {
         fs::write(folder.join(file), text)?;
     }
     Command::new("kube-apiserver")
         .args(FLAGS)
-        .args(TRIMMED)
+        .args(if Level::of_lab() == Level::Api {
+            TRIMMED
+        } else {
+            WHOLE
+        })
         .arg(format!("--etcd-servers={}", etcd::PLAIN_URL))
         .args(
             (!spec.secretbox.is_empty()).then_some("--encryption-provider-config=encryption.json"),
         )
         .arg(format!("--advertise-address={}", spec.host.ip))
         .arg(format!("--service-account-issuer={}", spec.endpoint))
-        .args(
-            spec.settings
-                .extra_args
-                .0
-                .iter()
-                .map(|(flag, value)| format!("--{flag}={value}")),
-        )
+        .args(spec.settings.extra_flags())
         .envs(sys::THRIFTY_GO)
         .envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")])
         .current_dir(folder)
@@ -165,6 +184,7 @@ pub async fn run(node: &Node) {
             account_key: cluster.service_account.key.clone(),
             secretbox: cluster.secretbox_encryption_secret.clone(),
             settings: cluster.api_server.clone(),
+            admission_plugins: config.admission_plugins(),
         })
     };
     node.keep("kube-apiserver", spec, async |spec| serve(node, spec).await)

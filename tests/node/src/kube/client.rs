@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use crate::config::sections;
@@ -124,6 +124,24 @@ pub fn admin_identity(ca: &Authority) -> Result<Identity> {
     )
 }
 
+/// The kubeconfig with which a real program is `identity`.
+pub fn kubeconfig(ca: &Authority, identity: &Identity, server: &str) -> String {
+    let cluster = json!({"server": server, "certificate-authority-data": ca.crt});
+    let user = json!({
+        "client-certificate-data": pki::encode(&identity.crt),
+        "client-key-data": pki::encode(&identity.key),
+    });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": user}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "current-context": "lab",
+    })
+    .to_string()
+}
+
 async fn refusal(response: Response) -> anyhow::Error {
     let status = response.status();
     anyhow!(
@@ -171,6 +189,16 @@ impl Client {
     /// The same server, as an administrator.
     pub fn as_admin(&self, ca: &Authority) -> Result<Self> {
         Self::admin(ca, &self.server)
+    }
+
+    /// The same server, as a ServiceAccount.
+    pub async fn as_account(&self, ca: &Authority, namespace: &str, name: &str) -> Result<Self> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let request = self.request(Method::POST, &path).json(&json!({"spec": {}}));
+        let answer: Value =
+            serde_json::from_slice(&send(request, None).await?.unwrap_or_default())?;
+        let token = answer["status"]["token"].as_str().unwrap_or_default();
+        Self::with_token(ca, token, &self.server)
     }
 
     fn open(&self, method: Method, path: &str) -> RequestBuilder {

@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::client::{Client, NODES, NodeObject};
-use super::pods::{self, MIRROR, Pod};
+use super::pod_status::{self, Progress};
+use super::pods::{MIRROR, Pod};
 use crate::config::kubernetes::StaticPod;
 use crate::node::{Host, Node, State};
 
@@ -83,7 +84,10 @@ pub async fn sync(api: &Client, host: &Host, pods: &[Pod], wanted: &[Mirror]) ->
             None => mirror.create(api, &name, host).await?,
             Some(pod) if !mirror.matches(pod) => api.delete_now(&pod.path()).await?,
             Some(pod) if pod.is_ready() != mirror.ready => {
-                pods::report_running(api, host, pod, mirror.ready).await?
+                let progress = Progress::Running {
+                    ready: mirror.ready,
+                };
+                pod_status::report(api, host, pod, progress).await?;
             }
             Some(_) => {}
         }

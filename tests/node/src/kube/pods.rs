@@ -1,11 +1,11 @@
-//! The kubelet's pods: nothing runs, but bound pods turn Running and Ready, and deleted ones go.
+//! The kubelet's pods: nothing runs, but bound pods get a status, and deleted ones go.
 
 use anyhow::Result;
-use serde_json::json;
 use tokio::sync::Notify;
 
 use super::client::{Client, Condition, Metadata};
-use super::mirrors;
+use super::pod_status::{self, BACKING_OFF, PULL_FAILED, Progress};
+use super::{local_path, mirrors};
 use crate::config::sections;
 use crate::faults::Fault;
 use crate::node::{Host, Node};
@@ -24,12 +24,16 @@ sections! {
     }
     struct Spec {
         node_name: String,
+        host_network: bool,
+        restart_policy: String,
+        init_containers: Vec<Container>,
         containers: Vec<Container>,
         volumes: Vec<Volume>,
     }
     struct Container {
         name: String,
         image: String,
+        args: Vec<String>,
     }
     struct Volume {
         host_path: HostPath,
@@ -40,6 +44,17 @@ sections! {
     struct Status {
         phase: String,
         conditions: Vec<Condition>,
+        init_container_statuses: Vec<ContainerStatus>,
+        container_statuses: Vec<ContainerStatus>,
+    }
+    struct ContainerStatus {
+        state: ContainerState,
+    }
+    struct ContainerState {
+        waiting: Waiting,
+    }
+    struct Waiting {
+        reason: String,
     }
 }
 
@@ -68,6 +83,24 @@ impl Pod {
             .any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 
+    fn waits_because_of(&self, reason: &str) -> bool {
+        let status = &self.status;
+        let mut all = status
+            .init_container_statuses
+            .iter()
+            .chain(&status.container_statuses);
+        all.any(|container| container.state.waiting.reason == reason)
+    }
+
+    fn lacks_an_image(&self) -> bool {
+        let mut all = self
+            .spec
+            .init_containers
+            .iter()
+            .chain(&self.spec.containers);
+        all.any(pod_status::lacks_its_image)
+    }
+
     fn installs_a_cni(&self) -> bool {
         let named = CNI_NAMES
             .iter()
@@ -87,32 +120,41 @@ pub async fn on_node(api: &Client, name: &str) -> Result<Vec<Pod>> {
         .await
 }
 
-pub async fn report_running(api: &Client, host: &Host, pod: &Pod, ready: bool) -> Result<()> {
-    let now = sys::timestamp();
-    let conditions = [("PodScheduled", true), ("Initialized", true), ("ContainersReady", ready), ("Ready", ready)].map(
-        |(kind, holds)| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now}),
-    );
-    let containers = Vec::from_iter(pod.spec.containers.iter().map(|Container { name, image }| {
-        json!({"name": name, "image": image, "ready": ready, "state": {"running": {"startedAt": now}}})
-    }));
-    let status = json!({"phase": "Running", "hostIP": host.ip, "conditions": conditions, "containerStatuses": containers});
-    api.merge(
-        &format!("{}/status", pod.path()),
-        &json!({"status": status}),
-    )
-    .await
+/// What a Pending pod comes to next, if anything.
+fn advance(node: &Node, pod: &Pod) -> Option<Progress> {
+    if pod.lacks_an_image() {
+        return match (
+            pod.waits_because_of(PULL_FAILED),
+            pod.waits_because_of(BACKING_OFF),
+        ) {
+            (_, true) => None,
+            (true, _) => Some(Progress::BackingOff),
+            _ => Some(Progress::PullFailed),
+        };
+    }
+    if pod.spec.restart_policy == "Always" {
+        return Some(Progress::Running { ready: true });
+    }
+    match local_path::helper::imitate(node, pod) {
+        Ok(()) => Some(Progress::Succeeded),
+        Err(error) => {
+            node.note("helper pod", &error);
+            Some(Progress::Failed)
+        }
+    }
 }
 
 async fn tend(node: &Node, api: &Client, host: &Host, pod: &Pod) -> Result<()> {
     // The file that a CNI writes stays when its pod goes.
-    if pod.installs_a_cni() {
+    if pod.installs_a_cni() && !pod.lacks_an_image() {
         node.update(|state| state.disk.has_cni = true);
     }
     match pod.metadata.deletion_grace_period_seconds {
         Some(1..) => api.delete_now(&pod.path()).await,
-        None if pod.status.phase == "Pending" && !pod.is_mirror() => {
-            report_running(api, host, pod, true).await
-        }
+        None if pod.status.phase == "Pending" && !pod.is_mirror() => match advance(node, pod) {
+            Some(progress) => pod_status::report(api, host, pod, progress).await,
+            None => Ok(()),
+        },
         _ => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::Config;
+use crate::kube::Level;
 use crate::release::Release;
 
 pub const BOOTSTRAPPERS: &str = "system:bootstrappers:nodes";
@@ -23,14 +24,15 @@ fn token(config: &Config) -> Value {
     })
 }
 
-fn bootstrapper_binding() -> Value {
+/// Gives the group `members` a ClusterRole.
+fn binding(name: &str, members: &str, role: &str) -> Value {
     let group = "rbac.authorization.k8s.io";
     json!({
         "apiVersion": format!("{group}/v1"),
         "kind": "ClusterRoleBinding",
-        "metadata": {"name": "system-bootstrap-node-bootstrapper"},
-        "subjects": [{"apiGroup": group, "kind": "Group", "name": BOOTSTRAPPERS}],
-        "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "system:node-bootstrapper"},
+        "metadata": {"name": name},
+        "subjects": [{"apiGroup": group, "kind": "Group", "name": members}],
+        "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": role},
     })
 }
 
@@ -47,12 +49,20 @@ fn workload(kind: &str, name: &str, app: &str, image: &str) -> Value {
     })
 }
 
+fn kube_proxy(config: &Config, release: &Release) -> Value {
+    let image = config.proxy_image(release);
+    let mut set = workload("DaemonSet", "kube-proxy", "kube-proxy", &image);
+    let pod = &mut set["spec"]["template"]["spec"];
+    pod["hostNetwork"] = true.into();
+    pod["tolerations"] = json!([{"operator": "Exists"}]);
+    set
+}
+
 fn core_dns(config: &Config, release: &Release) -> Value {
-    let default = format!("registry.k8s.io/coredns/coredns:{}", release.core_dns());
-    let image = Some(&config.cluster.core_dns.image)
-        .filter(|image| !image.is_empty())
-        .unwrap_or(&default);
-    let mut deployment = workload("Deployment", "coredns", "kube-dns", image);
+    let image = config.core_dns_image(release);
+    let mut deployment = workload("Deployment", "coredns", "kube-dns", &image);
+    deployment["spec"]["template"]["spec"]["tolerations"] =
+        json!([{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]);
     deployment["spec"]["replicas"] = 2.into();
     deployment["spec"]["template"]["spec"]["containers"][0]["ports"] =
         json!([{"containerPort": 53, "protocol": "UDP"}]);
@@ -62,14 +72,26 @@ fn core_dns(config: &Config, release: &Release) -> Value {
 pub fn manifests(config: &Config, release: &Release) -> Vec<(&'static str, Vec<Value>)> {
     let mut all = vec![
         ("00-kubelet-bootstrapping-token", vec![token(config)]),
-        ("01-csr-node-bootstrap", vec![bootstrapper_binding()]),
+        (
+            "01-csr-node-bootstrap",
+            vec![binding(
+                "system-bootstrap-node-bootstrapper",
+                BOOTSTRAPPERS,
+                "system:node-bootstrapper",
+            )],
+        ),
     ];
+    if Level::of_lab() >= Level::Controllers {
+        let role = "system:certificates.k8s.io:certificatesigningrequests:nodeclient";
+        let approver = binding(
+            "system-bootstrap-approve-node-client-csr",
+            BOOTSTRAPPERS,
+            role,
+        );
+        all.push(("01-csr-approver-role-binding", vec![approver]));
+    }
     if !config.cluster.proxy.disabled {
-        let image = config.proxy_image(release);
-        all.push((
-            "10-kube-proxy",
-            vec![workload("DaemonSet", "kube-proxy", "kube-proxy", &image)],
-        ));
+        all.push(("10-kube-proxy", vec![kube_proxy(config, release)]));
     }
     if !config.cluster.core_dns.disabled {
         all.push(("11-core-dns", vec![core_dns(config, release)]));
