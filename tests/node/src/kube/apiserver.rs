@@ -28,6 +28,10 @@ const FLAGS: &[&str] = &[
     "--tls-private-key-file=server.key",
     "--service-account-key-file=accounts.key",
     "--service-account-signing-key-file=accounts.key",
+    "--enable-priority-and-fairness=false",
+    "--profiling=false",
+    // With this etcd the cache cannot catch up, and ends a watch that names no version.
+    "--watch-cache=false",
 ];
 
 /// What costs time at start, or needs a controller-manager to undo it, is off.
@@ -36,9 +40,6 @@ const TRIMMED: &[&str] = &[
      ValidatingAdmissionPolicy,MutatingAdmissionPolicy,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ResourceQuota",
     "--runtime-config=admissionregistration.k8s.io/v1=false,autoscaling/v1=false,autoscaling/v2=false,\
      flowcontrol.apiserver.k8s.io/v1=false",
-    "--enable-priority-and-fairness=false",
-    "--watch-cache=false",
-    "--profiling=false",
 ];
 
 /// In place of [`TRIMMED`], where the controllers are real.
@@ -47,8 +48,6 @@ const WHOLE: &[&str] = &[
     "--kubelet-client-certificate=client.crt",
     "--kubelet-client-key=client.key",
     "--kubelet-preferred-address-types=InternalIP",
-    "--enable-priority-and-fairness=false",
-    "--profiling=false",
 ];
 
 #[derive(Clone, PartialEq)]

@@ -3,7 +3,12 @@
 use std::env;
 use std::process::Command;
 
-use milner_scenarios::{checkout, lab};
+use milner_scenarios::{Lab, checkout, controllers_lab, eventually, lab};
+
+const WORKER: &str = "milner-worker-1";
+const WITH_VOLUME: &str = "[workers]\ncount = 1\nvolumes = { data = '1GiB' }\n";
+const PRIVILEGED: &str =
+    "label namespace local-path-storage pod-security.kubernetes.io/enforce=privileged";
 
 /// Runs a script as root, outside any lab, in an empty folder of mode 0700. Returns its stdout.
 fn outside(script: &str) -> String {
@@ -70,4 +75,87 @@ fn a_signal_leaves_no_process_and_no_folder() {
         ));
         assert_eq!(printed, format!("processes\nfolder\n{code}\n"));
     }
+}
+
+fn address_of(lab: &Lab, node: &str) -> String {
+    let query = "jsonpath={.status.addresses[0].address}";
+    lab.kubectl(&format!("get node {node} -o {query}"))
+        .ok()
+        .text()
+}
+
+fn apply_provisioner_and_web(lab: &Lab) {
+    lab.write("provisioner.yaml", include_str!("the_lab/provisioner.yaml"));
+    lab.write("web.yaml", include_str!("the_lab/web.yaml"));
+    lab.kubectl("apply -f provisioner.yaml -f web.yaml").ok();
+}
+
+fn give_the_provisioner_rights(lab: &Lab) {
+    let account = "local-path-storage:local-path-provisioner-service-account";
+    lab.kubectl(&format!(
+        "create clusterrolebinding provisioner --clusterrole cluster-admin --serviceaccount {account}"
+    ))
+    .ok();
+}
+
+#[track_caller]
+fn until_kubectl_says(lab: &Lab, arguments: &str, text: &str) {
+    eventually(&format!("`kubectl {arguments}` says {text:?}"), || {
+        lab.kubectl(arguments).stdout.contains(text)
+    });
+}
+
+#[test]
+fn long_the_files_of_a_volume_show_in_talos_and_stay_with_its_disk() {
+    lab(|lab| {
+        lab.config(WITH_VOLUME);
+        lab.just("up").ok();
+        let folder = lab.volume_folder(WORKER, "data");
+        lab.root(&format!(
+            "cd {folder} && mkdir site && echo kept >site/page"
+        ))
+        .ok();
+
+        lab.just("MILNER_YES=1 down").ok();
+        lab.edit("data = '1GiB'", "data = '1GiB', other = '1GiB'");
+        lab.just("up").ok();
+        assert_eq!(
+            lab.files_under(&lab.volume_folder(WORKER, "other")),
+            [""; 0]
+        );
+        let ip = address_of(lab, WORKER);
+        let talosctl = |words: &str| lab.talosctl(&format!("-n {ip} {words}")).ok();
+        talosctl("list /var/mnt/data").says("site");
+        assert_eq!(talosctl("read /var/mnt/data/site/page").text(), "kept");
+    });
+}
+
+#[test]
+fn long_with_controllers_a_claim_needs_all_that_the_real_provisioner_needs() {
+    controllers_lab(|lab| {
+        lab.config(WITH_VOLUME);
+        lab.just("up").ok();
+        lab.kubectl("create deployment lost --image missing.invalid/app:1")
+            .ok();
+        apply_provisioner_and_web(lab);
+        until_kubectl_says(lab, "get pods -l app=lost", "ImagePullBackOff");
+
+        eventually("the provisioner is refused", || {
+            let log = "$LAB_DIR/log/nodes/milner-cp-1.talos.log";
+            lab.sh(&format!("grep 'local-path-provisioner.*403' {log}"))
+                .succeeded()
+        });
+        give_the_provisioner_rights(lab);
+        until_kubectl_says(lab, "events --for pvc/site", "violates PodSecurity");
+        lab.kubectl("get pvc site").ok().says("Pending");
+
+        lab.kubectl(PRIVILEGED).ok();
+        until_kubectl_says(lab, "get deployment web", "1/1");
+        let site = lab.path(&lab.volume_folder(WORKER, "data"));
+        let site = site.join("default/site");
+        assert!(site.is_dir());
+
+        lab.kubectl("delete -f web.yaml").ok();
+        eventually("the claim's folder is gone", || !site.exists());
+    });
 }

@@ -5,6 +5,7 @@ pub mod helper;
 mod settings;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use helper::{Action, Helper};
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 use settings::{Class, Settings};
 use tokio::sync::Notify;
 
+use super::Level;
 use super::client::{Client, LOCAL, Metadata, NODES, NodeObject};
 use crate::config::sections;
 use crate::node::{Node, State};
@@ -21,6 +23,8 @@ use crate::sys;
 const PROVISIONER: &str = "rancher.io/local-path";
 const NAMESPACE: &str = "local-path-storage";
 const DEPLOYMENT: &str = "local-path-provisioner";
+const IMAGE_ARCHIVE: &str = "local-path-provisioner.tar";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/local-path-storage/deployments";
 const CLAIMS: &str = "/api/v1/persistentvolumeclaims";
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
@@ -202,24 +206,14 @@ async fn tend(api: &Client) -> Result<()> {
     outcome
 }
 
-/// Ends only with an error.
-async fn serve(node: &Node, ca: Authority) -> Result<()> {
-    let (admin, changed) = (Client::admin(&ca, LOCAL)?, Notify::new());
-    let deployments = format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments");
+/// Ends only with an error. Like the real one, it does nothing unless it may list and watch these three.
+async fn work(node: &Node, api: &Client) -> Result<()> {
+    let changed = Notify::new();
     let tend_all = async || -> Result<()> {
+        api.list::<Class>(CLASSES).await?;
         loop {
             changed.notified().await;
-            let deployment = admin
-                .get::<Value>(&format!("{deployments}/{DEPLOYMENT}"))
-                .await?;
-            let Some(deployment) =
-                deployment.filter(|it| it["status"]["readyReplicas"].as_u64() > Some(0))
-            else {
-                continue;
-            };
-            let account = &deployment["spec"]["template"]["spec"]["serviceAccountName"];
-            let account = account.as_str().unwrap_or("default");
-            if let Err(error) = tend(&admin.as_account(&ca, NAMESPACE, account).await?).await {
+            if let Err(error) = tend(api).await {
                 node.note(DEPLOYMENT, &error);
                 sys::pause(RETRY_MILLIS).await;
                 changed.notify_one();
@@ -227,15 +221,52 @@ async fn serve(node: &Node, ca: Authority) -> Result<()> {
         }
     };
     tokio::try_join!(
-        admin.watch(&deployments, "", &changed),
-        admin.watch(CLAIMS, "", &changed),
-        admin.watch(VOLUMES, "", &changed),
+        api.watch(CLAIMS, "", &changed),
+        api.watch(VOLUMES, "", &changed),
+        api.watch(CLASSES, "", &changed),
         tend_all()
     )
     .map(drop)
 }
 
+/// The ServiceAccount of the provisioner's Deployment, if that is ready.
+async fn ready_account(admin: &Client) -> Result<Option<String>> {
+    let path = format!("{DEPLOYMENTS}/{DEPLOYMENT}");
+    let deployment: Value = admin.get(&path).await?.unwrap_or_default();
+    let account = deployment["spec"]["template"]["spec"]["serviceAccountName"].as_str();
+    let is_ready = deployment["status"]["readyReplicas"].as_u64() > Some(0);
+    Ok(is_ready.then(|| account.unwrap_or("default").to_owned()))
+}
+
+/// Starts the work again whenever the Deployment changes. Ends only with an error.
+async fn serve(node: &Node, ca: Authority) -> Result<()> {
+    let (admin, changed) = (Client::admin(&ca, LOCAL)?, Notify::new());
+    let follow = async || -> Result<()> {
+        loop {
+            let Some(account) = ready_account(&admin).await? else {
+                changed.notified().await;
+                continue;
+            };
+            let api = admin.as_account(&ca, NAMESPACE, &account).await?;
+            tokio::select! {
+                outcome = work(node, &api) => outcome?,
+                () = changed.notified() => {}
+            }
+        }
+    };
+    tokio::try_join!(admin.watch(DEPLOYMENTS, "", &changed), follow()).map(drop)
+}
+
+fn lab_has_the_real_one() -> bool {
+    let has_it = |folder| Path::new(&folder).join(IMAGE_ARCHIVE).exists();
+    Level::of_lab() == Level::Containers
+        && std::env::var_os("MILNER_LAB_IMAGES").is_some_and(has_it)
+}
+
 pub async fn run(node: &Node) {
+    if lab_has_the_real_one() {
+        return;
+    }
     let spec = |state: &State| {
         let config = state.config.as_ref().filter(|_| state.apiserver_ready)?;
         Some(config.cluster.ca.clone())
