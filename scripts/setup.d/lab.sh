@@ -1,5 +1,5 @@
 # What scripts/lab runs on: libvirt and QEMU from apt, and Kubernetes' and Talos's programs from conda-forge.
-# shellcheck shell=bash disable=SC2154 # detect_system sets family, distribution and machine
+# shellcheck shell=bash disable=SC2154 # scripts/setup sets recipe, and detect_system family, distribution and machine
 
 LAB_PROGRAMS=(just restic=0.18 openssh kubernetes-helm=4 go-sops age talosctl=1.12 etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34)
 
@@ -12,6 +12,7 @@ need_lab() {
         ovmf qemu-efi-aarch64 dnsmasq-base iptables iproute2 procps curl jq mtools xorriso cpio xz-utils fdisk zstd time
     need_lab_programs
     need_judge
+    [[ $recipe != test && $recipe != test-long ]] || need_lab_runtime
     [[ $1 == quick ]] || as_root "$CHECKOUT/tests/guest/build" "$LAB_ISOS"
 }
 
@@ -40,17 +41,30 @@ need_go() {
     conda_prefix "$LAB_CACHE/go" go-nocgo
 }
 
-# The real tier's servers are only unpacked: installed, they would listen on this host, and chrony would set its clock.
-need_lab_servers() {
-    local folder package
-    need_packages skopeo
-    [[ ! -x $LAB_SERVERS/usr/sbin/chronyd ]] || return 0
-    say "unpacking docker-registry and chrony in $LAB_SERVERS"
+# unpack_packages FOLDER PACKAGE...: the packages' files, with none of their services.
+unpack_packages() {
+    local target=$1 folder package
+    shift
+    say "unpacking $* in $target"
     refresh_apt
     folder=$(mktemp -d)
-    (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download docker-registry chrony)
-    for package in "$folder"/{docker-registry,chrony}_*.deb; do
-        as_root dpkg-deb -x "$package" "$LAB_SERVERS"
+    (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$@")
+    for package in "$folder"/*.deb; do
+        as_root dpkg-deb -x "$package" "$target"
     done
     rm -r "$folder"
+}
+
+# The real tier's servers are only unpacked: installed, they would listen on this host, and chrony would set its clock.
+need_lab_servers() {
+    need_packages skopeo
+    [[ -x $LAB_SERVERS/usr/sbin/chronyd ]] || unpack_packages "$LAB_SERVERS" docker-registry chrony
+}
+
+# What `scripts/lab --containers` adds. Installed, containerd would run on this host.
+need_lab_runtime() {
+    need_packages libseccomp2
+    [[ -x $LAB_RUNTIME/usr/sbin/runc ]] ||
+        unpack_packages "$LAB_RUNTIME" busybox-static containerd containernetworking-plugins runc
+    as_root "$CHECKOUT/scripts/lab.d/containers/build-images" "$LAB_RUNTIME"
 }

@@ -48,6 +48,8 @@ sections! {
     struct NodeSpec {
         taints: Vec<Taint>,
         unschedulable: bool,
+        #[serde(rename = "podCIDR")]
+        pod_cidr: String,
     }
     struct NodeStatus {
         conditions: Vec<Condition>,

@@ -1,5 +1,6 @@
 //! The kubelet: trades the bootstrap token for a certificate, registers its Node once per start,
-//! and keeps it Ready.
+//! and keeps it Ready. Where containers run, the real kubelet gets the certificate, the Node and
+//! the pods, and what stays here is Talos's own part: labels, taints and the drain.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use tokio::sync::Notify;
 use super::client::{
     Client, KUBELET_SIGNER, LEASES, LOCAL, NODES, NodeObject, SIGNING_REQUESTS, SigningRequest,
 };
-use super::{drain, metadata, pods};
+use super::{Level, drain, metadata, pods, runtime};
 use crate::config::Component;
 use crate::faults::Fault;
 use crate::node::files::KUBELET_CERTIFICATE;
@@ -38,6 +39,7 @@ struct Spec {
 struct Kubelet<'a> {
     node: &'a Node,
     spec: Spec,
+    is_real: bool,
 }
 
 impl Kubelet<'_> {
@@ -195,14 +197,7 @@ impl Kubelet<'_> {
 
     async fn tend_node(&self, api: &Client, changed: &Notify) -> Result<()> {
         let path = format!("{NODES}/{}", self.spec.host.name);
-        let inputs = |state: &State| {
-            let has_cni = state.disk.has_cni
-                || state
-                    .config
-                    .as_ref()
-                    .is_some_and(|config| config.talos_brings_a_cni());
-            (state.config.clone(), state.wants_cordon(), has_cni)
-        };
+        let inputs = |state: &State| (state.config.clone(), state.wants_cordon(), state.has_cni());
         // Talos labels a control plane as an administrator, and a worker with the kubelet's rights.
         let admin = self
             .node
@@ -227,7 +222,8 @@ impl Kubelet<'_> {
                 {
                     self.node.note("node labels", &error);
                 }
-                if !reported || object.readiness() != Some(if ready { "True" } else { "False" }) {
+                let is_stale = object.readiness() != Some(if ready { "True" } else { "False" });
+                if !self.is_real && (!reported || is_stale) {
                     api.merge(
                         &format!("{path}/status"),
                         &json!({"status": self.status(ready)}),
@@ -241,7 +237,11 @@ impl Kubelet<'_> {
                 }
             }
             let registration = object.map(|object| Registration {
-                ready,
+                ready: if self.is_real {
+                    object.readiness() == Some("True")
+                } else {
+                    ready
+                },
                 cordoned: object.spec.unschedulable,
             });
             self.node.update(|state| state.registration = registration);
@@ -254,23 +254,29 @@ impl Kubelet<'_> {
 
     /// Works with one API server until it fails.
     async fn session(&self, api: Client, registered: &mut bool) -> Result<()> {
-        if !*registered {
+        if !*registered && !self.is_real {
             self.register(&api).await?;
             *registered = true;
         }
         let (name, changed) = (&self.spec.host.name, Notify::new());
         let selector = format!("metadata.name={name}");
         let watch = api.watch(NODES, &selector, &changed);
-        let (pods, drain) = (
-            pods::run(self.node, &api, &self.spec.host),
-            drain::run(self.node, &api, name),
-        );
+        let (node, host) = (self.node, &self.spec.host);
+        let pods = async {
+            if self.is_real {
+                tokio::try_join!(
+                    runtime::network::run(node, &api, host),
+                    pods::await_cni(node, &api, name)
+                )
+            } else {
+                tokio::try_join!(self.heartbeat(&api), pods::run(node, &api, host))
+            }
+        };
         tokio::try_join!(
-            self.heartbeat(&api),
             watch,
             self.tend_node(&api, &changed),
             pods,
-            drain
+            drain::run(node, &api, name)
         )
         .map(drop)
     }
@@ -286,14 +292,24 @@ impl Kubelet<'_> {
             .await;
         self.node.set_healthy("kubelet");
         let identity = self.identity().await?;
+        if self.is_real {
+            tokio::join!(
+                runtime::run(self.node, &self.spec.host, &identity),
+                self.stay_connected(&identity)
+            );
+        } else {
+            self.stay_connected(&identity).await;
+        }
+        Ok(())
+    }
+
+    /// Never returns.
+    async fn stay_connected(&self, identity: &Identity) {
         let (mut registered, mut clients) = (false, BTreeMap::new());
         loop {
             let session = async {
-                self.session(
-                    self.connect(&identity, &mut clients).await?,
-                    &mut registered,
-                )
-                .await
+                self.session(self.connect(identity, &mut clients).await?, &mut registered)
+                    .await
             };
             let error = session.await.err();
             self.node.note(
@@ -319,7 +335,14 @@ pub async fn run(node: &Node) {
         })
     };
     node.keep("kubelet", spec, async |spec| {
-        Kubelet { node, spec }.serve().await
+        let is_real = Level::of_lab() == Level::Containers;
+        Kubelet {
+            node,
+            spec,
+            is_real,
+        }
+        .serve()
+        .await
     })
     .await;
 }

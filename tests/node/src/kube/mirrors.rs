@@ -1,7 +1,7 @@
 //! The mirror pods through which the control plane's static pods show in the API.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::client::{Client, NODES, NodeObject};
 use super::pod_status::{self, Progress};
@@ -13,9 +13,9 @@ use crate::node::{Host, Node, State};
 pub const LAG_MILLIS: u64 = 200;
 const CONFIG_VERSION: &str = "talos.dev/config-version";
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Mirror {
-    component: &'static str,
+    pub component: &'static str,
     image: String,
     config_version: String,
     ready: bool,
@@ -45,6 +45,25 @@ impl Mirror {
                 .all(|container| container.image == self.image)
     }
 
+    /// The static pod itself.
+    pub fn pod(&self, name: &str) -> Value {
+        let Self {
+            component,
+            image,
+            config_version,
+            ..
+        } = self;
+        json!({
+            "metadata": {
+                "name": name,
+                "namespace": "kube-system",
+                "labels": {"tier": "control-plane", "k8s-app": component, "component": component},
+                "annotations": {CONFIG_VERSION: config_version},
+            },
+            "spec": {"hostNetwork": true, "containers": [{"name": component, "image": image}]},
+        })
+    }
+
     async fn create(&self, api: &Client, name: &str, host: &Host) -> Result<()> {
         let Some(owner) = api
             .get::<NodeObject>(&format!("{NODES}/{}", host.name))
@@ -52,22 +71,12 @@ impl Mirror {
         else {
             return Ok(());
         };
-        let Self {
-            component,
-            image,
-            config_version,
-            ..
-        } = self;
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": host.name, "uid": owner.metadata.uid, "controller": true});
-        let pod = json!({
-            "metadata": {
-                "name": name,
-                "labels": {"tier": "control-plane", "k8s-app": component, "component": component},
-                "annotations": {MIRROR: config_version, "kubernetes.io/config.source": "http", CONFIG_VERSION: config_version},
-                "ownerReferences": [owner],
-            },
-            "spec": {"nodeName": host.name, "hostNetwork": true, "containers": [{"name": component, "image": image}]},
-        });
+        let mut pod = self.pod(name);
+        pod["metadata"]["annotations"][MIRROR] = json!(self.config_version);
+        pod["metadata"]["annotations"]["kubernetes.io/config.source"] = json!("http");
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        pod["spec"]["nodeName"] = json!(host.name);
         api.create("/api/v1/namespaces/kube-system/pods", &pod)
             .await
     }

@@ -14,6 +14,7 @@ mod metadata;
 mod mirrors;
 mod pod_status;
 mod pods;
+pub mod runtime;
 mod workloads;
 
 use level::Level;

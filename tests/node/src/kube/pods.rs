@@ -159,6 +159,21 @@ async fn tend(node: &Node, api: &Client, host: &Host, pod: &Pod) -> Result<()> {
     }
 }
 
+/// Under a real kubelet, returns once the node has a CNI.
+pub async fn await_cni(node: &Node, api: &Client, name: &str) -> Result<()> {
+    while !node.state().has_cni() {
+        let pods = on_node(api, name).await?;
+        if pods
+            .iter()
+            .any(|pod| pod.installs_a_cni() && pod.is_ready())
+        {
+            node.update(|state| state.disk.has_cni = true);
+        }
+        sys::pause(200).await;
+    }
+    Ok(())
+}
+
 /// Ends only with an error.
 pub async fn run(node: &Node, api: &Client, host: &Host) -> Result<()> {
     let (selector, changed) = (format!("spec.nodeName={}", host.name), Notify::new());

@@ -6,6 +6,7 @@ use super::Node;
 use super::boot::Stop;
 use super::sequence::{drain, give_up, report_failure, stop_services};
 use crate::etcd::{self, client::Client};
+use crate::kube::runtime;
 
 #[derive(Clone, PartialEq)]
 pub struct Reset {
@@ -35,6 +36,10 @@ async fn leave_etcd(node: &Node) -> Result<()> {
 async fn wipe(node: &Node, wipes: &[Wipe]) -> Result<()> {
     if wipes.contains(&Wipe::Ephemeral) && etcd::has_data(node) {
         etcd::stop_and_wipe(node).await?;
+    }
+    let var = runtime::var_folder(node);
+    if wipes.contains(&Wipe::Ephemeral) && var.exists() {
+        std::fs::remove_dir_all(var)?;
     }
     node.update(|state| {
         let disk = &mut state.disk;

@@ -99,6 +99,14 @@ impl State {
             .is_some_and(|config| config.is_control_plane())
     }
 
+    pub fn has_cni(&self) -> bool {
+        self.disk.has_cni
+            || self
+                .config
+                .as_ref()
+                .is_some_and(|it| it.talos_brings_a_cni())
+    }
+
     pub fn node_is_ready(&self) -> bool {
         self.registration.is_some_and(|node| node.ready)
     }

@@ -3,7 +3,7 @@
 use std::env;
 use std::process::Command;
 
-use milner_scenarios::{Lab, checkout, controllers_lab, eventually, lab};
+use milner_scenarios::{Lab, checkout, containers_lab, controllers_lab, eventually, lab};
 
 const WORKER: &str = "milner-worker-1";
 const WITH_VOLUME: &str = "[workers]\ncount = 1\nvolumes = { data = '1GiB' }\n";
@@ -157,5 +157,42 @@ fn long_with_controllers_a_claim_needs_all_that_the_real_provisioner_needs() {
 
         lab.kubectl("delete -f web.yaml").ok();
         eventually("the claim's folder is gone", || !site.exists());
+    });
+}
+
+/// Builds the cluster, runs web.yaml, and returns the name of its pod and the page that it serves.
+fn serve_the_page(lab: &Lab) -> (String, Vec<String>) {
+    lab.just("up").ok();
+    apply_provisioner_and_web(lab);
+    give_the_provisioner_rights(lab);
+    lab.kubectl(PRIVILEGED).ok();
+    // The pod is on the worker, so this crosses from one node to another.
+    let url = format!("http://{}:30080/pods", address_of(lab, "milner-cp-1"));
+    let fetch = || lab.sh(&format!("curl -fsS --max-time 2 {url}"));
+    eventually("the page is served", || fetch().succeeded());
+    let pod = lab.kubectl("exec deployment/web -- hostname").ok().text();
+    (pod, fetch().ok().lines())
+}
+
+#[test]
+fn long_a_real_container_serves_its_claim_and_finds_it_again_in_a_new_vm() {
+    containers_lab(|lab| {
+        lab.config(WITH_VOLUME);
+        let (first, page) = serve_the_page(lab);
+        assert_eq!(page, [first.as_str()]);
+        let folder = lab.volume_folder(WORKER, "data");
+        assert_eq!(
+            lab.read(&format!("{folder}/default/site/pods")).trim(),
+            first
+        );
+
+        lab.just("MILNER_YES=1 down").ok();
+        eventually("the containers have ended with their nodes", || {
+            lab.sh("pgrep -c 'httpd|containerd|kubelet'").text() == "0"
+        });
+        let (second, page) = serve_the_page(lab);
+        let mut both = [first, second];
+        both.sort();
+        assert_eq!(page, both);
     });
 }

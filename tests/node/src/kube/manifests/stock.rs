@@ -90,6 +90,11 @@ pub fn manifests(config: &Config, release: &Release) -> Vec<(&'static str, Vec<V
         );
         all.push(("01-csr-approver-role-binding", vec![approver]));
     }
+    if Level::of_lab() == Level::Containers {
+        // kube-proxy and the routes between nodes use the kubelet's certificate.
+        let proxies = binding("lab-node-proxier", "system:nodes", "system:node-proxier");
+        all.push(("01-lab-node-proxier", vec![proxies]));
+    }
     if !config.cluster.proxy.disabled {
         all.push(("10-kube-proxy", vec![kube_proxy(config, release)]));
     }

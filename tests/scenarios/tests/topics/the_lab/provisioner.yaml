@@ -12,7 +12,7 @@ kind: ConfigMap
 metadata: {name: local-path-config, namespace: local-path-storage}
 data:
   config.json: '{"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/var/mnt/data"]}]}'
-  setup: install -d -m 777 "$VOL_DIR"
+  setup: mkdir -p "$VOL_DIR"
   teardown: rm -r "$VOL_DIR"
   helperPod.yaml: |
     metadata: {name: helper-pod}
