@@ -116,21 +116,25 @@ impl Deref for Lab {
     }
 }
 
+fn files_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
 impl Drop for Lab {
     fn drop(&mut self) {
         if !thread::panicking() {
             return;
         }
         let logs = PathBuf::from(env::var_os("LAB_DIR").unwrap_or_default()).join("log");
-        let nodes = fs::read_dir(crate::nodes::FOLDER)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
+        let nodes = files_in(crate::nodes::FOLDER.into());
+        let runtimes = files_in(logs.join("nodes"))
+            .filter(|path| path.to_string_lossy().ends_with(".runtime.log"));
         for file in ["factory.log", "libvirtd.log", "nodes.log"]
             .map(|name| logs.join(name))
             .into_iter()
             .chain(nodes)
+            .chain(runtimes)
         {
             print_tail(
                 &file.to_string_lossy(),

@@ -335,14 +335,12 @@ pub async fn run(node: &Node) {
         })
     };
     node.keep("kubelet", spec, async |spec| {
-        let is_real = Level::of_lab() == Level::Containers;
-        Kubelet {
+        let kubelet = Kubelet {
             node,
             spec,
-            is_real,
-        }
-        .serve()
-        .await
+            is_real: Level::of_lab() == Level::Containers,
+        };
+        kubelet.serve().await
     })
     .await;
 }

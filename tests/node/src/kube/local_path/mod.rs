@@ -158,16 +158,20 @@ async fn provision(api: &Client, claim: &Claim, node: &str) -> Result<()> {
 async fn warn(api: &Client, claim: &Claim, error: &anyhow::Error) -> Result<()> {
     let Metadata { namespace, uid, .. } = &claim.metadata;
     let class = &claim.spec.storage_class_name;
+    let name = format!("provisioning.{uid}");
     let event = json!({
-        "metadata": {"name": format!("provisioning.{uid}")},
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": name},
         "involvedObject": claim.reference(),
         "type": "Warning",
         "reason": "ProvisioningFailed",
         "message": format!("failed to provision volume with StorageClass {class:?}: {error:#}"),
+        "firstTimestamp": sys::timestamp(),
         "lastTimestamp": sys::timestamp(),
     });
-    api.create(&format!("/api/v1/namespaces/{namespace}/events"), &event)
-        .await
+    let path = format!("/api/v1/namespaces/{namespace}/events/{name}");
+    api.apply(&path, DEPLOYMENT, &event).await
 }
 
 async fn reclaim(api: &Client, volume: &Volume) -> Result<()> {

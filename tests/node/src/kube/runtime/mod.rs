@@ -1,5 +1,5 @@
-//! The real kubelet, containerd and kube-proxy, which `lab-runtime` runs in a root of their own. Its head says what
-//! it takes. They and all containers end with this node's process, or when their [`Spec`] changes.
+//! The real kubelet, containerd and kube-proxy, which `lab-runtime` runs in a root of their own.
+//! They and all containers end with this node's process, or when their [`Spec`] changes.
 
 pub mod network;
 mod static_pods;
@@ -74,16 +74,14 @@ async fn serve(node: &Node, host: &Host, identity: &Identity, spec: Spec) -> Res
     settings_folder(node, "cni")?;
     let taint =
         metadata::control_plane_taint(&config).map(|it| format!("{}:{}", it.key, it.effect));
+    let volumes = spec.volumes.iter();
+    let volumes = volumes.map(|(name, folder)| format!("{name}={}", folder.display()));
     let log = sys::log_file(&node.domain.name, "runtime")?;
     let status = Command::new("unshare")
         .args(NAMESPACES)
         .arg("lab-runtime")
         .arg(node.disk.path("runtime"))
-        .args(
-            spec.volumes
-                .iter()
-                .map(|(name, folder)| format!("{name}={}", folder.display())),
-        )
+        .args(volumes)
         .env("NODE_NAME", &host.name)
         .env("NODE_IP", host.ip.to_string())
         .env("NODE_BOOT_ID", &node.boot_id)
@@ -113,11 +111,6 @@ pub async fn run(node: &Node, host: &Host, identity: &Identity) {
             stock_images: stock_images(state.config.as_ref()?, &node.release),
         })
     };
-    tokio::join!(
-        static_pods::run(node),
-        node.keep("runtime", spec, async |spec| serve(
-            node, host, identity, spec
-        )
-        .await)
-    );
+    let work = async |spec| serve(node, host, identity, spec).await;
+    tokio::join!(static_pods::run(node), node.keep("runtime", spec, work));
 }

@@ -1,11 +1,13 @@
 //! The pods' network: a bridge on each node, and a route to each other node's pods.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde_json::json;
 use tokio::sync::Notify;
 
 use super::settings_folder;
-use crate::kube::client::{Client, NODES, NodeObject};
+use crate::kube::client::{Client, NODES, NodeAddress, NodeObject};
 use crate::node::{Host, Node};
 use crate::sys;
 
@@ -30,26 +32,23 @@ pub async fn run(node: &Node, api: &Client, host: &Host) -> Result<()> {
     node.when(|state| state.has_cni()).await;
     let changed = Notify::new();
     let follow = async || -> Result<()> {
-        let mut known = Vec::new();
+        let mut gateways = BTreeMap::new();
         loop {
             changed.notified().await;
             for object in api.list::<NodeObject>(NODES).await? {
-                let (subnet, addresses) = (object.spec.pod_cidr, object.status.addresses);
-                let Some(first) = addresses.into_iter().next().filter(|_| !subnet.is_empty())
-                else {
+                let subnet = object.spec.pod_cidr;
+                let Some(NodeAddress { address }) = object.status.addresses.first() else {
                     continue;
                 };
-                let route = (subnet, first.address);
-                if known.contains(&route) {
+                if subnet.is_empty() || gateways.get(&subnet) == Some(address) {
                     continue;
                 }
                 if object.metadata.name == host.name {
-                    configure_bridge(node, &route.0)?;
+                    configure_bridge(node, &subnet)?;
                 } else {
-                    sys::run("ip", &["route", "replace", &route.0, "via", &route.1])?;
+                    sys::run("ip", &["route", "replace", &subnet, "via", address])?;
                 }
-                known.retain(|(subnet, _)| *subnet != route.0);
-                known.push(route);
+                gateways.insert(subnet, address.clone());
             }
         }
     };
