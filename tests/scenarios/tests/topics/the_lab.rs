@@ -85,8 +85,11 @@ fn address_of(lab: &Lab, node: &str) -> String {
 }
 
 fn apply_provisioner_and_web(lab: &Lab) {
-    lab.write("provisioner.yaml", include_str!("the_lab/provisioner.yaml"));
-    lab.write("web.yaml", include_str!("the_lab/web.yaml"));
+    lab.write(
+        "provisioner.yaml",
+        include_str!("../manifests/provisioner.yaml"),
+    );
+    lab.write("web.yaml", include_str!("../manifests/web.yaml"));
     lab.kubectl("apply -f provisioner.yaml -f web.yaml").ok();
 }
 
