@@ -26,6 +26,18 @@ pub fn big_lab(scenario: impl FnOnce(&Lab)) {
     enter(&[], scenario);
 }
 
+/// As [`lab`], with Kubernetes' real controllers, scheduler and admission. For one control plane.
+#[track_caller]
+pub fn controllers_lab(scenario: impl FnOnce(&Lab)) {
+    enter(&["--controllers"], scenario);
+}
+
+/// As [`controllers_lab`], with a real kubelet that runs real containers.
+#[track_caller]
+pub fn containers_lab(scenario: impl FnOnce(&Lab)) {
+    enter(&["--containers"], scenario);
+}
+
 /// As [`lab`], with real firmware and a real guest in each VM.
 #[track_caller]
 pub fn booted_lab(scenario: impl FnOnce(&Lab)) {
@@ -104,21 +116,25 @@ impl Deref for Lab {
     }
 }
 
+fn files_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
 impl Drop for Lab {
     fn drop(&mut self) {
         if !thread::panicking() {
             return;
         }
         let logs = PathBuf::from(env::var_os("LAB_DIR").unwrap_or_default()).join("log");
-        let nodes = fs::read_dir(crate::nodes::FOLDER)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
+        let nodes = files_in(crate::nodes::FOLDER.into());
+        let runtimes = files_in(logs.join("nodes"))
+            .filter(|path| path.to_string_lossy().ends_with(".runtime.log"));
         for file in ["factory.log", "libvirtd.log", "nodes.log"]
             .map(|name| logs.join(name))
             .into_iter()
             .chain(nodes)
+            .chain(runtimes)
         {
             print_tail(
                 &file.to_string_lossy(),

@@ -5,10 +5,11 @@ use std::net::Ipv4Addr;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use super::client::{Client, LOCAL};
+use super::Level;
+use super::client::{Client, LOCAL, admin_identity};
 use crate::config::Component;
 use crate::node::{Host, Node, State};
 use crate::pki::{self, Authority, Subject};
@@ -27,6 +28,10 @@ const FLAGS: &[&str] = &[
     "--tls-private-key-file=server.key",
     "--service-account-key-file=accounts.key",
     "--service-account-signing-key-file=accounts.key",
+    "--enable-priority-and-fairness=false",
+    "--profiling=false",
+    // With this etcd the cache cannot catch up, and ends a watch that names no version.
+    "--watch-cache=false",
 ];
 
 /// What costs time at start, or needs a controller-manager to undo it, is off.
@@ -35,9 +40,14 @@ const TRIMMED: &[&str] = &[
      ValidatingAdmissionPolicy,MutatingAdmissionPolicy,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ResourceQuota",
     "--runtime-config=admissionregistration.k8s.io/v1=false,autoscaling/v1=false,autoscaling/v2=false,\
      flowcontrol.apiserver.k8s.io/v1=false",
-    "--enable-priority-and-fairness=false",
-    "--watch-cache=false",
-    "--profiling=false",
+];
+
+/// In place of [`TRIMMED`], where the controllers are real.
+const WHOLE: &[&str] = &[
+    "--admission-control-config-file=admission.json",
+    "--kubelet-client-certificate=client.crt",
+    "--kubelet-client-key=client.key",
+    "--kubelet-preferred-address-types=InternalIP",
 ];
 
 #[derive(Clone, PartialEq)]
@@ -50,6 +60,7 @@ struct Spec {
     account_key: String,
     secretbox: String,
     settings: Component,
+    admission_plugins: Vec<Value>,
 }
 
 fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
@@ -91,6 +102,12 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
             "providers": [{"secretbox": {"keys": [{"name": "key2", "secret": spec.secretbox}]}}, {"identity": {}}],
         }],
     });
+    let admission = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": spec.admission_plugins,
+    });
+    let client = admin_identity(&spec.ca)?;
     let folder = node.disk.path("apiserver");
     fs::create_dir_all(&folder)?;
     for (file, text) in [
@@ -99,25 +116,26 @@ fn spawn(node: &Node, spec: &Spec) -> Result<Child> {
         ("server.key", server.key),
         ("accounts.key", pki::decode(&spec.account_key)?),
         ("encryption.json", encryption.to_string()),
+        ("admission.json", admission.to_string()),
+        ("client.crt", client.crt),
+        ("client.key", client.key),
     ] {
         fs::write(folder.join(file), text)?;
     }
     Command::new("kube-apiserver")
         .args(FLAGS)
-        .args(TRIMMED)
+        .args(if Level::of_lab() == Level::Api {
+            TRIMMED
+        } else {
+            WHOLE
+        })
         .arg(format!("--etcd-servers={}", etcd::PLAIN_URL))
         .args(
             (!spec.secretbox.is_empty()).then_some("--encryption-provider-config=encryption.json"),
         )
         .arg(format!("--advertise-address={}", spec.host.ip))
         .arg(format!("--service-account-issuer={}", spec.endpoint))
-        .args(
-            spec.settings
-                .extra_args
-                .0
-                .iter()
-                .map(|(flag, value)| format!("--{flag}={value}")),
-        )
+        .args(spec.settings.extra_flags())
         .envs(sys::THRIFTY_GO)
         .envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")])
         .current_dir(folder)
@@ -165,6 +183,7 @@ pub async fn run(node: &Node) {
             account_key: cluster.service_account.key.clone(),
             secretbox: cluster.secretbox_encryption_secret.clone(),
             settings: cluster.api_server.clone(),
+            admission_plugins: config.admission_plugins(),
         })
     };
     node.keep("kube-apiserver", spec, async |spec| serve(node, spec).await)
