@@ -175,6 +175,11 @@ adopt *file: _build
 merge-config *flags: _build
     milner-talos merge-config "$@" </dev/null
 
+# Print a kubeconfig or a talosconfig for a laptop; with --out FOLDER, write both
+[group("setting up"), no-cd, no-exit-message]
+remote-config *file: _build
+    milner-talos remote-config "$@" </dev/null
+
 # Try a throwaway cluster on this host, and report what real Talos did
 [group("setting up"), no-cd, no-exit-message]
 smoke *flags: _build
@@ -247,6 +252,10 @@ _deploy:
     milner-talos deploy
 
 [no-exit-message]
+_publish:
+    milner-talos expose | milner-net publish
+
+[no-exit-message]
 _tidy:
     milner-vm tidy
 
@@ -275,6 +284,10 @@ _destroy-vms:
 [no-exit-message]
 _destroy-network:
     milner-net destroy
+
+[no-exit-message]
+_unpublish:
+    milner-net unpublish
 
 [no-exit-message]
 _delete-volume name:

@@ -1,14 +1,16 @@
 //! The keys of `milner.toml`. Their doc comments are the text of `milner-state schema` and of the manual's tables.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use milner_model::backup::Keep;
 use milner_model::labels::Labels;
+use milner_model::spec::{NodePort, ServicePort};
 use milner_model::{Accel, Arch, Endpoint, KubernetesVersion, Mac, Size, Taint, TalosVersion};
 use schemars::{JsonSchema, schema_for};
-use serde::de::Error as _;
+use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
@@ -24,6 +26,7 @@ pub struct Config {
     pub storage: Storage,
     /// Helm releases, by name.
     pub charts: BTreeMap<String, Chart>,
+    pub publish: Publish,
     pub control_plane: RoleKeys,
     pub workers: RoleKeys,
     /// Overrides for single nodes. A new name with an `ip` adds a worker.
@@ -226,6 +229,73 @@ pub struct Chart {
     pub values: Vec<String>,
 }
 
+/// The host's ports that lead into the cluster. Every key but `api` is the name of one.
+#[derive(Default, JsonSchema)]
+pub struct Publish {
+    /// Forward ports 6443 and 50000 of this address to Kubernetes and Talos. `true` is the host's Tailscale address, or else 127.0.0.1.
+    ///
+    /// Default: `false`
+    pub api: Option<Api>,
+    #[schemars(flatten)]
+    pub ports: BTreeMap<String, Port>,
+}
+
+impl<'de> Deserialize<'de> for Publish {
+    /// Written by hand because the errors of serde's `flatten` lose the key and the line.
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(PublishVisitor)
+    }
+}
+
+struct PublishVisitor;
+
+impl<'de> Visitor<'de> for PublishVisitor {
+    type Value = Publish;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Publish, A::Error> {
+        let mut publish = Publish::default();
+        while let Some(key) = table.next_key::<String>()? {
+            if key == "api" {
+                publish.api = Some(table.next_value()?);
+            } else {
+                publish.ports.insert(key, table.next_value()?);
+            }
+        }
+        Ok(publish)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "expected true, false or an address of this host such as \"192.168.1.5\""
+)]
+pub enum Api {
+    Switch(bool),
+    At(Ipv4Addr),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Port {
+    /// An IPv4 address of the host and a TCP port, such as "100.64.0.7:443".
+    ///
+    /// Default: none; it is required
+    pub listen: Option<String>,
+    /// The Service that it leads to, as "NAMESPACE/NAME:PORT". The port goes by its number or its name.
+    ///
+    /// Default: none
+    pub service: Option<ServicePort>,
+    /// In place of `service`, a port of one node, such as "worker-1:30080".
+    ///
+    /// Default: none
+    pub node: Option<NodePort>,
+}
+
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(
     untagged,
@@ -333,6 +403,7 @@ pub fn of_table(table: &str) -> Vec<String> {
         "backup" => schema_for!(Backup),
         "storage" => schema_for!(Storage),
         "charts" => schema_for!(Chart),
+        "publish" => schema_for!(Port),
         "control_plane" | "workers" => schema_for!(RoleKeys),
         "nodes" => schema_for!(NodeKeys),
         _ => schema_for!(Config),

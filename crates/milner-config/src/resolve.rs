@@ -3,6 +3,7 @@
 mod charts;
 mod files;
 mod nodes;
+mod publish;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -55,6 +56,7 @@ pub fn spec(config: &Config, folder: &Path, layers: &[Layer], sets: &[String]) -
         backup: backup(&config.backup, folder)?,
         storage: volume.map(|volume| Storage { volume }),
         charts,
+        publish: publish::all(&config.publish, name, &nodes)?,
         nodes,
         teardown: false,
     })

@@ -31,7 +31,8 @@ fn the_tables_in_the_manual_are_the_schema() {
     let mut node_only = keys("NodeKeys");
     node_only.retain(|key, _| !keys("RoleKeys").contains_key(key));
     let mut tables = [
-        "Cluster", "Host", "Image", "Network", "Backup", "Storage", "Chart", "RoleKeys",
+        "Cluster", "Host", "Image", "Network", "Backup", "Storage", "Chart", "Publish", "Port",
+        "RoleKeys",
     ]
     .map(keys)
     .to_vec();

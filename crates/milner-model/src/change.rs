@@ -36,6 +36,8 @@ pub enum Resource {
     Image,
     Network,
     Reservation,
+    /// A published port of the host.
+    Port,
     Pool,
     /// The small file by which a pool is recognised.
     Marker,

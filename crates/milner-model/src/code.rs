@@ -217,6 +217,22 @@ pub enum Code {
     ///
     /// Have it listen on its own addresses only.
     PortTaken,
+    /// A published port needs privilege, is in use, or is on an address that the host lacks.
+    ///
+    /// Run the command that the error gives, or change `listen`.
+    CannotListen,
+    /// `[publish]` cannot reach the user's own systemd, or lacks its socket proxy.
+    ///
+    /// Run `sudo loginctl enable-linger $USER`, and log in again.
+    NoSystemd,
+    /// A published Service is missing, or lacks the port or a selector.
+    ///
+    /// Name one of those that the error lists.
+    NoService,
+    /// The APIs are not published, so no config would work from another machine.
+    ///
+    /// Put `api = true` under `[publish]`, and run `just up`.
+    NotPublished,
     /// Another MAC has a lease on a node's address. Severity: warning.
     ///
     /// `just up` makes the network anew.

@@ -23,6 +23,7 @@ pub mod names;
 mod observed;
 mod patch;
 mod plan;
+pub mod publishing;
 pub mod readiness;
 pub mod record;
 mod run;

@@ -87,6 +87,8 @@ pub enum StepKind {
     UpgradeKubernetes,
     /// Apply the manifests, the charts and the storage class, and wait for their workloads.
     Deploy,
+    /// Forward the host's ports that the config names, and no others.
+    Publish,
     /// Move unattached volumes, and delete ISOs and pools that are no longer used.
     Tidy,
     /// Put a copy of the secrets, and the VMs' UUIDs, beside the disks.

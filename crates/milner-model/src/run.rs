@@ -1,6 +1,7 @@
 //! What belongs to one run and not to the cluster: its nodes, what it may do and what it has done.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddrV4;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -27,6 +28,9 @@ pub struct Run {
     /// For `milner-vm restore`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refills: Vec<Refill>,
+    /// From `milner-talos expose`: where each published port leads, by its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub targets: Option<BTreeMap<String, SocketAddrV4>>,
     /// What the stages so far have changed. In the pipe these are among `changes`.
     #[serde(skip)]
     pub done: Vec<Done>,

@@ -1,6 +1,7 @@
 //! What is wanted: the config, with every default filled in.
 
 mod apps;
+mod publish;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 pub use apps::{Chart, ChartSource, Storage};
 use ipnet::Ipv4Net;
+pub use publish::{Destination, KUBERNETES, NodePort, Published, ServicePort, TALOS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +39,8 @@ pub struct Spec {
     pub storage: Option<Storage>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charts: Vec<Chart>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub publish: Vec<Published>,
     /// Always the whole cluster, control planes first.
     pub nodes: Vec<Node>,
     /// The cluster is to go. Only its name and the URI count, and `nodes` is empty.
@@ -282,6 +286,17 @@ impl Spec {
     /// Whether the config puts anything into Kubernetes.
     pub fn has_apps(&self) -> bool {
         !self.cluster.manifests.is_empty() || !self.charts.is_empty() || self.storage.is_some()
+    }
+
+    /// The host's address on which the APIs are published.
+    pub fn api_address(&self) -> Option<Ipv4Addr> {
+        let api = self.publish.iter().find(|port| port.is_api())?;
+        Some(*api.listen.ip())
+    }
+
+    pub fn publishes_a_service(&self) -> bool {
+        let is_service = |port: &Published| matches!(port.to, Destination::Service(_));
+        self.publish.iter().any(is_service)
     }
 
     pub fn has_workers(&self) -> bool {

@@ -16,6 +16,7 @@ use crate::cluster::Cluster;
 use crate::configs::Configs;
 use crate::host::HostStatus;
 use crate::images::Releases;
+use crate::publishing::Publishing;
 use crate::{
     Arch, Boot, Code, Error, Observed, Result, Role, Settings, TalosVersion, Unseen, VmState,
 };
@@ -34,6 +35,8 @@ pub struct Status {
     pub configs: Observed<Configs>,
     /// How the manifests, the charts and the storage compare. Only a plan of the whole cluster looks.
     pub apps: Observed<Apps>,
+    /// The published ports. Only a plan of the whole cluster looks.
+    pub publishing: Observed<Publishing>,
     /// What the running cluster has, where `milner-state` can tell.
     pub settings: Option<Settings>,
     /// From `milner-image fetch`.
@@ -88,6 +91,13 @@ impl Status {
     pub fn with_apps(&self, apps: Apps) -> Self {
         Self {
             apps: Observed::Present(apps),
+            ..self.clone()
+        }
+    }
+
+    pub fn with_publishing(&self, publishing: Publishing) -> Self {
+        Self {
+            publishing: Observed::Present(publishing),
             ..self.clone()
         }
     }

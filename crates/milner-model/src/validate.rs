@@ -2,6 +2,7 @@
 
 mod apps;
 mod nodes;
+mod publish;
 
 use std::path::{Component, Path};
 
@@ -27,6 +28,7 @@ impl Spec {
         check_network(&self.network)?;
         check_backup(&self.backup)?;
         nodes::check_all(self)?;
+        publish::check_all(self)?;
         apps::check_all(self)
     }
 }

@@ -15,6 +15,7 @@ pub use settings::Settings;
 pub use size::Size;
 use strum::Display;
 pub use taint::{Effect, Taint};
+pub(crate) use text::as_text;
 pub use time::Timestamp;
 pub use version::{KubernetesVersion, Minor, TalosVersion};
 

@@ -10,6 +10,7 @@ mod configure;
 mod groups;
 mod memory;
 mod notes;
+mod publish;
 mod situation;
 mod steps;
 mod wipes;
@@ -98,6 +99,7 @@ pub fn draft(scope: Scope, host: &HostStatus, request: &Request) -> Result<Draft
         notes,
         unmet: upgrades.unmet,
     };
+    publish::add(situation, &mut draft);
     if draft.steps.is_empty() {
         finish(&mut draft, scope, host, cluster, configs);
     }

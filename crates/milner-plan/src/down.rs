@@ -3,7 +3,7 @@
 use milner_model::{Code, Error, HostStatus, Result, Scope, names};
 
 use crate::op::{Draft, Op};
-use crate::{adopt, losses, pools, seen, teardown};
+use crate::{adopt, losses, pools, publish, seen, teardown};
 
 pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
     let cluster = seen::cluster(scope)?;
@@ -16,6 +16,11 @@ pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
     }
 
     let mut planned = teardown::everything(scope, host);
+    if let Some(publishing) = scope.status.publishing.as_ref().present() {
+        for own in &publishing.forwarders {
+            planned.push(Op::Publish.makes(publish::removal(own)));
+        }
+    }
     if planned.is_empty() && !host.neighbours.is_empty() {
         check_is_no_node(host)?;
         let others = Vec::from_iter(host.neighbours.keys().cloned()).join(", ");

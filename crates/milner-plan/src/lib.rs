@@ -17,6 +17,7 @@ pub mod nodes;
 pub mod op;
 pub mod plan;
 pub mod pools;
+pub mod publish;
 pub mod quorum;
 pub mod rebuild;
 pub mod refills;

@@ -73,6 +73,8 @@ pub enum Op {
     UpgradeKubernetes,
     /// Done by `milner-talos deploy`, which works out for itself what Kubernetes lacks.
     Deploy,
+    /// Done by `milner-talos expose` and `milner-net publish`.
+    Publish,
     /// Nothing to do: it comes with another operation, and needs a consent of its own.
     Lose,
 }

@@ -2,6 +2,8 @@
 
 mod merge;
 
+use std::net::Ipv4Addr;
+
 pub use merge::{Client, Merged};
 use milner_model::{Endpoint, Error, Result, Spec};
 use time::{Duration, OffsetDateTime};
@@ -32,12 +34,21 @@ fn admin(cluster: &str) -> String {
 
 /// A talosconfig with a new certificate.
 pub fn talosconfig(spec: &Spec, secrets: &Secrets) -> Result<String> {
+    talosconfig_through(spec, endpoints(spec), secrets)
+}
+
+/// The same, for the host's address on which the APIs are published.
+pub fn remote_talosconfig(spec: &Spec, host: Ipv4Addr, secrets: &Secrets) -> Result<String> {
+    talosconfig_through(spec, vec![host.to_string()], secrets)
+}
+
+fn talosconfig_through(spec: &Spec, dialled: Vec<String>, secrets: &Secrets) -> Result<String> {
     let identity = secrets.talos_admin()?;
     let name = spec.cluster.name.as_str();
     Ok(yaml::write(&[map! {
         "context" => name,
         "contexts" => map! { name => map! {
-            "endpoints" => endpoints(spec),
+            "endpoints" => dialled,
             // `talosctl health` takes exactly one node.
             "nodes" => endpoints(spec).into_iter().take(1).collect::<Vec<_>>(),
             "ca" => identity.authority.encoded(),
@@ -49,7 +60,20 @@ pub fn talosconfig(spec: &Spec, secrets: &Secrets) -> Result<String> {
 
 /// A kubeconfig for `server`, with a new certificate.
 pub fn kubeconfig(spec: &Spec, server: &Endpoint, secrets: &Secrets) -> Result<String> {
+    kubeconfig_of(spec, map! { "server" => server.to_string() }, secrets)
+}
+
+/// The same, for the host's address on which the APIs are published.
+pub fn remote_kubeconfig(spec: &Spec, host: Ipv4Addr, secrets: &Secrets) -> Result<String> {
+    // Every API server's certificate has this name, so none has to restart for a new one.
+    let cluster =
+        map! { "server" => Endpoint::at(host).to_string(), "tls-server-name" => "kubernetes" };
+    kubeconfig_of(spec, cluster, secrets)
+}
+
+fn kubeconfig_of(spec: &Spec, mut cluster: Yaml, secrets: &Secrets) -> Result<String> {
     let identity = secrets.kubernetes_admin()?;
+    cluster.set("certificate-authority-data", identity.authority.encoded());
     let name = spec.cluster.name.as_str();
     let admin = &*admin(name);
     Ok(yaml::write(&[map! {
@@ -57,10 +81,7 @@ pub fn kubeconfig(spec: &Spec, server: &Endpoint, secrets: &Secrets) -> Result<S
         "kind" => "Config",
         "clusters" => vec![map! {
             "name" => name,
-            "cluster" => map! {
-                "server" => server.to_string(),
-                "certificate-authority-data" => identity.authority.encoded(),
-            },
+            "cluster" => cluster,
         }],
         "users" => vec![map! {
             "name" => admin,

@@ -1,5 +1,7 @@
 //! A node's config before its patches: what `talosctl gen config` gives, made specific to one VM.
 
+use std::net::Ipv4Addr;
+
 use milner_model::labels::kubelet_may_set;
 use milner_model::names::{SYSTEM_SERIAL, volume_serial};
 use milner_model::{Arch, Minor, Node, Role, Settings, Spec};
@@ -111,7 +113,7 @@ impl Generator<'_> {
             "type" => machine_type(self.node.role),
             "token" => &*self.secrets.machine_token,
             "ca" => self.authority(&self.secrets.os),
-            "certSANs" => Yaml::List(Vec::new()),
+            "certSANs" => self.published_addresses(),
             "kubelet" => map! {
                 "image" => self.image("ghcr.io/siderolabs/kubelet"),
                 "defaultRuntimeSeccompProfileEnabled" => true,
@@ -128,6 +130,17 @@ impl Generator<'_> {
             machine.set("sysctls", map! { "kernel.kexec_load_disabled" => "1" });
         }
         machine
+    }
+
+    /// talosctl wants the address that it dials in the certificate: the published one, or its end of an SSH tunnel.
+    /// It reaches the workers through a control plane.
+    fn published_addresses(&self) -> Vec<String> {
+        let mut addresses = match self.spec.api_address() {
+            Some(address) if self.is_control_plane() => vec![address, Ipv4Addr::LOCALHOST],
+            _ => Vec::new(),
+        };
+        addresses.dedup();
+        addresses.iter().map(Ipv4Addr::to_string).collect()
     }
 
     fn network(&self) -> Yaml {

@@ -35,6 +35,7 @@ mod topics {
     mod plan;
     mod platform;
     mod power;
+    mod publish;
     mod readiness;
     mod real;
     mod refusals;

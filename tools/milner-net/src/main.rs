@@ -1,7 +1,8 @@
-//! Manages the cluster's libvirt network and its DHCP reservations.
+//! Manages the cluster's libvirt network, and the ports that lead into it.
 
 mod adopt;
 mod apply;
+mod publish;
 mod remove;
 mod reservations;
 
@@ -13,7 +14,7 @@ use milner_libvirt::{Libvirt, xml};
 use milner_model::{Document, Result};
 use milner_plan::network;
 
-/// Manages the cluster's libvirt network and its DHCP reservations.
+/// Manages the cluster's libvirt network, and the ports that lead into it.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -33,6 +34,10 @@ enum Verb {
     Release,
     /// Remove the network
     Destroy,
+    /// Forward the host's ports to where `milner-talos expose` says, and close those that left the config
+    Publish,
+    /// Close every published port of the cluster
+    Unpublish,
     /// Print the network's XML
     Render,
 }
@@ -43,7 +48,7 @@ fn main() -> ExitCode {
 
 fn run(Cli { verb, input }: Cli) -> Result<Output> {
     let doc = match verb {
-        Verb::Release | Verb::Destroy => input.read_for_removal()?,
+        Verb::Release | Verb::Destroy | Verb::Unpublish => input.read_for_removal()?,
         _ => input.read()?,
     };
     match verb {
@@ -51,6 +56,8 @@ fn run(Cli { verb, input }: Cli) -> Result<Output> {
         Verb::Adopt => locked(doc, &input, adopt::adopt),
         Verb::Release => locked(doc, &input, remove::release),
         Verb::Destroy => locked(doc, &input, remove::destroy),
+        Verb::Publish => without_libvirt(doc, &input, publish::publish),
+        Verb::Unpublish => without_libvirt(doc, &input, publish::unpublish),
         Verb::Render => {
             let reservations: Vec<_> = doc.selected().map(network::reservation).collect();
             let xml = xml::network::render(doc.scope(), None, &reservations);
@@ -66,5 +73,15 @@ fn locked(
 ) -> Result<Output> {
     let _lock = lock::take(&doc, input.timeout)?;
     verb(&Libvirt::connect(doc.spec.hosts.only())?, &mut doc, input)?;
+    Output::json(&doc)
+}
+
+fn without_libvirt(
+    mut doc: Document,
+    input: &Input,
+    verb: fn(&mut Document) -> Result<()>,
+) -> Result<Output> {
+    let _lock = lock::take(&doc, input.timeout)?;
+    verb(&mut doc)?;
     Output::json(&doc)
 }

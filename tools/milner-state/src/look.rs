@@ -1,6 +1,7 @@
 //! Takes the looks that a request needs, and hands the status to the planner.
 
 mod apps;
+mod publish;
 
 use std::collections::BTreeMap;
 
@@ -29,7 +30,11 @@ pub fn plan_on(mut doc: Document, host: &HostStatus, request: &Request) -> Resul
         Request::Up | Request::Reboot | Request::Replace | Request::Rebuild => {
             look_at_nodes(&mut doc, host, request)?
         }
-        Request::Down | Request::Stop { force: false } => look_at_control_planes(&mut doc, host)?,
+        Request::Down => {
+            look_at_control_planes(&mut doc, host)?;
+            publish::look_at_files(&mut doc)?;
+        }
+        Request::Stop { force: false } => look_at_control_planes(&mut doc, host)?,
         Request::Stop { force: true } | Request::DeleteVolume(_) | Request::ForgetDrive => {}
     }
     doc.plan = milner_plan::plan(doc.scope(), request)?.into();
@@ -90,6 +95,7 @@ fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Re
         let configs = compare_configs(doc, &live, secrets.as_ref(), &settings)?;
         doc.status = doc.status.with_configs(configs).into();
     }
+    publish::look(doc, secrets.as_ref())?;
     apps::look(doc, secrets.as_ref())?;
     Ok(())
 }

@@ -1,13 +1,12 @@
 //! `milner-state schedule-backup`: a timer of the user's own systemd that runs `just backup`.
 
 use std::env;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use milner_cli::{Input, Output, progress};
-use milner_files::private;
 use milner_model::{Code, Error, Result, Spec};
+use milner_systemd::{Systemd, linger, quoted};
 
 /// In the secrets folder: restic's variables, which a timer does not have from a login.
 const VARIABLES_FILE: &str = "backup.env";
@@ -39,32 +38,29 @@ pub fn run(input: &Input, when: When) -> Result<Output> {
     let spec = input.read_config()?.spec;
     let name = format!("milner-backup-{}", spec.cluster.name);
     let (service, timer) = (format!("{name}.service"), format!("{name}.timer"));
-    let folder = milner_files::config_home()?.join("systemd/user");
+    let systemd = Systemd::new(
+        Code::TimerFailed,
+        "run this in a login of your own, and not under sudo; without systemd, have cron run `just backup`",
+    )?;
     let When::Daily { hour, minute } = when else {
-        return remove(&folder, &service, &timer);
+        return remove(&systemd, &service, &timer);
     };
 
     check_has_password(&spec)?;
     // Nothing is written where no systemd would read it.
-    systemctl(&["daemon-reload"])?;
+    systemd.call(&["daemon-reload"])?;
     let timer_text = format!(
         "[Unit]\nDescription=Back up the cluster {} every day\n\n\
          [Timer]\nOnCalendar=*-*-* {hour:02}:{minute:02}:00\nPersistent=true\n\n\
          [Install]\nWantedBy=timers.target\n",
         spec.cluster.name
     );
-    for (file, text) in [
-        (&service, service_text(&spec, input)?),
-        (&timer, timer_text),
-    ] {
-        let path = folder.join(file);
-        private::replace(&path, text).map_err(|cause| Error::io("write", &path, cause))?;
-    }
-    systemctl(&["daemon-reload"])?;
-    systemctl(&["enable", &timer])?;
-    systemctl(&["restart", &timer])?;
-    if !env::var("USER").is_ok_and(|user| Path::new("/var/lib/systemd/linger").join(user).exists())
-    {
+    systemd.write(&service, &service_text(&spec, input)?)?;
+    systemd.write(&timer, &timer_text)?;
+    systemd.call(&["daemon-reload"])?;
+    systemd.call(&["enable", &timer])?;
+    systemd.call(&["restart", &timer])?;
+    if !linger::is_on() {
         progress::warn(
             "the timer runs only while you are logged in, until you run `loginctl enable-linger`",
         );
@@ -74,13 +70,12 @@ pub fn run(input: &Input, when: When) -> Result<Output> {
     )))
 }
 
-fn remove(folder: &Path, service: &str, timer: &str) -> Result<Output> {
-    if folder.join(timer).exists() {
-        systemctl(&["disable", "--now", timer])?;
+fn remove(systemd: &Systemd, service: &str, timer: &str) -> Result<Output> {
+    if systemd.has(timer) {
+        systemd.call(&["disable", "--now", timer])?;
     }
-    for path in [folder.join(timer), folder.join(service)] {
-        milner_files::remove_if_present(&path)?;
-    }
+    systemd.remove(timer)?;
+    systemd.remove(service)?;
     Ok(Output::for_people("No backup is scheduled.\n"))
 }
 
@@ -143,31 +138,4 @@ fn service_text(spec: &Spec, input: &Input) -> Result<String> {
         variables.display().to_string().replace('%', "%%")
     );
     Ok(text + &format!("ExecStart={}\n", command.join(" ")))
-}
-
-/// One word of a unit file.
-fn quoted(text: &str) -> String {
-    let escaped = text
-        .replace('\\', "\\\\")
-        .replace('"', "\\\"")
-        .replace('\n', "\\n")
-        .replace('%', "%%");
-    format!("\"{escaped}\"")
-}
-
-fn systemctl(arguments: &[&str]) -> Result<()> {
-    let why = match Command::new("systemctl")
-        .arg("--user")
-        .args(arguments)
-        .output()
-    {
-        Ok(run) if run.status.success() => return Ok(()),
-        Ok(run) => String::from_utf8_lossy(&run.stderr).trim().to_owned(),
-        Err(cause) => cause.to_string(),
-    };
-    Err(Error::failed(
-        Code::TimerFailed,
-        format!("`systemctl --user {}` failed: {why}", arguments.join(" ")),
-        "run this in a login of your own, and not under sudo; without systemd, have cron run `just backup`",
-    ))
 }

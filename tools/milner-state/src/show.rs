@@ -129,6 +129,7 @@ fn in_words(doc: &Document, step: &Step) -> String {
         StepKind::UpgradeKubernetes => return "upgrade Kubernetes".to_owned(),
         StepKind::Deploy if doc.plan.changes.is_empty() => "wait for the apps",
         StepKind::Deploy => "deploy the apps",
+        StepKind::Publish => "publish the ports",
         StepKind::Tidy => "tidy the storage",
         StepKind::Safekeep => "keep the secrets and the VMs' UUIDs with the disks",
     };

@@ -9,11 +9,13 @@ mod bootstrap;
 mod deploy;
 mod drain;
 mod env;
+mod expose;
 mod inspect;
 mod kubeconfig;
 mod leave;
 mod logs;
 mod merge_config;
+mod remote_config;
 mod render;
 mod renew;
 mod restore;
@@ -61,6 +63,8 @@ enum Verb {
     Wait,
     /// Apply the manifests, the charts and the storage class, and wait for their workloads
     Deploy,
+    /// Give each published Service a node port, and find where the published ports lead
+    Expose,
     /// Move the pods off the selected nodes before a restart
     Drain,
     /// Drain the selected nodes, take them out of etcd and delete their Nodes
@@ -88,6 +92,8 @@ enum Verb {
     Env(env::Options),
     /// Add the cluster to ~/.kube/config and ~/.talos/config
     MergeConfig(merge_config::Options),
+    /// Print or write a kubeconfig and a talosconfig for another machine
+    RemoteConfig(remote_config::Options),
     /// Make the cluster's secrets, unless it has them; or import them
     Secrets {
         #[command(subcommand)]
@@ -114,6 +120,7 @@ fn dispatch(cli: Cli) -> Result<Output> {
         Verb::Bootstrap => Session::run_and_relay(input, bootstrap::run),
         Verb::Wait => Session::run(input, wait::run),
         Verb::Deploy => Session::run(input, deploy::run),
+        Verb::Expose => Session::run(input, expose::run),
         Verb::Drain => Session::run(input, drain::run),
         Verb::Leave => Session::run(&input.destroying(), leave::run),
         Verb::Upgrade => Session::run(input, upgrade::run),
@@ -126,6 +133,7 @@ fn dispatch(cli: Cli) -> Result<Output> {
         Verb::Renew => renew::run(input),
         Verb::Env(options) => env::run(input, options),
         Verb::MergeConfig(options) => merge_config::run(input, options),
+        Verb::RemoteConfig(options) => remote_config::run(input, options),
         Verb::Secrets { verb } => secrets::run(input, verb),
         Verb::Render => render::run(input),
         Verb::Kubeconfig => kubeconfig::run(input),

@@ -138,6 +138,7 @@ impl World {
             }
             StepKind::Wait => self.wait(doc),
             StepKind::Deploy => panic!("this world has no apps"),
+            StepKind::Publish => panic!("this world publishes nothing"),
             StepKind::Safekeep => panic!("it needs the secrets, which this diff never sees"),
             StepKind::Backup => {
                 self.guests.backed_up = true;

@@ -6,6 +6,7 @@ mod drain;
 mod emptiness;
 mod manifests;
 mod nodes;
+mod services;
 mod static_pods;
 mod volumes;
 

@@ -2,6 +2,8 @@
 
 use milner_scenarios::{Lab, Output, Running, eventually, lab};
 
+use super::publish::advice;
+
 const DROP_IN: &str = "/etc/systemd/system/libvirtd.service.d/drive.conf";
 
 struct Host<'a> {
@@ -87,6 +89,57 @@ fn systemd_the_first_hour_on_a_clean_debian() {
         host.sh("just health --wait").ok();
 
         let_the_timer_fire(&host);
+        host.power_off();
+    });
+}
+
+#[test]
+fn systemd_published_ports_outlive_the_login_and_a_reboot() {
+    lab(|lab| {
+        let host = Host::boot(lab);
+        // The other scenario builds the tools, and this one borrows the lab's.
+        let bin = format!("export MILNER_BIN={}", lab.sh("echo $MILNER_BIN").text());
+        let config = "workers.count = 0\n[publish]\napi = true\nhttps = { listen = \"127.0.0.1:443\", node = \"cp-1:6443\" }";
+        host.sh(&format!(
+            "scripts/setup host && echo '{config}' >milner.local.toml"
+        ))
+        .ok();
+        let refusal = host
+            .sh(&format!("{bin} && just up"))
+            .error(1, "cannot-listen");
+        host.sh(&advice(&refusal.text_at("/hint"))).ok();
+        let up = host.sh(&format!("{bin} && just up")).ok();
+        if !up.stderr.contains("turned lingering on") {
+            let warning = up.stderr.split_once("while you are logged in").unwrap().1;
+            host.sh(&advice(warning)).ok();
+        }
+        for name in ["kubeconfig", "talosconfig"] {
+            let printed = host.sh(&format!("{bin} && just remote-config {name}"));
+            lab.write(name, printed.ok().stdout);
+        }
+
+        // The lab shares the host's network. So it can dial with nobody logged in.
+        host.power_off();
+        assert!(!lab.sh("curl -k https://127.0.0.1:443").succeeded());
+        let host = Host::boot(lab);
+        let kubectl = "kubectl --kubeconfig kubeconfig --request-timeout=5s";
+        eventually("Kubernetes answers on the published port", || {
+            lab.sh(&format!("{kubectl} get nodes")).succeeded()
+        });
+        lab.sh(&format!(
+            "{kubectl} --server https://127.0.0.1:443 --tls-server-name kubernetes get nodes"
+        ))
+        .ok()
+        .says("milner-cp-1");
+        lab.sh("talosctl --talosconfig talosconfig etcd members")
+            .ok()
+            .says("milner-cp-1");
+
+        host.sh(&format!("{bin} && just down --yes")).ok();
+        host.sh("systemctl --user list-units --all; ss -ltn")
+            .ok()
+            .never_says("milner-publish")
+            .never_says(":443");
         host.power_off();
     });
 }

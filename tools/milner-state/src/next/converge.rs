@@ -158,6 +158,7 @@ pub fn run_step(driver: &mut Driver, kind: StepKind, doc: &Document) -> Result<D
         StepKind::Upgrade => Pipe::Upgrade,
         StepKind::UpgradeKubernetes => Pipe::UpgradeKubernetes,
         StepKind::Deploy => Pipe::Deploy,
+        StepKind::Publish => Pipe::Publish,
         StepKind::Tidy => Pipe::Tidy,
         StepKind::Safekeep => Pipe::Safekeep,
     };

@@ -2,7 +2,7 @@
 
 use milner_backup::Reason;
 use milner_cli::{Input, Output};
-use milner_model::{Code, Document, Request, Result};
+use milner_model::{Code, Document, Request, Resource, Result};
 
 use super::driver::{Driver, Pipe};
 use crate::approve::approve;
@@ -49,7 +49,10 @@ pub fn down(
         outcome => outcome,
     };
     let network = driver.run(Pipe::DestroyNetwork, &doc);
-    vms.and(network)?;
+    let mut changes = doc.plan.changes.iter();
+    let has_ports = changes.any(|change| change.resource == Resource::Port);
+    let ports = has_ports.then(|| driver.run(Pipe::Unpublish, &doc));
+    vms.and(network).and(ports.transpose())?;
     Ok(Output::default())
 }
 
