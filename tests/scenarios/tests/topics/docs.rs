@@ -8,7 +8,7 @@ use milner_scenarios::{Lab, checkout, json, lab};
 use super::backup::{IDENTITY, back_up};
 
 /// In an order in which each page finds what the one before it has left. Some are the last release's alone.
-const PAGES: [&str; 27] = [
+const PAGES: [&str; 28] = [
     "codes",
     "config",
     "commands",
@@ -23,6 +23,7 @@ const PAGES: [&str; 27] = [
     "upgrade",
     "upgrades",
     "operations",
+    "publish",
     "backups",
     "formats",
     "restore",
@@ -85,6 +86,10 @@ const EXCEPTIONS: &[(&str, Way)] = &[
     (
         "just schedule-backup",
         Way::Elsewhere("the_timer_is_one", "schedule-backup 3:05"),
+    ),
+    (
+        "just remote-config",
+        Way::Elsewhere("a_laptop_reaches_both_apis", "remote-config"),
     ),
     ("tofu ", Way::Never),
     ("helm ", Way::Never),

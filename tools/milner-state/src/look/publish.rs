@@ -14,15 +14,16 @@ pub fn look(doc: &mut Document, secrets: Option<&Secrets>) -> Result<()> {
     }
     let forwarders = Forwarders::of(&doc.spec.cluster.name)?;
     let found = forwarders.look()?;
-    if found.is_empty() && doc.spec.publish.is_empty() {
-        return Ok(());
+    let mut publishing = Publishing::default();
+    if !found.is_empty() || !doc.spec.publish.is_empty() {
+        // A restore opens no port, so a new host need not be ready for them yet.
+        if doc.run.restore.is_none() {
+            ports::check(&doc.spec, &forwarders, &found)?;
+        }
+        publishing.forwarders = found;
+        publishing.services = services(doc, secrets)?;
+        publishing.notes = notes(&doc.spec);
     }
-    ports::check(&doc.spec, &forwarders, &found)?;
-    let publishing = Publishing {
-        forwarders: found,
-        services: services(doc, secrets)?,
-        notes: notes(&doc.spec),
-    };
     doc.status = doc.status.with_publishing(publishing).into();
     Ok(())
 }
@@ -70,7 +71,7 @@ fn notes(spec: &Spec) -> Vec<String> {
     notes.dedup();
     if !spec.publish.is_empty() && !linger::is_on() {
         notes.push(format!(
-            "ports close at logout without lingering; opening one turns it on where you may, and so does {}",
+            "the published ports close at logout until lingering is on; if `up` may not turn it on, run {}",
             linger::command()
         ));
     }
