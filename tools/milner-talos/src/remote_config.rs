@@ -16,7 +16,7 @@ use crate::stored_secrets;
 #[derive(clap::Args)]
 pub struct Options {
     /// Print this file
-    #[arg(required_unless_present = "out", conflicts_with = "out")]
+    #[arg(conflicts_with = "out")]
     file: Option<File>,
     /// Write both files into this folder
     #[arg(long, value_name = "FOLDER")]
@@ -33,6 +33,13 @@ enum File {
 }
 
 pub fn run(input: &Input, options: Options) -> Result<Output> {
+    if options.file.is_none() && options.out.is_none() {
+        return Err(Error::input(
+            Code::Usage,
+            "say which file to print, or where to write both",
+            "add `kubeconfig`, `talosconfig` or `--out FOLDER`",
+        ));
+    }
     let spec = input.read()?.spec;
     let address = published_address(&spec)?;
     let needs_tunnel = options.tunnel || address.is_loopback();

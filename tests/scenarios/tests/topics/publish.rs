@@ -1,6 +1,6 @@
 //! `[publish]` and `just remote-config`, under the real systemd of the lab's user.
 
-use milner_scenarios::{Desk, Lab, Laptop, Output, Running, lab};
+use milner_scenarios::{Desk, Lab, Laptop, Output, Running, json, lab};
 
 use super::changing::*;
 
@@ -65,6 +65,7 @@ fn slow_a_laptop_reaches_both_apis_through_a_tunnel_and_on_a_tailnet() {
         lab.just("up").ok().never_says("publish");
         lab.just("remote-config kubeconfig")
             .error(2, "not-published");
+        lab.just("remote-config").error(2, "usage").says("--out");
         let first_boots = boots(lab, &[CP1, W1]);
 
         // An address in Tailscale's range is not Tailscale's, unless its interface is.
@@ -83,7 +84,12 @@ fn slow_a_laptop_reaches_both_apis_through_a_tunnel_and_on_a_tailnet() {
 
         lab.root("ip link set cable down && ip link set cable name tailscale0 up")
             .ok();
+        lab.config("publish.api = true\nnetwork.vip = true");
         lab.up_with("");
+        assert_eq!(
+            lab.sh("milner-state | milner-talos expose").at("/targets"),
+            json!({"kubernetes": "10.5.0.10:6443", "talos": "10.5.0.2:50000"})
+        );
         assert_eq!(open_ports(lab), ["100.64.0.7:50000", "100.64.0.7:6443"]);
         assert_the_tunnel_works(&laptop, &write_remote_config(lab, "--tunnel"));
         for name in ["kubeconfig", "talosconfig"] {

@@ -108,11 +108,9 @@ fn systemd_published_ports_outlive_the_login_and_a_reboot() {
             .sh(&format!("{bin} && just up"))
             .error(1, "cannot-listen");
         host.sh(&advice(&refusal.text_at("/hint"))).ok();
-        let up = host.sh(&format!("{bin} && just up")).ok();
-        if !up.stderr.contains("turned lingering on") {
-            let warning = up.stderr.split_once("while you are logged in").unwrap().1;
-            host.sh(&advice(warning)).ok();
-        }
+        host.sh(&format!("{bin} && just up"))
+            .ok()
+            .says("turned lingering on");
         for name in ["kubeconfig", "talosconfig"] {
             let printed = host.sh(&format!("{bin} && just remote-config {name}"));
             lab.write(name, printed.ok().stdout);
