@@ -8,6 +8,7 @@ mod manifests;
 pub mod marks;
 mod nodes;
 mod pods;
+mod services;
 mod static_pods;
 mod volumes;
 mod workloads;
