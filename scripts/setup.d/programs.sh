@@ -1,12 +1,18 @@
 # The programs that milner and its user run: the distribution's if it is new enough, or else conda-forge's.
 # shellcheck shell=bash disable=SC2154 # detect_system sets family and machine
 
-# recent PROGRAM MINIMUM, for programs that print "name version".
-recent() {
-    local question=--version
-    [[ $1 != restic ]] || question=version
-    at_least "$("$1" "$question" 2>/dev/null | cut -d' ' -f2)" "$2"
+# Prints "name version".
+version_of() {
+    case $1 in
+        restic) restic version ;;
+        helm) helm version --template '{{.Version}}' | sed 's/^v/helm /' ;;
+        sops) sops --version --disable-version-check ;;
+        *) "$1" --version ;;
+    esac
 }
+
+# recent PROGRAM MINIMUM
+recent() { at_least "$(version_of "$1" 2>/dev/null | cut -d' ' -f2)" "$2"; }
 
 # install_program PROGRAM MINIMUM PACKAGE CONDA_PACKAGE
 install_program() {
@@ -23,10 +29,10 @@ install_program() {
     hash -r
 }
 
-# need_program PROGRAM MINIMUM
+# need_program PROGRAM MINIMUM [CONDA_PACKAGE]
 need_program() {
     ! recent "$1" "$2" || return 0
-    install_program "$1" "$2" "$1" "$1"
+    install_program "$1" "$2" "$1" "${3-$1}"
     recent "$1" "$2" || die "$1 $2 or newer is needed, but the older $(command -v "$1") comes first on PATH; remove it"
 }
 
@@ -34,6 +40,11 @@ need_just() { need_program just 1.27; }
 
 # Before 0.17.1, restic cannot tell a stream that was cut short from a whole one, or say why it failed.
 need_restic() { need_program restic 0.17.1; }
+
+need_helm() { need_program helm 4 kubernetes-helm; }
+
+# 3.9 has the verbs that the manual and the errors name, such as `sops edit`.
+need_sops() { need_program sops 3.9 go-sops; }
 
 # milner never runs it, so a kubectl that is there is the user's choice.
 need_kubectl() {
