@@ -3,7 +3,7 @@
 //! | Member | Holds |
 //! |---|---|
 //! | `backup.json` | the [`Manifest`], with the format's version |
-//! | `secrets.yaml` | the secrets, as talosctl has them |
+//! | `secrets.yaml` | the secrets, as talosctl has them, or the sops file that they came from |
 //! | `restic-password` | the password of milner's own repository |
 //! | `spec.json` | the resolved config, for people |
 //! | `config/milner.toml`, `config/*/...` | the [`Bundle`] |

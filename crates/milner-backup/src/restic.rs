@@ -38,7 +38,7 @@ pub fn own_password(secrets: &Secrets) -> String {
 
 /// Other secrets give another password, and so another repository.
 fn own_name(spec: &Spec, secrets: &Secrets) -> String {
-    format!("{}-{}.restic", spec.cluster.name, secrets.digest())
+    format!("{}-{}.restic", spec.cluster.name, secrets.plain_digest())
 }
 
 enum Password {

@@ -8,7 +8,7 @@ use toml::{Table, Value};
 
 use crate::layer::{read_table, span_of};
 
-/// The patch as YAML, or as JSON, which is YAML too.
+/// The patch as YAML, or as JSON, which is YAML too. One that is encrypted stays so.
 pub fn read(patch: &Patch) -> Result<String> {
     let unreadable = |cause: &dyn fmt::Display| {
         Error::input(

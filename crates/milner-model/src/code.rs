@@ -53,7 +53,7 @@ pub enum Code {
     BadManifest,
     /// A file is encrypted with sops, and cannot be decrypted here.
     ///
-    /// Install `sops`, and name the key in `SOPS_AGE_KEY_FILE`.
+    /// Run `scripts/setup sops`, and name the key in `SOPS_AGE_KEY_FILE`.
     CannotDecrypt,
     /// stdin is not a milner document.
     ///

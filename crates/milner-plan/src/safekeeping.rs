@@ -71,9 +71,22 @@ pub fn recovery(scope: Scope, copy: &File) -> Change {
     .note(format!("from the copy in {}", copy.folder.display()))
 }
 
+/// The name of a copy. Secrets that are encrypted have another digest than the same ones in the clear.
+pub fn copy_name(host: &HostStatus, secrets_digest: &str) -> String {
+    format!("{}{secrets_digest}{SECRETS}", prefix(&host.cluster))
+}
+
+/// The filled copies that hold other secrets, or these in another form.
+pub fn other_copies(host: &HostStatus, secrets_digest: &str) -> Vec<File> {
+    let name = copy_name(host, secrets_digest);
+    let mut others = copies(host);
+    others.retain(|copy| copy.name != name && is_whole(host, copy));
+    others
+}
+
 /// The copy that these secrets lack, if the pool for it is running.
 pub fn missing_copy(scope: Scope, host: &HostStatus, secrets_digest: &str) -> Option<File> {
-    let name = format!("{}{secrets_digest}{SECRETS}", prefix(&host.cluster));
+    let name = copy_name(host, secrets_digest);
     let copy = File::new(Class::Disposable, &scope.images_dir(), &name);
     let is_open =
         host.record.pools.contains_key(&copy.folder) && host.listing(&copy.folder).is_some();
@@ -127,7 +140,9 @@ pub fn note_changes(host: &HostStatus) -> (Vec<File>, Vec<File>) {
     (wanted, stale)
 }
 
-/// Whether `milner-vm safekeep` has anything to add.
+/// Whether `milner-vm safekeep` has anything to add, or a copy to delete.
 pub fn is_due(scope: Scope, host: &HostStatus, secrets_digest: &str) -> bool {
-    missing_copy(scope, host, secrets_digest).is_some() || !note_changes(host).0.is_empty()
+    missing_copy(scope, host, secrets_digest).is_some()
+        || !other_copies(host, secrets_digest).is_empty()
+        || !note_changes(host).0.is_empty()
 }

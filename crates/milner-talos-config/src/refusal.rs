@@ -7,6 +7,7 @@ use milner_redact::{MASK, Mask, SHORTEST_SECRET};
 use crate::MachineConfig;
 use crate::config::{HEADER, walk};
 use crate::diff::may_show;
+use crate::yaml::Yaml;
 
 /// A longer value is a key or a file, which Talos quotes only from its start.
 const LONGEST_SETTING: usize = 256;
@@ -56,7 +57,9 @@ impl<'a> Words<'a> {
                 words.keys.insert(key);
             }
             match value.text() {
-                Some(text) if may_show(path, text) => words.harmless.extend([text]),
+                Some(text) if may_show(path, text) && !matches!(value, Yaml::Decrypted(_)) => {
+                    words.harmless.extend([text]);
+                }
                 text => words.secret.extend(text),
             }
         });

@@ -5,6 +5,7 @@ use milner_redact::{KnownSecrets, SHORTEST_SECRET, is_secret_name, mentions_a_se
 use crate::MachineConfig;
 use crate::config::{LARGEST, walk};
 use crate::diff::may_show;
+use crate::patch::Decrypted;
 use crate::yaml::{self, Yaml};
 
 /// Keys whose values only say what a document or an operation is.
@@ -46,6 +47,18 @@ pub fn learn(secrets: &mut KnownSecrets, text: &str, which: Which) {
                 secrets.add_unless_public(value);
             }
         }
+    }
+}
+
+/// Learns every value that sops had encrypted, whatever field it is in.
+pub fn learn_decrypted(secrets: &mut KnownSecrets, ciphertext: &str, text: &str) {
+    let Ok(documents) = yaml::read(text) else {
+        return learn_lines(secrets, text, Which::All);
+    };
+    let mut decrypted = Decrypted::default();
+    decrypted.add(ciphertext, &documents);
+    for value in &decrypted.values {
+        learn_lines(secrets, value, Which::All);
     }
 }
 
@@ -134,6 +147,17 @@ mod tests {
                 "{patch}"
             );
         }
+    }
+
+    #[test]
+    fn what_sops_had_encrypted_is_a_secret_in_any_field() {
+        let patch = |server| {
+            format!("machine: {{time: {{servers: [{server}]}}, install: {{disk: /dev/vda}}}}")
+        };
+        let mut secrets = KnownSecrets::default();
+        learn_decrypted(&mut secrets, &patch("'ENC[...]'"), &patch("ntp.example"));
+        let hidden = secrets.mask().hide("ntp.example /dev/vda");
+        assert_eq!(hidden, format!("{MASK} /dev/vda"));
     }
 
     #[test]

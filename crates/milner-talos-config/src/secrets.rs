@@ -1,4 +1,6 @@
 //! A cluster's root secrets, kept in talosctl's `secrets.yaml` format.
+//!
+//! Secrets that were read from a sops file are only ever stored as that file.
 
 mod import;
 mod terraform;
@@ -9,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use milner_files::private;
+use milner_files::{private, sops};
 use milner_model::{Code, Error, Result};
 
 use crate::dated;
@@ -32,6 +34,8 @@ pub struct Secrets {
     pub(crate) aggregator: Pair,
     pub(crate) service_account: Block,
     pub(crate) os: Pair,
+    /// The sops file that they were read from.
+    ciphertext: Option<String>,
 }
 
 /// A key for Kubernetes Secrets at rest. Clusters from before Talos 1.3 have an AES-CBC one, or both.
@@ -60,11 +64,12 @@ fn dangling_link(path: &Path) -> Option<&Path> {
 }
 
 impl Secrets {
-    /// The secrets in `dir`, or `None` if there is no such file. A damaged file is an error.
+    /// The secrets in `dir`, or `None` if there is no such file. A damaged file is an error,
+    /// and so is one that cannot be decrypted.
     pub fn load(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(SECRETS_FILE);
         let why = match milner_files::read_text(&path) {
-            Ok(text) => match Self::parse(&text) {
+            Ok(text) => match Self::open(text, &path)? {
                 Ok(secrets) => return Ok(Some(secrets)),
                 Err(why) => why,
             },
@@ -102,21 +107,33 @@ impl Secrets {
     }
 
     /// Makes these the secrets in `dir`. Other ones there, even damaged ones, are first copied to the returned file.
+    ///
+    /// Of the same secrets in two forms, the encrypted one stays.
     pub fn install(&self, dir: &Path) -> Result<Option<PathBuf>> {
         let path = dir.join(SECRETS_FILE);
         let aside = match Self::load(dir) {
-            Ok(Some(old)) if old.same_as(self) => return Ok(None),
+            Ok(Some(old)) if self.are_stored_as(&old) => return Ok(None),
+            Ok(Some(old)) if old.same_as(self) => None,
             Ok(None) => None,
-            Err(error) if !path.exists() => return Err(error),
+            Err(error) if error.code == Code::CannotDecrypt || !path.exists() => return Err(error),
             Ok(Some(_)) | Err(_) => {
                 let copy = fs::read(&path).and_then(|old| dated::write_copy(&path, &old, dir));
                 Some(copy.map_err(|error| Error::io("set aside", &path, error))?)
             }
         };
-        private::replace(&path, self.to_yaml())
+        private::replace(&path, self.stored_text())
             .map_err(|error| Error::io("write", &path, error))?;
         withdraw_promise(dir)?;
         Ok(aside)
+    }
+
+    /// Whether [`Self::install`] would leave `stored` as they are.
+    pub fn are_stored_as(&self, stored: &Self) -> bool {
+        self.same_as(stored) && (stored.is_encrypted() || !self.is_encrypted())
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.ciphertext.is_some()
     }
 
     /// Equal in every token, key and certificate, however those were encoded.
@@ -170,6 +187,7 @@ impl Secrets {
             aggregator: Pair::authority(None, Algorithm::P256)?,
             service_account,
             os: Pair::authority(Some("talos"), Algorithm::Ed25519)?,
+            ciphertext: None,
         })
     }
 
@@ -184,15 +202,14 @@ impl Secrets {
             .issue("system:masters", Some("admin"), Algorithm::P256)
     }
 
-    /// Reads the text of a `secrets.yaml`.
-    pub fn from_yaml(text: &str) -> Result<Self> {
-        Self::parse(text).map_err(|why| {
-            Error::input(
-                Code::BadSecrets,
-                format!("cannot use the secrets: {why}"),
-                "use a whole, unedited copy of them",
-            )
-        })
+    /// Reads a `secrets.yaml` that may be encrypted. The inner error says why its plain text is of no use.
+    pub fn open(stored: String, file: &Path) -> Result<Result<Self, String>> {
+        let ciphertext = sops::is_encrypted(&stored).then(|| stored.clone());
+        let secrets = Self::parse(&sops::decrypt(stored, file)?);
+        Ok(secrets.map(|secrets| Self {
+            ciphertext,
+            ..secrets
+        }))
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -228,10 +245,16 @@ impl Secrets {
                 .filter(Block::is_private_key)
                 .ok_or("certs.k8sserviceaccount.key is not a private key")?,
             os: pair("os")?,
+            ciphertext: None,
         })
     }
 
-    /// The text of a `secrets.yaml`.
+    /// What a copy of them holds: the sops file that they came from, if there was one.
+    pub fn stored_text(&self) -> String {
+        self.ciphertext.clone().unwrap_or_else(|| self.to_yaml())
+    }
+
+    /// The text of a `secrets.yaml`, in the clear.
     pub fn to_yaml(&self) -> String {
         let mut secrets = map! { "bootstraptoken" => &*self.bootstrap_token };
         for encryption in &self.encryption {
@@ -251,8 +274,13 @@ impl Secrets {
         }])
     }
 
-    /// Tells these secrets from others, and gives nothing of them away.
+    /// Tells a copy of these secrets from one of others, or in another form, and gives nothing of them away.
     pub fn digest(&self) -> String {
+        milner_model::names::digest(&self.stored_text())
+    }
+
+    /// The digest that they have in the clear, which stays when they are encrypted.
+    pub fn plain_digest(&self) -> String {
         milner_model::names::digest(&self.to_yaml())
     }
 }

@@ -45,6 +45,7 @@ mod topics {
     mod scale_workers;
     mod schematics;
     mod secrets_import;
+    mod sops;
     mod support;
     mod sweep;
     mod systemd;

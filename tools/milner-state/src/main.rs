@@ -15,6 +15,7 @@ mod plan;
 mod schedule;
 mod show;
 mod support;
+mod timer_key;
 mod watch;
 
 use std::io::IsTerminal;

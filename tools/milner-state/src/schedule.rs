@@ -12,7 +12,13 @@ use milner_model::{Code, Error, Result, Spec};
 /// In the secrets folder: restic's variables, which a timer does not have from a login.
 const VARIABLES_FILE: &str = "backup.env";
 /// Those that say where milner, its folders and its programs are.
-const PASSED_ON: [&str; 4] = ["PATH", "MILNER_BIN", "XDG_DATA_HOME", "XDG_CACHE_HOME"];
+const PASSED_ON: [&str; 5] = [
+    "PATH",
+    "MILNER_BIN",
+    "XDG_DATA_HOME",
+    "XDG_CACHE_HOME",
+    "SOPS_AGE_KEY_FILE",
+];
 
 #[derive(Clone, Copy)]
 pub enum When {
@@ -45,6 +51,7 @@ pub fn run(input: &Input, when: When) -> Result<Output> {
     };
 
     check_has_password(&spec)?;
+    crate::timer_key::check(&spec, VARIABLES_FILE)?;
     // Nothing is written where no systemd would read it.
     systemctl(&["daemon-reload"])?;
     let timer_text = format!(

@@ -111,7 +111,8 @@ fn import_change(spec: &Spec, secrets: &Secrets) -> Result<Option<Change>> {
     let import = claim(Resource::Secrets, stored_secrets::file(spec).display());
     Ok(match stored_secrets::load(spec)? {
         None => Some(import),
-        Some(stored) if stored.same_as(secrets) => None,
+        Some(stored) if secrets.are_stored_as(&stored) => None,
+        Some(stored) if stored.same_as(secrets) => Some(import.note("the same ones, encrypted")),
         Some(_) => Some(import.note("those that are there fit no node, and are set aside")),
     })
 }

@@ -73,16 +73,12 @@ pub fn run(input: &Input, options: Options) -> Result<Output> {
     };
     let _lock = lock::take(&doc, input.timeout)?;
     let outcome = milner_talos_api::block_on(back_up(&mut doc, &options));
-    let is_off = !doc
-        .scope()
-        .control_planes()
-        .any(|name| doc.status.is_running(name));
     match outcome {
         Ok(Outcome::Stored) => {}
         Ok(Outcome::NoCluster(reason)) if options.is_optional() => {
             progress::say(format!("no backup is taken: {reason}"));
         }
-        Ok(Outcome::OnlyVolumes(reason)) if options.is_optional() || is_off => {
+        Ok(Outcome::OnlyVolumes(reason)) if options.is_optional() || is_off(&doc) => {
             progress::warn(format!("this backup has the volumes and no etcd: {reason}"));
         }
         Ok(Outcome::OnlyVolumes(error)) => {
@@ -109,6 +105,8 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Outcome> {
     let (live, secrets) = source::connect(doc).await?;
     let secrets = match secrets {
         Ok(secrets) => secrets,
+        // The cluster may be well, so a missing key must not pass for a missing cluster.
+        Err(error) if error.code == Code::CannotDecrypt && !is_off(doc) => return Err(error),
         Err(reason) => return Ok(Outcome::NoCluster(reason)),
     };
     let (state, outcome) = match with_etcd(doc, &live, options).await? {
@@ -141,12 +139,7 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Outcome> {
             None => write(file, &recipients, &contents, doc, io::empty()),
         },
     )?;
-    doc.did(creation(
-        doc,
-        &folder.join(name.to_string()),
-        size,
-        name.encrypted,
-    ));
+    doc.did(creation(doc, &folder, &name, size, &contents.secrets));
     if let Some(repository) = &repository {
         store::finish(&folder, &doc.spec, repository)?;
     }
@@ -157,6 +150,12 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Outcome> {
         prune(doc, &folder, &name, repository.as_ref()).unwrap_or_else(progress::warn);
     }
     Ok(outcome)
+}
+
+fn is_off(doc: &Document) -> bool {
+    !doc.scope()
+        .control_planes()
+        .any(|name| doc.status.is_running(name))
 }
 
 fn has_volumes(doc: &Document) -> bool {
@@ -291,9 +290,12 @@ fn prune(
     repository.map_or(Ok(()), |it| store::sweep(folder, &newest.cluster, it))
 }
 
-fn creation(doc: &Document, path: &Path, size: Size, is_encrypted: bool) -> Change {
-    let secrecy = if is_encrypted {
+fn creation(doc: &Document, folder: &Path, name: &Name, size: Size, secrets: &Secrets) -> Change {
+    let path = folder.join(name.to_string());
+    let secrecy = if name.encrypted {
         "encrypted"
+    } else if secrets.is_encrypted() {
+        "not encrypted, but for its sops files"
     } else {
         "not encrypted, and holds the cluster's keys"
     };

@@ -37,19 +37,21 @@ pub fn run(input: &Input, verb: Option<Verb>) -> Result<Output> {
 fn import(doc: &mut Document, secrets: &Secrets, source: &Path) -> Result<()> {
     let spec = &doc.spec;
     let file = stored_secrets::file(spec);
-    // Damaged ones are set aside like any others.
-    let old = stored_secrets::load(spec).unwrap_or_default();
-    if old.as_ref().is_some_and(|old| old.same_as(secrets)) {
+    let old = stored_secrets::load_unless_damaged(spec)?;
+    if old.as_ref().is_some_and(|old| secrets.are_stored_as(old)) {
         progress::say(format!("{} already holds these secrets", file.display()));
         return Ok(());
     }
-    if file.exists() {
+    let are_the_same = old.as_ref().is_some_and(|old| old.same_as(secrets));
+    if file.exists() && !are_the_same {
         check_unused(doc, old, secrets, source)?;
     }
     let from = format!("imported from {}", source.display());
     doc.did(match secrets.install(&spec.cluster.secrets_dir)? {
         Some(aside) => stored_secrets::change(Action::Replace, spec)
             .note(format!("{from}; the old ones are in {}", aside.display())),
+        None if are_the_same => stored_secrets::change(Action::Write, spec)
+            .note(format!("{from}; the same ones, encrypted")),
         None => stored_secrets::change(Action::Create, spec).note(from),
     });
     Ok(())

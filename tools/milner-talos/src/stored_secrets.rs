@@ -16,6 +16,14 @@ pub fn load(spec: &Spec) -> Result<Option<Secrets>> {
     Secrets::load(&spec.cluster.secrets_dir)
 }
 
+/// For a caller that sets damaged secrets aside. Those that only lack their key are not damaged.
+pub fn load_unless_damaged(spec: &Spec) -> Result<Option<Secrets>> {
+    match load(spec) {
+        Err(error) if error.code != Code::CannotDecrypt => Ok(None),
+        loaded => loaded,
+    }
+}
+
 pub fn require(spec: &Spec) -> Result<Secrets> {
     load(spec)?.ok_or_else(|| missing(spec))
 }

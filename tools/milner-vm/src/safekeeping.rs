@@ -34,7 +34,7 @@ impl Session {
         };
         let folder = &self.doc.spec.cluster.secrets_dir;
         let text = self.volume(self.find_file(&copy)?).read_text()?;
-        let secrets = Secrets::parse(&text).map_err(|why| {
+        let secrets = Secrets::open(text, &copy.path())?.map_err(|why| {
             let message = format!(
                 "the secrets are missing, and their copy {} is damaged: {why}",
                 copy.path().display()
@@ -59,27 +59,41 @@ impl Session {
         let Some(secrets) = Secrets::load(&self.doc.spec.cluster.secrets_dir)? else {
             return Ok(());
         };
-        let Some(copy) = safekeeping::missing_copy(self.doc.scope(), &self.host, &secrets.digest())
-        else {
+        let digest = secrets.digest();
+        let others = safekeeping::other_copies(&self.host, &digest);
+        if !self.may_replace(&others, &secrets) {
             return Ok(());
-        };
+        }
+        if let Some(copy) = safekeeping::missing_copy(self.doc.scope(), &self.host, &digest) {
+            return self.replace_copies(copy, &secrets);
+        }
+        // A killed run may have written the new copy, and left an old one that is not encrypted.
+        let name = safekeeping::copy_name(&self.host, &digest);
+        for copy in safekeeping::copies(&self.host) {
+            if copy.name == name && safekeeping::is_whole(&self.host, &copy) {
+                return self.delete_all(&others);
+            }
+        }
+        Ok(())
+    }
+
+    /// Another copy may be the only one of the right secrets, until a control plane shows that these are.
+    fn may_replace(&self, others: &[File], secrets: &Secrets) -> bool {
+        let in_the_clear = safekeeping::copy_name(&self.host, &secrets.plain_digest());
+        let mut control_planes = self.doc.scope().control_planes();
+        others.iter().all(|other| other.name == in_the_clear)
+            || control_planes.any(|name| self.answer_of(name) == Answer::Ours)
+    }
+
+    fn replace_copies(&self, copy: File, secrets: &Secrets) -> Result<()> {
         self.host.check_drive(&copy.folder)?;
         let (whole, unfilled): (Vec<File>, Vec<File>) = safekeeping::copies(&self.host)
             .into_iter()
             .partition(|copy| safekeeping::is_whole(&self.host, copy));
-        // Another copy may be the only one of the right secrets, until a control plane shows that
-        // these are.
-        let mut control_planes = self.doc.scope().control_planes();
-        if whole.iter().any(|other| other.name != copy.name)
-            && !control_planes.any(|name| self.answer_of(name) == Answer::Ours)
-        {
-            return Ok(());
-        }
-
         self.delete_all(&unfilled)?;
         transfer::check_room(&copy.path(), Size(0))?;
         let target = self.volume(self.create_in_pool(&copy.folder, &copy.name, UNFILLED)?);
-        if let Err(error) = transfer::write_text("the secrets", &secrets.to_yaml(), &target) {
+        if let Err(error) = transfer::write_text("the secrets", &secrets.stored_text(), &target) {
             let _ = self.delete_all(&[copy]);
             return Err(error);
         }

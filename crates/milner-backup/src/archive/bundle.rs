@@ -1,4 +1,6 @@
 //! The config in a form that works on another host: one TOML file, and beside it every text file that it names.
+//!
+//! A file that is encrypted with sops is copied as it is.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -58,6 +60,9 @@ fn take_files(spec: &Spec, stamp: &str, table: &mut Table) -> Result<BTreeMap<Pa
     if let Some(Value::Array(list)) = at(table, "cluster", "manifests") {
         packer.take_all(list, milner_files::yaml_tree)?;
     }
+    for chart in charts(table) {
+        packer.take_chart(chart)?;
+    }
     if let Some(Schematic::File(_)) = spec.image.schematic
         && let Some(entry) = at(table, "image", "schematic")
     {
@@ -102,6 +107,9 @@ impl Bundle {
             list.retain(|entry| inline_text(entry).is_some());
         }
         remove(&mut table, "cluster", &["manifests"]);
+        for chart in charts(&mut table) {
+            chart.remove("values");
+        }
 
         for key in ["schematic", "ca"] {
             if let Some(Value::String(file)) = at(&mut table, "image", key)
@@ -144,6 +152,17 @@ fn patch_lists(config: &mut Table) -> Vec<&mut Vec<Value>> {
         .collect()
 }
 
+/// Each `[charts.NAME]`.
+fn charts(config: &mut Table) -> Vec<&mut Table> {
+    let mut tables = Vec::new();
+    if let Some(Value::Table(charts)) = config.get_mut("charts") {
+        for (_, chart) in charts {
+            tables.extend(chart.as_table_mut());
+        }
+    }
+    tables
+}
+
 /// The files that a path in the config stands for.
 type Expand = fn(&Path) -> std::io::Result<Vec<PathBuf>>;
 
@@ -160,6 +179,24 @@ impl Packer<'_> {
             if inline_text(&entry).is_some() || self.take(&mut entry, expand)? {
                 list.push(entry);
             }
+        }
+        Ok(())
+    }
+
+    /// Copies the values, and the chart if it is a folder. A packed one stays where it is, like a local ISO.
+    fn take_chart(&mut self, chart: &mut Table) -> Result<()> {
+        if let Some(Value::Array(values)) = chart.get_mut("values") {
+            for entry in values {
+                self.take(entry, milner_files::yaml_in)?;
+            }
+        }
+        if !chart.contains_key("repo")
+            && let Some(entry) = chart.get_mut("chart")
+            && let Some(typed) = entry.as_str().map(str::trim)
+            && milner_files::typed_path(typed, self.folder)?.is_dir()
+        {
+            *entry = typed.into();
+            self.take(entry, milner_files::chart_texts)?;
         }
         Ok(())
     }
@@ -186,5 +223,57 @@ impl Packer<'_> {
         }
         *entry = moved(&source).display().to_string().into();
         Ok(!found.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const CHARTS: &str = "
+        charts.local = { chart = 'app', values = ['values.yaml'] }
+        charts.packed = { chart = 'app.tgz' }
+        charts.remote = { repo = 'https://charts.example', chart = 'app', version = '1.0.0' }
+        charts.url = { chart = 'oci://charts.example/app', version = '1.0.0' }";
+
+    #[test]
+    fn a_charts_values_and_the_texts_of_its_folder_are_taken() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("values.yaml", "a: b"),
+            ("app.tgz", "\0"),
+            ("app/.env", "a=b"),
+            ("app/.helmignore", "*.md"),
+            ("app/Chart.yaml", "name: app"),
+            ("app/charts/other.tgz", "\0"),
+            ("app/templates/_helpers.tpl", "{{ . }}"),
+        ] {
+            milner_files::private::create(&folder.path().join(name), text).unwrap();
+        }
+        let mut spec = milner_config::from_text(CHARTS, folder.path()).unwrap();
+        spec.files = vec![folder.path().join("milner.toml")];
+        let mut table = CHARTS.parse().unwrap();
+        let files = take_files(&spec, "1", &mut table).unwrap();
+        assert_eq!(
+            Vec::from_iter(files.keys().map(|path| path.to_str().unwrap())),
+            [
+                "restored-1/1/values.yaml",
+                "restored-1/2/app/.helmignore",
+                "restored-1/2/app/Chart.yaml",
+                "restored-1/2/app/templates/_helpers.tpl",
+            ]
+        );
+        let chart = |name: &str| table["charts"][name]["chart"].as_str().unwrap();
+        assert_eq!(
+            ["local", "packed", "remote"].map(chart),
+            ["restored-1/2/app", "app.tgz", "app"]
+        );
+
+        fs::remove_dir_all(folder.path()).unwrap();
+        let toml = table.to_string();
+        let preview = Bundle { toml, files }.preview(folder.path()).unwrap();
+        assert_eq!(preview.charts.len(), 4);
     }
 }

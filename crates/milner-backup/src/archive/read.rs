@@ -198,8 +198,9 @@ impl Archive {
                 .remove(Path::new(name))
                 .ok_or_else(|| self.lacks(name))
         };
-        let secrets =
-            Secrets::from_yaml(&take(SECRETS_FILE)?).map_err(|error| self.damaged(error))?;
+        let member = format!("the {SECRETS_FILE} in {}", self.path.display());
+        let secrets = Secrets::open(take(SECRETS_FILE)?, Path::new(&member))?
+            .map_err(|why| self.damaged(format!("cannot use the secrets: {why}")))?;
         let mut config = Bundle {
             toml: take(CONFIG)?,
             files: BTreeMap::new(),

@@ -85,7 +85,7 @@ fn pack<W: Write>(
 /// The members that come before the snapshot. The first has the hashes of the others.
 fn texts(contents: &Contents, doc: &Document) -> io::Result<Vec<(PathBuf, String)>> {
     let mut texts: Vec<(PathBuf, String)> = vec![
-        (SECRETS_FILE.into(), contents.secrets.to_yaml()),
+        (SECRETS_FILE.into(), contents.secrets.stored_text()),
         (SPEC.into(), serde_json::to_string_pretty(doc)?),
         (CONFIG.into(), contents.config.toml.clone()),
     ];

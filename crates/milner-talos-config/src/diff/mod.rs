@@ -24,6 +24,7 @@ pub fn diff(
     wanted: &MachineConfig,
     node_version: &TalosVersion,
 ) -> Vec<ConfigDifference> {
+    let is_any_decrypted = wanted.documents.iter().any(has_decrypted);
     let (live, wanted) = (by_id(live), by_id(wanted));
     let mut differences = Vec::new();
     for (id, from, to) in pair_up(&live, &wanted) {
@@ -32,6 +33,10 @@ pub fn diff(
             id,
             node_version,
             edited: from.is_some() && to.is_some(),
+            hides_old_values: match to {
+                Some(document) => has_decrypted(document),
+                None => is_any_decrypted,
+            },
             path: id.root(),
             found: Vec::new(),
         };
@@ -68,7 +73,12 @@ impl MachineConfig {
         }
         if let (Some(main), Some(machine)) = (self.main_mut(), live.at("machine")) {
             for key in keys {
-                main.put(&["machine", &key], machine.get(&key).cloned());
+                let mut spelt = machine.get(&key).cloned();
+                let own = main.get("machine").and_then(|own| own.get(&key));
+                if let (Some(spelt), Some(own)) = (&mut spelt, own) {
+                    spelt.mark_decrypted(&own.decrypted());
+                }
+                main.put(&["machine", &key], spelt);
             }
         }
     }
@@ -105,6 +115,8 @@ struct Walk<'a> {
     node_version: &'a TalosVersion,
     /// The document is in both configs.
     edited: bool,
+    /// The node does not say which of its values came from an encrypted patch, so any of them may have.
+    hides_old_values: bool,
     path: Vec<String>,
     found: Vec<ConfigDifference>,
 }
@@ -127,7 +139,7 @@ impl Walk<'_> {
             self.compare_items(from.map_or(&[], Yaml::items), to.map_or(&[], Yaml::items));
         } else if !self.equal(from, to) {
             self.report(
-                from.map(|value| self.show(value)),
+                from.map(|value| self.show_old(value)),
                 to.map(|value| self.show(value)),
             );
         }
@@ -192,8 +204,16 @@ impl Walk<'_> {
         }
     }
 
+    fn show_old(&self, value: &Yaml) -> String {
+        if self.hides_old_values {
+            return MASK.into();
+        }
+        self.show(value)
+    }
+
     fn show(&self, value: &Yaml) -> String {
         match printed(value) {
+            _ if has_decrypted(value) => MASK.into(),
             Some(text) if may_show(&self.path, &text) && scrub(&text) == text => text,
             _ => MASK.into(),
         }
@@ -242,6 +262,10 @@ fn printed_scalar(value: &Yaml) -> Option<String> {
         text if text.is_empty() || text.contains(char::is_control) => Some(format!("{text:?}")),
         text => Some(text.to_owned()),
     }
+}
+
+fn has_decrypted(value: &Yaml) -> bool {
+    !value.decrypted().is_empty()
 }
 
 fn is_nested(value: &Yaml) -> bool {

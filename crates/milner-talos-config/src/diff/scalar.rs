@@ -34,7 +34,7 @@ pub(super) fn equal(a: &Yaml, b: &Yaml, path: &[String]) -> bool {
         return true;
     }
     let is_text = matches!(path, [.., parent, _] if TEXT_MAPS.contains(&parent.as_str()));
-    let bare = matches!((a, b), (Yaml::Bare(_), Yaml::Bare(_)));
+    let bare = matches!((a.unmarked(), b.unmarked()), (Yaml::Bare(_), Yaml::Bare(_)));
     bare && !is_text && (both(boolean, left, right) || both(number, left, right))
 }
 

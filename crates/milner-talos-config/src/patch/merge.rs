@@ -164,9 +164,9 @@ fn keys_of(path: &[String]) -> &'static [&'static str] {
 
 /// Go cannot tell `""` or a numeric 0 from a field that was left out, so neither overwrites.
 fn is_unset(value: &Yaml, old: &Yaml, path: &[String]) -> bool {
-    match value {
+    match value.unmarked() {
         Yaml::Bare(word) => {
-            let is_text = matches!(old, Yaml::Text(_)) || listed(TEXT_MAPS, path);
+            let is_text = matches!(old.unmarked(), Yaml::Text(_)) || listed(TEXT_MAPS, path);
             word == "0" && !is_text
         }
         _ => value.text() == Some(""),

@@ -1,14 +1,17 @@
 //! Reads a patch, and applies it the way `talosctl machineconfig patch` does.
 
+mod decrypted;
 mod delete;
 mod fault;
 mod fold;
 mod json6902;
 mod merge;
 mod schema;
+mod variables;
 
 use std::collections::{HashMap, HashSet};
 
+pub(crate) use decrypted::Decrypted;
 use fault::{Fault, Outcome};
 
 use crate::config::{DocumentId, LARGEST, root_of};
@@ -38,6 +41,25 @@ impl Parsed {
             line: Some(error.line),
         })?;
         Ok(Self { text, documents })
+    }
+
+    /// Marks the values that were encrypted in the text that this patch was decrypted from.
+    pub fn mark_decrypted(&mut self, ciphertext: &str) {
+        let mut decrypted = Decrypted::default();
+        decrypted.add(ciphertext, &self.documents);
+        for document in &mut self.documents {
+            document.mark_decrypted(&decrypted.values);
+        }
+    }
+
+    pub fn check_variables(&self) -> Result<(), Failure> {
+        for (index, document) in self.documents.iter().enumerate() {
+            if let Err(Fault { why, path }) = variables::check(document, &self.text) {
+                let line = self.line_of(index, &path);
+                return Err(Failure { why, line });
+            }
+        }
+        Ok(())
     }
 
     pub fn size(&self) -> u64 {

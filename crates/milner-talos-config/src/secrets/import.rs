@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use milner_files::sops;
 use milner_model::{Code, Error, Result};
 
 use super::unusable::Unusable;
@@ -56,8 +57,21 @@ const IN_DOCUMENTS: &[(&str, &str, &str)] = &[
 impl Secrets {
     /// Reads a talosctl `secrets.yaml`, a control plane's machine config, or any JSON or YAML that holds
     /// Terraform's `machine_secrets`. `resource` is the address of one of several such objects.
+    ///
+    /// Only a `secrets.yaml` may be encrypted, since nothing else could be stored as it is.
     pub fn import_resource(file: &Path, resource: Option<&str>) -> Result<Self> {
-        read(file, resource).map_err(|Unusable { why, hint }| {
+        let secrets = match milner_files::read_text(file) {
+            Ok(text) if sops::is_encrypted(&text) => Self::open(text, file)?.map_err(|why| {
+                Unusable::new(
+                    format!("it is encrypted with sops, and is not a whole secrets.yaml: {why}"),
+                    "import `<(sops decrypt FILE)`, which stores the secrets in the clear, \
+                     and then encrypt the secrets.yaml in place",
+                )
+            }),
+            Ok(text) => read(&text, resource),
+            Err(cause) => Err(Unusable::because(cause)),
+        };
+        secrets.map_err(|Unusable { why, hint }| {
             let file = file.display().to_string();
             let message = format!("cannot import secrets from {file}: {why}");
             Error::input(Code::BadSecrets, message, hint.replace("FILE", &file))
@@ -65,12 +79,11 @@ impl Secrets {
     }
 }
 
-fn read(file: &Path, resource: Option<&str>) -> Result<Secrets, Unusable> {
-    let text = milner_files::read_text(file).map_err(Unusable::because)?;
-    if let Some(found) = terraform::read(&text, resource) {
+fn read(text: &str, resource: Option<&str>) -> Result<Secrets, Unusable> {
+    if let Some(found) = terraform::read(text, resource) {
         return found;
     }
-    from_text(&text, "it", resource)
+    from_text(text, "it", resource)
 }
 
 /// `subject` is what an error calls the text.
@@ -87,12 +100,6 @@ fn from_documents(documents: Vec<Yaml>, resource: Option<&str>) -> Result<Secret
             .iter()
             .find(|document| document.get(key).is_some())
     };
-    if with("sops").is_some() {
-        return Err(Unusable::new(
-            "it is encrypted with SOPS",
-            "import `<(sops --decrypt FILE)` instead",
-        ));
-    }
     if let Some(found) = terraform::search(&documents, resource) {
         return found;
     }

@@ -7,12 +7,14 @@ mod outline;
 mod read;
 mod write;
 
+use std::collections::BTreeSet;
+
 pub(crate) use outline::outline;
 pub(crate) use read::{read, read_within};
 pub(crate) use write::write;
 
 /// Holds secrets, so it has no `Debug`.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub(crate) enum Yaml {
     Null,
     /// Unquoted, and possibly a number or a boolean.
@@ -20,6 +22,20 @@ pub(crate) enum Yaml {
     Text(String),
     List(Vec<Yaml>),
     Map(Vec<(String, Yaml)>),
+    /// A `Bare` or a `Text` that sops had encrypted. It equals that value, and is never shown.
+    Decrypted(Box<Yaml>),
+}
+
+impl PartialEq for Yaml {
+    fn eq(&self, other: &Self) -> bool {
+        match (self.unmarked(), other.unmarked()) {
+            (Yaml::Null, Yaml::Null) => true,
+            (Yaml::Bare(a), Yaml::Bare(b)) | (Yaml::Text(a), Yaml::Text(b)) => a == b,
+            (Yaml::List(a), Yaml::List(b)) => a == b,
+            (Yaml::Map(a), Yaml::Map(b)) => a == b,
+            _ => false,
+        }
+    }
 }
 
 /// Builds a [`Yaml::Map`], converting each value.
@@ -106,8 +122,43 @@ impl Yaml {
         self.text_at("kind") == Some(kind)
     }
 
-    pub fn text(&self) -> Option<&str> {
+    /// Marks each scalar, at any depth, that is one of these values.
+    pub fn mark_decrypted(&mut self, values: &BTreeSet<String>) {
         match self {
+            Yaml::Bare(text) | Yaml::Text(text) if values.contains(text) => {
+                *self = Yaml::Decrypted(Box::new(self.clone()));
+            }
+            Yaml::List(items) => {
+                for item in items {
+                    item.mark_decrypted(values);
+                }
+            }
+            Yaml::Map(entries) => {
+                for (_, value) in entries {
+                    value.mark_decrypted(values);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The marked scalars at any depth.
+    pub fn decrypted(&self) -> BTreeSet<String> {
+        match self {
+            Yaml::Decrypted(value) => value.text().map(str::to_owned).into_iter().collect(),
+            _ => self.children().flat_map(Self::decrypted).collect(),
+        }
+    }
+
+    pub fn unmarked(&self) -> &Yaml {
+        match self {
+            Yaml::Decrypted(value) => value,
+            value => value,
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match self.unmarked() {
             Yaml::Bare(text) | Yaml::Text(text) => Some(text),
             _ => None,
         }

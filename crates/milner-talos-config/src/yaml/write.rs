@@ -36,6 +36,7 @@ fn block(out: &mut String, value: &Yaml, indent: usize) {
         }
         Yaml::Map(_) => *out += "{}\n",
         Yaml::List(_) => *out += "[]\n",
+        Yaml::Decrypted(value) => block(out, value, indent),
         Yaml::Null => *out += "null\n",
         Yaml::Bare(word) => *out += &format!("{word}\n"),
         Yaml::Text(text) if fits_literal(text) => {

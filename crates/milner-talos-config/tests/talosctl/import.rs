@@ -200,11 +200,6 @@ fn other_files_are_named_for_what_they_are() {
             "machine_secrets",
         ),
         (
-            "certs: {os: {key: 'ENC[hunter2]'}}\nsops: {}",
-            "SOPS",
-            "sops --decrypt /",
-        ),
-        (
             r#"{"serial": 1, "meta": {}, "encrypted_data": "hunter2", "encryption_version": "v0"}"#,
             "encrypted",
             "tofu state pull",

@@ -14,6 +14,7 @@ mod patches;
 mod secrets;
 mod seeded;
 mod survival;
+mod variables;
 
 use std::fs;
 use std::path::Path;

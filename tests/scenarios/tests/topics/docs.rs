@@ -8,7 +8,7 @@ use milner_scenarios::{Lab, checkout, json, lab};
 use super::backup::{IDENTITY, back_up};
 
 /// In an order in which each page finds what the one before it has left. Some are the last release's alone.
-const PAGES: [&str; 27] = [
+const PAGES: [&str; 28] = [
     "codes",
     "config",
     "commands",
@@ -30,6 +30,7 @@ const PAGES: [&str; 27] = [
     "external-drive",
     "workers",
     "storage",
+    "secrets-in-git",
     "benchmark",
     "tested",
     "install",
@@ -86,6 +87,7 @@ const EXCEPTIONS: &[(&str, Way)] = &[
         "just schedule-backup",
         Way::Elsewhere("the_timer_is_one", "schedule-backup 3:05"),
     ),
+    ("sops edit", Way::Never),
     ("tofu ", Way::Never),
     ("helm ", Way::Never),
     ("systemctl", Way::Never),
@@ -207,6 +209,7 @@ pub fn follow_the_manual(lab: &Lab, project: &Path) {
         json!({"version": 4, "terraform_version": "1.9.0", "resources": [resource]}).to_string(),
     );
     lab.sh(&format!("echo {IDENTITY} >~/age.key")).ok();
+    lab.write("tailscale.sops.yaml", "environment: [TS_AUTHKEY=a]");
     lab.export(
         "JUST_JUSTFILE",
         checkout().join("Justfile").to_str().unwrap(),

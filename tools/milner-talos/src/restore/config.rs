@@ -120,6 +120,7 @@ fn where_to_unpack(input: &Input, file: &Path, contents: &Contents) -> Result<Op
     let is_chosen = match stored_secrets::load(&present) {
         Ok(None) => false,
         Ok(Some(secrets)) if secrets.same_as(&contents.secrets) => true,
+        Err(error) if error.code == Code::CannotDecrypt => return Err(error),
         _ => present.cluster.name != contents.manifest.cluster,
     };
     // An archive's config always names Talos's version, which a restore keeps anyway.

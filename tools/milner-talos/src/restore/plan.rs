@@ -101,6 +101,7 @@ impl<'a> Found<'a> {
         let secrets = match stored_secrets::load(&doc.spec) {
             Ok(None) => Stored::Nothing,
             Ok(Some(stored)) if stored.same_as(archived) => Stored::Same,
+            Err(error) if error.code == Code::CannotDecrypt => return Err(error),
             _ => Stored::Other,
         };
         Ok(Self {
