@@ -110,6 +110,11 @@ fn what_cannot_be_decrypted_or_applied_is_named_and_never_quoted() {
         refusal(&format!("sed -i '{edit}' a.yaml;"), "cannot-decrypt").says("it was changed");
     }
 
+    encrypt(&desk, "a.yaml", "", TIME_SERVER);
+    let half = format!("{TIME_SERVER}---\n{}", desk.read("a.yaml"));
+    desk.write("a.yaml", half);
+    refusal("", "cannot-decrypt").says("one `sops encrypt`");
+
     for patch in [
         "machine: {network: {hostname: hunter2}}",
         "machine: {install: {disk: /dev/hunter2}}",
@@ -154,6 +159,34 @@ fn encrypted_secrets_are_stored_as_they_came_and_a_missing_key_never_replaces_th
     desk.sh("cmp data/milner/milner/secrets-*.yaml talsecret.sops.yaml")
         .ok();
     desk.sh(&format!("grep -r {} data", token.text())).exits(1);
+}
+
+#[test]
+fn the_nightly_backup_is_given_the_keys_path_and_never_the_key() {
+    let desk = desk_with_secrets();
+    // A desk has no systemd.
+    desk.sh("mkdir bin && ln -s /bin/true bin/systemctl").ok();
+    let schedule = |before: &str| {
+        desk.sh(&format!(
+            "export XDG_CONFIG_HOME=$PWD PATH=$PWD/bin:$PATH MILNER_JUST=just MILNER_JUSTFILE=Justfile; \
+             {before} milner-state --config milner.toml schedule-backup 03:00"
+        ))
+    };
+    let key_itself = "env -u SOPS_AGE_KEY_FILE SOPS_AGE_KEY=$(tail -n 1 key)";
+    for before in [key_itself, "SOPS_AGE_KEY_FILE=key"] {
+        schedule(before)
+            .error(2, "cannot-decrypt")
+            .says("the timer would have no key");
+    }
+
+    let unit = "systemd/user/milner-backup-milner.service";
+    schedule("").ok();
+    let variable = format!("\"SOPS_AGE_KEY_FILE={}\"", desk.path("key").display());
+    assert!(desk.read(unit).contains(&variable));
+
+    desk.write("data/milner/milner/backup.env", "SOPS_AGE_KEY_CMD=pass age");
+    schedule(key_itself).ok();
+    assert!(!desk.read(unit).contains("SOPS_"));
 }
 
 #[test]
@@ -203,14 +236,32 @@ fn slow_nothing_is_left_in_the_clear_by_a_life_with_backups_and_restores() {
         lab.just("up").ok();
         assert_eq!(lab.read(&secrets), ciphertext);
 
+        encrypt(lab, "values.yaml", "", "server: hunter4.example");
+        lab.sh("mkdir app x && echo 'name: app' >app/Chart.yaml")
+            .ok();
+        lab.config(&format!(
+            "{config}\ncharts.app = {{ chart = 'app', values = ['values.yaml'] }}"
+        ));
         let archive = back_up(lab);
-        let support = lab.sh("milner-state support").ok().text_at("/path");
-        lab.sh(&format!(
-            "mkdir x && tar -C x -xzf {archive} && tar -C x -xzf {support}"
+        lab.just(&format!(
+            "MILNER_CONFIG={} restore {archive} --unpack",
+            lab.path("x/milner.toml").display()
         ))
         .ok();
-        lab.sh("cmp x/config/restored-*/1/a.yaml a.yaml").ok();
-        lab.just("MILNER_YES=1 down --no-backup").ok();
+        for file in ["a.yaml", "values.yaml", "app/Chart.yaml"] {
+            lab.sh(&format!("cmp x/restored-*/*/{file} {file}")).ok();
+        }
+        lab.config(config);
+        let support = lab.sh("milner-state support").ok().text_at("/path");
+        lab.sh(&format!(
+            "tar -C x -xzf {archive} && tar -C x -xzf {support}"
+        ))
+        .ok();
+
+        // Neither the secrets nor their copy can be had now.
+        lab.sh(&format!("rm {secrets}")).ok();
+        lab.just(&format!("{NO_KEY} MILNER_YES=1 down --no-backup"))
+            .ok();
         lab.sh(&format!("rm -r {}", lab.secrets_dir())).ok();
         let restore = format!("MILNER_YES=1 restore {archive}");
         refused(lab, &format!("{NO_KEY} {restore}"), 2).says("the secrets.yaml in");
@@ -224,5 +275,14 @@ fn slow_nothing_is_left_in_the_clear_by_a_life_with_backups_and_restores() {
             std::env::var("HOME").unwrap()
         );
         assert_eq!(lab.root(&search).exits(1).lines(), [""; 0]);
+
+        // The key is lost, and the secrets are at hand in the clear.
+        lab.sh(&format!(
+            "sops decrypt {secrets} >clear.yaml && rm key {secrets} && {IMPORT} clear.yaml"
+        ))
+        .ok();
+        lab.write("a.yaml", TIME_SERVER);
+        converge(lab, "up", &[CP1]);
+        assert_eq!(copy_of_the_secrets(lab), clear_copy);
     });
 }
