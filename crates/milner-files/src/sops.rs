@@ -13,6 +13,9 @@ use failure::Failure;
 use format::Format;
 use milner_model::Result;
 
+/// How each encrypted value starts. Every sops file has one, in `sops.mac`.
+pub const ENCRYPTED_VALUE: &str = "ENC[AES256_GCM,";
+
 /// The plain text of each ciphertext that this process has met. A key may cost a passphrase or a call.
 static DECRYPTED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 

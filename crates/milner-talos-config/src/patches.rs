@@ -14,8 +14,8 @@ use crate::yaml;
 
 pub(crate) const SEE_THE_RULES: &str =
     "correct the patch; docs/reference/machine-config.md has the rules";
-const WRITE_THE_VALUE: &str = "milner expands no ${NAME}: write the value there, and encrypt the patch with sops if it is secret \
-                               (docs/guides/secrets-in-git.md); to keep such a text, write \"\\x24{NAME}\" in double quotes";
+const WRITE_THE_VALUE: &str = "write the value itself there, and encrypt the patch with sops if it is secret \
+                               (docs/guides/secrets-in-git.md); milner expands no ${NAME}, and \"\\x24{NAME}\" keeps one as text";
 
 #[derive(Default)]
 pub(crate) struct Patches {

@@ -2,8 +2,7 @@
 
 use serde_saphyr::granit_parser::{Event, Parser};
 
-/// How each encrypted value starts. Every sops file has one, in `sops.mac`.
-const ENCRYPTED_VALUE: &str = "ENC[AES256_GCM,";
+use super::ENCRYPTED_VALUE;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {

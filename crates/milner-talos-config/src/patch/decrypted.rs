@@ -17,6 +17,7 @@ impl Decrypted {
     /// Adds the values of `documents` that `ciphertext` does not have in the clear.
     ///
     /// A document's kind and name are left out: a plan and an error call the document by them.
+    /// So is an `op`, which is one of a few common words.
     pub fn add(&mut self, ciphertext: &str, documents: &[Yaml]) {
         let stored = yaml::read(ciphertext).unwrap_or_default();
         let mut public = BTreeSet::new();
@@ -26,9 +27,10 @@ impl Decrypted {
                 public.extend(document.text_at(key));
             }
         }
-        walk(documents, |_, value| {
+        walk(documents, |path, value| {
             if let Some(text) = value.text()
                 && !text.is_empty()
+                && path.last().is_none_or(|key| key != "op")
                 && !public.contains(text)
             {
                 self.values.insert(text.to_owned());

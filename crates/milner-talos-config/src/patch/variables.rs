@@ -1,6 +1,9 @@
 //! Finds a `${NAME}` that stands in for a value. talhelper and envsubst expand these, and Talos does not.
 //!
-//! A cluster that runs may rightly hold one, so only what cannot be meant is refused.
+//! A cluster that runs may rightly hold one, so only what cannot be meant is refused. So is a value that was
+//! pasted from a sops file, which nothing can decrypt by itself.
+
+use milner_files::sops::ENCRYPTED_VALUE;
 
 use super::fault::{Fault, Outcome};
 use super::json6902;
@@ -55,6 +58,13 @@ fn check_value(value: &Yaml, field: &[String], place: &[String], source: &str) -
         && is_a_mistake(field, text, variable)
     {
         let why = format!("it has an unexpanded variable in {}", shown(field));
+        return Err(Fault::at(place, why));
+    }
+    if value
+        .text()
+        .is_some_and(|text| text.starts_with(ENCRYPTED_VALUE))
+    {
+        let why = format!("it has a piece of a sops file in {}", shown(field));
         return Err(Fault::at(place, why));
     }
     for (key, child) in value.entries() {

@@ -114,6 +114,10 @@ fn what_cannot_be_decrypted_or_applied_is_named_and_never_quoted() {
     let half = format!("{TIME_SERVER}---\n{}", desk.read("a.yaml"));
     desk.write("a.yaml", half);
     refusal("", "cannot-decrypt").says("one `sops encrypt`");
+    encrypt(&desk, "a.yaml", "", TIME_SERVER);
+    refusal("sed -i '/^sops:/,$d' a.yaml;", "bad-patch")
+        .says("a.yaml:4")
+        .says("a piece of a sops file");
 
     for patch in [
         "machine: {network: {hostname: hunter2}}",
@@ -121,7 +125,10 @@ fn what_cannot_be_decrypted_or_applied_is_named_and_never_quoted() {
         "machine: {files: [{op: create, path: /etc/hunter2, content: a}]}",
     ] {
         encrypt(&desk, "a.yaml", "", patch);
-        refusal("", "bad-patch").says("(hidden)").says("sops edit");
+        refusal("", "bad-patch")
+            .says("(hidden)")
+            .says("sops edit")
+            .never_says("(hidden)s");
     }
 }
 
