@@ -31,6 +31,7 @@ const PAGES: [&str; 28] = [
     "external-drive",
     "workers",
     "storage",
+    "secrets-in-git",
     "benchmark",
     "tested",
     "install",
@@ -91,6 +92,7 @@ const EXCEPTIONS: &[(&str, Way)] = &[
         "just remote-config",
         Way::Elsewhere("a_laptop_reaches_both_apis", "remote-config"),
     ),
+    ("sops edit", Way::Never),
     ("tofu ", Way::Never),
     ("helm ", Way::Never),
     ("systemctl", Way::Never),
@@ -212,6 +214,7 @@ pub fn follow_the_manual(lab: &Lab, project: &Path) {
         json!({"version": 4, "terraform_version": "1.9.0", "resources": [resource]}).to_string(),
     );
     lab.sh(&format!("echo {IDENTITY} >~/age.key")).ok();
+    lab.write("tailscale.sops.yaml", "environment: [TS_AUTHKEY=a]");
     lab.export(
         "JUST_JUSTFILE",
         checkout().join("Justfile").to_str().unwrap(),
