@@ -52,7 +52,9 @@ impl<'a> Deploy<'a> {
         Error::gather(reservations.refusals)?;
         run.require(&diff.changes())?;
         for (volume, change) in reservations.new {
-            diff.server.apply(&volume, PatchParams::apply(MILNER)).await?;
+            diff.server
+                .apply(&volume, PatchParams::apply(MILNER))
+                .await?;
             run.did(change);
         }
         for (volume, change) in reservations.released {
@@ -63,7 +65,10 @@ impl<'a> Deploy<'a> {
             installs: Installs::new(take(&mut diff.installs)),
             diff,
             run,
-            target: Target { kubeconfig, timeout },
+            target: Target {
+                kubeconfig,
+                timeout,
+            },
             patience: Patience::new(timeout),
         };
         deploy.uninstall(|release| release.is_in_the_way).await?;
@@ -109,14 +114,25 @@ impl<'a> Deploy<'a> {
     }
 
     async fn apply_objects(&mut self) -> Result<Vec<Wait>> {
-        let Diff { server, inventory, applies, .. } = &mut self.diff;
+        let Diff {
+            server,
+            inventory,
+            applies,
+            ..
+        } = &mut self.diff;
         for apply in applies.iter_mut() {
             server.settle(&mut apply.object);
         }
         // A Job that deletes itself counts as done once it is listed, so it is listed only after its creation.
-        let ours = applies.iter().filter(|it| it.manager == MILNER && !it.object.expires());
-        let ids = ours.map(|it| it.object.id.clone()).filter(|id| server.knows(id));
-        inventory.edit(&server.api, |it| it.objects.extend(ids)).await?;
+        let ours = applies
+            .iter()
+            .filter(|it| it.manager == MILNER && !it.object.expires());
+        let ids = ours
+            .map(|it| it.object.id.clone())
+            .filter(|id| server.knows(id));
+        inventory
+            .edit(&server.api, |it| it.objects.extend(ids))
+            .await?;
 
         let mut waits = Vec::new();
         for apply in take(&mut self.diff.applies) {
@@ -134,9 +150,17 @@ impl<'a> Deploy<'a> {
     }
 
     async fn apply(&mut self, apply: &Apply) -> CallResult<Option<Wait>> {
-        let Apply { object, manager, change } = apply;
-        let Diff { server, inventory, .. } = &mut self.diff;
-        let applied = server.apply(object, PatchParams::apply(manager).force()).await?;
+        let Apply {
+            object,
+            manager,
+            change,
+        } = apply;
+        let Diff {
+            server, inventory, ..
+        } = &mut self.diff;
+        let applied = server
+            .apply(object, PatchParams::apply(manager).force())
+            .await?;
         if applied.metadata.deletion_timestamp.is_some() {
             return Ok(Some(Wait::for_deletion(&object.id, &applied)));
         }
@@ -145,7 +169,9 @@ impl<'a> Deploy<'a> {
         }
         if *manager == MILNER && object.expires() {
             let id = object.id.clone();
-            inventory.edit(&server.api, |it| it.objects.extend([id])).await?;
+            inventory
+                .edit(&server.api, |it| it.objects.extend([id]))
+                .await?;
         }
         Ok(None)
     }
@@ -153,12 +179,17 @@ impl<'a> Deploy<'a> {
     /// A CNI of the manifests or charts is awaited as a workload. One that Talos installs is out of sight.
     fn missing_cni(&self, live: &Live) -> Vec<Wait> {
         let spec = self.diff.wanted.spec;
-        let mut configs = spec.control_planes().filter_map(|node| live.config(&node.name));
+        let mut configs = spec
+            .control_planes()
+            .filter_map(|node| live.config(&node.name));
         let trouble = Trouble {
             cause: "it has no network plugin".into(),
             lasts: configs.all(|config| config.lacks_cni() && !config.has_manifests()),
         };
-        let nodes = live.cluster.nodes_without_cni().filter(|_| spec.may_supply_cni());
+        let nodes = live
+            .cluster
+            .nodes_without_cni()
+            .filter(|_| spec.may_supply_cni());
         nodes.map(|node| Wait::for_cni(node, &trouble)).collect()
     }
 
@@ -185,5 +216,9 @@ fn refusal(Apply { object, .. }: &Apply, error: CallError) -> Wait {
     } else {
         "correct the object, or add what it needs, and run `just up`"
     };
-    Wait::new(&object.id, outlook, Error::failed(Code::BadManifest, message, hint))
+    Wait::new(
+        &object.id,
+        outlook,
+        Error::failed(Code::BadManifest, message, hint),
+    )
 }

@@ -61,7 +61,9 @@ impl<'a> Diff<'a> {
         };
 
         let mut objects = own_objects(wanted, &live.cluster)?;
-        objects.iter_mut().for_each(|object| diff.server.settle(object));
+        objects
+            .iter_mut()
+            .for_each(|object| diff.server.settle(object));
         let objects = without_repeats(objects)?;
         diff.claim(&objects)?;
         diff.compare_objects(objects, MILNER).await?;
@@ -113,7 +115,9 @@ impl<'a> Diff<'a> {
         let changes = self.changes();
         let mut notes = self.notes;
         // A node that is not up yet is no news.
-        let lasting = refusals.iter().filter(|it| it.code != Code::VolumeNotMounted);
+        let lasting = refusals
+            .iter()
+            .filter(|it| it.code != Code::VolumeNotMounted);
         notes.extend(lasting.map(Error::to_string));
         if changes.is_empty() {
             for workload in &self.workloads {
@@ -124,19 +128,27 @@ impl<'a> Diff<'a> {
                 }
             }
         }
-        Ok(Apps { changes, notes, are_ready })
+        Ok(Apps {
+            changes,
+            notes,
+            are_ready,
+        })
     }
 }
 
 /// For a plan. Without an API server, all is new in a cluster that is yet to be made, and unknown in any other.
 pub async fn look(wanted: &Wanted<'_>, scope: Scope<'_>, live: &Live) -> Result<Apps> {
     if let Some(api) = &live.api {
-        return Diff::new(wanted, api, live).await?.summary(&live.cluster).await;
+        return Diff::new(wanted, api, live)
+            .await?
+            .summary(&live.cluster)
+            .await;
     }
     let mut apps = Apps::default();
     let mut control_planes = scope.control_planes();
     if control_planes.any(|name| scope.has_data(&live.cluster, name) != Some(false)) {
-        apps.notes.push("the apps are compared once Kubernetes answers".into());
+        apps.notes
+            .push("the apps are compared once Kubernetes answers".into());
         return Ok(apps);
     }
 

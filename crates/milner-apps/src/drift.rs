@@ -33,7 +33,11 @@ pub async fn fields(
             live = newer;
             continue;
         }
-        let written = if is_contested { &object.body } else { &Value::Null };
+        let written = if is_contested {
+            &object.body
+        } else {
+            &Value::Null
+        };
         let mut found = Vec::new();
         compare("", &content(live), &content(applied), written, &mut found);
         return Ok(found);
@@ -74,7 +78,13 @@ fn compare(path: &str, before: &Value, after: &Value, written: &Value, found: &m
         }
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             for (index, (old, new)) in old.iter().zip(new).enumerate() {
-                compare(&format!("{path}[{index}]"), old, new, &written[index], found);
+                compare(
+                    &format!("{path}[{index}]"),
+                    old,
+                    new,
+                    &written[index],
+                    found,
+                );
             }
         }
         _ => found.push(path.trim_start_matches('.').into()),

@@ -55,7 +55,9 @@ pub fn description(chart: &Chart, values: &[&str]) -> Result<String> {
                 entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
             };
             for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
-                let file = entry.map_err(|cause| Error::io("read", path, cause))?.into_path();
+                let file = entry
+                    .map_err(|cause| Error::io("read", path, cause))?
+                    .into_path();
                 if file.is_file() {
                     let name = file.strip_prefix(path).unwrap_or(&file);
                     let bytes = fs::read(&file).map_err(|cause| Error::io("read", &file, cause))?;
@@ -139,7 +141,11 @@ pub async fn uninstall(release: &ReleaseId, target: &Target) -> Result<()> {
 async fn fetch(chart: &Chart) -> Result<PathBuf> {
     let (name, repo, version) = match &chart.source {
         ChartSource::Local { path } => return Ok(path.clone()),
-        ChartSource::Remote { chart, repo, version } => (chart, repo, version),
+        ChartSource::Remote {
+            chart,
+            repo,
+            version,
+        } => (chart, repo, version),
     };
     let folder = milner_files::cache_dir()?.join("charts/v1");
     let digest = Sha256::digest(chart.source.to_string());
@@ -153,14 +159,21 @@ async fn fetch(chart: &Chart) -> Result<PathBuf> {
     let draft = tempfile::tempdir_in(&folder).map_err(cannot_write)?;
     let mut helm = Helm::new("pull");
     helm.command.arg(format!("--version={version}"));
-    helm.command.args(repo.iter().map(|repo| format!("--repo={repo}")));
-    helm.command.arg("--destination").arg(draft.path()).args(["--", name]);
+    helm.command
+        .args(repo.iter().map(|repo| format!("--repo={repo}")));
+    helm.command
+        .arg("--destination")
+        .arg(draft.path())
+        .args(["--", name]);
     let outcome = tokio::time::timeout(FETCH_LIMIT, helm.run()).await;
     if let Err(said) = outcome.unwrap_or(Err(format!("no answer within {FETCH_LIMIT:?}"))) {
         return Err(Error::failed(
             Code::HelmFailed,
             format!("cannot fetch the chart {}: {said}", chart.source),
-            format!("check [charts.{}], and that this host reaches that address", chart.name),
+            format!(
+                "check [charts.{}], and that this host reaches that address",
+                chart.name
+            ),
         ));
     }
     keep(draft.path(), &file).map_err(cannot_write)?;
@@ -169,7 +182,9 @@ async fn fetch(chart: &Chart) -> Result<PathBuf> {
 
 /// helm chooses the name of what it downloads.
 fn keep(downloads: &Path, file: &Path) -> io::Result<()> {
-    let download = fs::read_dir(downloads)?.next().ok_or(ErrorKind::NotFound)??;
+    let download = fs::read_dir(downloads)?
+        .next()
+        .ok_or(ErrorKind::NotFound)??;
     milner_files::private::replace(file, fs::read(download.path())?)
 }
 
@@ -203,7 +218,9 @@ impl Helm {
                 command.env_remove(name);
             }
         }
-        command.env("KUBECONFIG", "/dev/null").env_remove("HELM_DEBUG");
+        command
+            .env("KUBECONFIG", "/dev/null")
+            .env_remove("HELM_DEBUG");
         Self {
             command,
             files: Vec::new(),
@@ -212,7 +229,8 @@ impl Helm {
 
     fn on(verb: &str, release: &ReleaseId) -> Self {
         let mut helm = Self::new(verb);
-        helm.command.args([&release.name, "--namespace", &release.namespace]);
+        helm.command
+            .args([&release.name, "--namespace", &release.namespace]);
         helm
     }
 
@@ -220,7 +238,9 @@ impl Helm {
         let seconds = target.timeout.as_secs();
         self.command.arg(format!("--timeout={seconds}s"));
         // No proxy reaches the nodes, and a cached list of kinds would be that of an earlier cluster.
-        self.command.env("NO_PROXY", "*").env("KUBECACHEDIR", "/dev/null");
+        self.command
+            .env("NO_PROXY", "*")
+            .env("KUBECACHEDIR", "/dev/null");
         self.pass_file("--kubeconfig", &target.kubeconfig)
     }
 
@@ -228,7 +248,8 @@ impl Helm {
         let mut file = File::from(memfd_create("helm", MemfdFlags::CLOEXEC).map_err(cannot_run)?);
         file.write_all(text.as_bytes()).map_err(cannot_run)?;
         let (process, descriptor) = (std::process::id(), file.as_raw_fd());
-        self.command.arg(format!("{flag}=/proc/{process}/fd/{descriptor}"));
+        self.command
+            .arg(format!("{flag}=/proc/{process}/fd/{descriptor}"));
         self.files.push(file);
         Ok(())
     }
@@ -240,9 +261,15 @@ impl Helm {
         }
         // Warnings come before the error, and a word on --debug after it.
         let said = String::from_utf8_lossy(&output.stderr);
-        let error = said.split_once("Error: ").map_or(&*said, |(_, error)| error);
+        let error = said
+            .split_once("Error: ")
+            .map_or(&*said, |(_, error)| error);
         let error = error.split("Use --debug").next().unwrap_or(error).trim();
-        Err(if error.is_empty() { output.status.to_string() } else { error.into() })
+        Err(if error.is_empty() {
+            output.status.to_string()
+        } else {
+            error.into()
+        })
     }
 }
 

@@ -53,9 +53,16 @@ pub fn documents(text: &str) -> Result<Vec<(usize, Value)>, Flaw> {
         })?;
 
     let mut documents = Vec::new();
-    for Spanned { mut value, referenced, .. } in parsed {
+    for Spanned {
+        mut value,
+        referenced,
+        ..
+    } in parsed
+    {
         let line = referenced.line() as usize;
-        let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        let is_list = value["kind"]
+            .as_str()
+            .is_some_and(|kind| kind.ends_with("List"));
         match value.get_mut("items") {
             Some(Value::Array(items)) if is_list => {
                 documents.extend(items.drain(..).map(|item| (line, item)));
@@ -63,7 +70,8 @@ pub fn documents(text: &str) -> Result<Vec<(usize, Value)>, Flaw> {
             _ => documents.push((line, value)),
         }
     }
-    documents.retain(|(_, value)| !value.is_null() && !value.as_object().is_some_and(Map::is_empty));
+    documents
+        .retain(|(_, value)| !value.is_null() && !value.as_object().is_some_and(Map::is_empty));
     Ok(documents)
 }
 
@@ -86,8 +94,9 @@ pub fn object(mut body: Value, default_namespace: &str, place: String) -> Result
         namespace: text_at("/metadata/namespace")?,
     };
     // Each becomes a part of a URL.
-    let mut names = id.namespace.iter().chain([&id.name]);
-    if names.any(|name| name.contains(|c: char| !c.is_ascii_graphic() || "/%?#".contains(c))) {
+    let is_odd =
+        |name: &String| name.contains(|c: char| !c.is_ascii_graphic() || "/%?#".contains(c));
+    if is_odd(&id.name) || id.namespace.as_ref().is_some_and(is_odd) {
         return Err("its name or namespace has a character that none may have".into());
     }
     if let Some(metadata) = body["metadata"].as_object_mut() {

@@ -25,7 +25,12 @@ impl Id {
     }
 
     pub fn workload(&self) -> Option<Workload> {
-        Workload::new(&self.group, &self.kind, self.namespace.as_ref()?, &self.name)
+        Workload::new(
+            &self.group,
+            &self.kind,
+            self.namespace.as_ref()?,
+            &self.name,
+        )
     }
 
     /// What others need is applied first, and deleted last.
@@ -53,7 +58,9 @@ impl Id {
             "StatefulSet" if retention == "Delete" => "its claims go too",
             _ => return self.change(Action::Delete).impact(Impact::Restart),
         };
-        self.change(Action::Delete).impact(Impact::Destroy).note(loss)
+        self.change(Action::Delete)
+            .impact(Impact::Destroy)
+            .note(loss)
     }
 }
 

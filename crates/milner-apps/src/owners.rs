@@ -17,7 +17,10 @@ const BY_HAND: [&str; 3] = ["kubectl", "kubectl-client-side-apply", "kubectl-cre
 
 /// The tool that keeps this object in line with a git repository.
 pub fn gitops_tool(object: &ObjectMeta) -> Option<&'static str> {
-    let of_flux = ["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"];
+    let of_flux = [
+        "kustomize.toolkit.fluxcd.io/name",
+        "helm.toolkit.fluxcd.io/name",
+    ];
     if of_flux.iter().any(|key| label(object, key).is_some()) {
         return Some("Flux");
     }
@@ -57,7 +60,9 @@ pub async fn take_over(server: &Server, id: &Id, manager: &str) -> CallResult<()
     let namespace = id.namespace.as_deref().unwrap_or_default();
     let name = id.name.replace(':', "__");
     let key = format!("{namespace}_{name}_{}_{}", id.group, id.kind);
-    server.merge(&talos_inventory, json!({ "data": { key: null } })).await?;
+    server
+        .merge(&talos_inventory, json!({ "data": { key: null } }))
+        .await?;
 
     let mut annotations = json!({ TALOS_INVENTORY.0: null });
     let mut former = [&OF_TALOS[..], &BY_HAND].concat();
@@ -66,7 +71,9 @@ pub async fn take_over(server: &Server, id: &Id, manager: &str) -> CallResult<()
         annotations[RELEASE_NAMESPACE] = json!(null);
         former.push(crate::release::HELM);
     }
-    server.merge(id, json!({ "metadata": { "annotations": annotations } })).await?;
+    server
+        .merge(id, json!({ "metadata": { "annotations": annotations } }))
+        .await?;
     drop_managers(server, id, &former).await
 }
 

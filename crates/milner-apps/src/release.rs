@@ -111,19 +111,30 @@ impl Release {
         let secrets = kube::Api::<Secret>::namespaced(api.client.clone(), &id.namespace);
         let params = ListParams::default().labels(&format!("owner=helm,name={}", id.name));
         let action = format!("list the revisions of {id}");
-        let mut revisions = api.call(&action, secrets.list_metadata(&params)).await?.items;
+        let mut revisions = api
+            .call(&action, secrets.list_metadata(&params))
+            .await?
+            .items;
         revisions.sort_by_key(|it| label(&it.metadata, "version")?.parse::<u32>().ok());
 
-        let Some(last) = revisions.last().filter(|it| status(&it.metadata) != "uninstalled") else {
+        let Some(last) = revisions
+            .last()
+            .filter(|it| status(&it.metadata) != "uninstalled")
+        else {
             return Ok(None);
         };
-        let deployed = revisions.iter().rfind(|it| status(&it.metadata) == "deployed");
+        let deployed = revisions
+            .iter()
+            .rfind(|it| status(&it.metadata) == "deployed");
         let name = deployed.unwrap_or(last).name_any();
         let Some(revision) = api.find(&id.namespace, &name).await?.and_then(decode) else {
             return Err(Error::failed(
                 Code::HelmFailed,
                 format!("cannot read the release {id} from its Secret {name}"),
-                format!("`helm -n {} history {}` shows what is left of it", id.namespace, id.name),
+                format!(
+                    "`helm -n {} history {}` shows what is left of it",
+                    id.namespace, id.name
+                ),
             ));
         };
         let mut objects = id.objects_in(&revision.manifest);
@@ -159,7 +170,9 @@ fn status(secret: &ObjectMeta) -> &str {
 }
 
 fn decode(secret: Secret) -> Option<Revision> {
-    let packed = BASE64_STANDARD.decode(secret.data?.remove("release")?.0).ok()?;
+    let packed = BASE64_STANDARD
+        .decode(secret.data?.remove("release")?.0)
+        .ok()?;
     let text = std::io::read_to_string(GzDecoder::new(packed.as_slice())).ok()?;
     serde_json::from_str(&text).ok()
 }

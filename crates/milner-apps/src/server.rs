@@ -65,7 +65,9 @@ impl Server {
     }
 
     pub async fn apply(&self, object: &Object, params: PatchParams) -> CallResult<DynamicObject> {
-        let Object { id, version, body, .. } = object;
+        let Object {
+            id, version, body, ..
+        } = object;
         let request = async {
             let api = self.objects(id, Some(version))?;
             api.patch(&id.name, &params, &Patch::Apply(body)).await
@@ -77,7 +79,8 @@ impl Server {
     pub async fn merge(&self, id: &Id, patch: Value) -> CallResult<()> {
         let request = async {
             let api = self.objects(id, None)?;
-            api.patch(&id.name, &PatchParams::default(), &Patch::Merge(patch)).await
+            api.patch(&id.name, &PatchParams::default(), &Patch::Merge(patch))
+                .await
         };
         unless_gone(self.api.call(&format!("patch the {id}"), request).await)
     }
@@ -103,7 +106,11 @@ impl Server {
     fn objects(&self, id: &Id, version: Option<&str>) -> kube::Result<kube::Api<DynamicObject>> {
         let Some((resource, _)) = self.kind(id, version) else {
             let api_version = format!("{}/{}", id.group, version.unwrap_or_default());
-            let message = format!("it has no kind {} in {}", id.kind, api_version.trim_matches('/'));
+            let message = format!(
+                "it has no kind {} in {}",
+                id.kind,
+                api_version.trim_matches('/')
+            );
             let status = Status::failure(&message, "NotFound").with_code(404);
             return Err(kube::Error::Api(status.into()));
         };

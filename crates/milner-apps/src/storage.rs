@@ -59,7 +59,10 @@ pub fn objects(spec: &Spec, cluster: &Cluster) -> Result<Vec<Object>> {
         .replace("values: NODES", &format!("values: {}", json!(hostnames)))
         .replace("FOLDER", &json!(folder(storage)).to_string());
     let documents = manifest::documents(&text).map_err(|flaw| unusable(flaw.why))?;
-    documents.into_iter().map(|(_, body)| object(body)).collect()
+    documents
+        .into_iter()
+        .map(|(_, body)| object(body))
+        .collect()
 }
 
 /// What must be done before any claim is made.
@@ -86,16 +89,18 @@ impl Reservations {
         let mut holders = BTreeMap::<_, Vec<&Node>>::new();
         for node in nodes(spec, storage) {
             let facts = live.cluster.facts(&node.name);
-            let has_mounted = facts.is_some_and(|it| {
-                it.stage.is_up() && !it.unmounted.contains_key(&storage.volume)
-            });
+            let has_mounted = facts
+                .is_some_and(|it| it.stage.is_up() && !it.unmounted.contains_key(&storage.volume));
             let Some(talos) = live.client(&node.name).filter(|_| has_mounted) else {
                 found.refusals.push(unseen(node, storage));
                 continue;
             };
             for namespace in talos.folders_in(&root).await? {
                 for name in talos.folders_in(&format!("{root}/{namespace}")).await? {
-                    let claim = Claim { namespace: namespace.clone(), name };
+                    let claim = Claim {
+                        namespace: namespace.clone(),
+                        name,
+                    };
                     let path = claim.path(&root);
                     if claim.has_valid_name()
                         && !served.contains(&path)
@@ -127,19 +132,26 @@ impl Reservations {
         let claims = kube::Api::<PersistentVolumeClaim>::all(api.client.clone());
         // In this order, a volume's claim is listed unless it is gone.
         let volumes = api.call("list the volumes", volumes.list(&all)).await?;
-        let claims = api.call("list the claims", claims.list_metadata(&all)).await?;
+        let claims = api
+            .call("list the claims", claims.list_metadata(&all))
+            .await?;
 
         let mut served = BTreeSet::new();
         for volume in volumes {
             let name = volume.name_any();
             let spec = volume.spec.unwrap_or_default();
-            let path = spec.host_path.map(|it| it.path).or(spec.local.map(|it| it.path));
+            let path = spec
+                .host_path
+                .map(|it| it.path)
+                .or(spec.local.map(|it| it.path));
             let Some(path) = path.filter(|path| path.starts_with(&format!("{root}/"))) else {
                 continue;
             };
             served.insert(path.trim_end_matches('/').to_owned());
             if let Some(uid) = spec.claim_ref.and_then(|claim| claim.uid)
-                && claims.iter().all(|claim| claim.uid().as_ref() != Some(&uid))
+                && claims
+                    .iter()
+                    .all(|claim| claim.uid().as_ref() != Some(&uid))
                 && spec.persistent_volume_reclaim_policy.as_deref() == Some("Retain")
             {
                 let id = Id {
@@ -149,7 +161,8 @@ impl Reservations {
                     name,
                 };
                 let note = format!("keeps {path} for the next claim of that name");
-                self.released.push((id.clone(), id.change(Action::Update).note(note)));
+                self.released
+                    .push((id.clone(), id.change(Action::Update).note(note)));
             }
         }
         Ok(served)
@@ -188,7 +201,8 @@ impl Claim {
     /// As the provisioner would have made it, so that it can delete the folder when it is told to.
     fn volume(&self, root: &str, node: &str) -> Value {
         let Self { namespace, name } = self;
-        let on_node = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
+        let on_node =
+            json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
         json!({
             "apiVersion": "v1",
             "kind": "PersistentVolume",
@@ -227,20 +241,24 @@ async fn foreign_class(server: &Server) -> CallResult<Option<Error>> {
         name: CLASS.into(),
     };
     let class = server.get(&id, None).await?;
-    Ok(class.filter(|it| !has_manager(&it.metadata, MILNER)).map(|_| {
-        Error::input(
-            Code::BadConfig,
-            format!("the cluster has a StorageClass {CLASS} that {PLACE} has not made"),
-            format!("remove {PLACE} from the config, or uninstall that provisioner first"),
-        )
-    }))
+    Ok(class
+        .filter(|it| !has_manager(&it.metadata, MILNER))
+        .map(|_| {
+            Error::input(
+                Code::BadConfig,
+                format!("the cluster has a StorageClass {CLASS} that {PLACE} has not made"),
+                format!("remove {PLACE} from the config, or uninstall that provisioner first"),
+            )
+        }))
 }
 
 fn unseen(node: &Node, storage: &Storage) -> Error {
     let (name, volume) = (&node.name, &storage.volume);
     Error::failed(
         Code::VolumeNotMounted,
-        format!("no app is deployed until {name} has mounted its volume {volume}, which may hold a claim's data"),
+        format!(
+            "no app is deployed until {name} has mounted its volume {volume}, which may hold a claim's data"
+        ),
         "`just doctor` says what the node lacks",
     )
 }

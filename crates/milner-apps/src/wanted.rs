@@ -9,7 +9,7 @@ use milner_files::sops;
 use milner_model::spec::Chart;
 use milner_model::{Code, Error, Result, Spec};
 use milner_redact::{KnownSecrets, scrub};
-use milner_talos_config::secret_values::{Which, learn, learn_manifests};
+use milner_talos_config::secret_values::{Which, learn, learn_decrypted, learn_manifests};
 
 use crate::manifest::{self, Flaw};
 use crate::object::{Id, Object};
@@ -28,20 +28,21 @@ pub struct Wanted<'a> {
 /// A file in the clear.
 struct Source {
     text: String,
-    was_encrypted: bool,
+    /// As it is stored, if that is encrypted.
+    ciphertext: Option<String>,
 }
 
 impl Source {
     fn read(file: &Path, code: Code) -> Result<Self> {
         let text = milner_files::read_text(file).map_err(|cause| unreadable(file, code, cause))?;
         Ok(Self {
-            was_encrypted: sops::is_encrypted(&text),
+            ciphertext: sops::is_encrypted(&text).then(|| text.clone()),
             text: sops::decrypt(text, file)?.replace('\r', "\n"),
         })
     }
 
     fn place(&self, file: &Path, line: usize) -> String {
-        if self.was_encrypted {
+        if self.ciphertext.is_some() {
             format!("{}, line {line} once decrypted", file.display())
         } else {
             format!("{}:{line}", file.display())
@@ -49,7 +50,7 @@ impl Source {
     }
 
     fn refusal(&self, file: &Path, code: Code, Flaw { line, why }: Flaw, hint: &str) -> Error {
-        let oddity = milner_files::oddity(&self.text, line).filter(|_| !self.was_encrypted);
+        let oddity = milner_files::oddity(&self.text, line).filter(|_| self.ciphertext.is_none());
         let message = format!("{}: cannot use this file: {why}", self.place(file, line));
         Error::input(code, message, oddity.as_deref().unwrap_or(hint))
     }
@@ -63,7 +64,8 @@ impl Source {
         let mut objects = Vec::new();
         for (line, body) in manifest::documents(&self.text)? {
             let flaw = |why| Flaw { line, why };
-            let mut object = manifest::object(body, "default", self.place(file, line)).map_err(flaw)?;
+            let mut object =
+                manifest::object(body, "default", self.place(file, line)).map_err(flaw)?;
             manifest::encode_secret(&mut object).map_err(flaw)?;
             objects.push(object);
         }
@@ -98,7 +100,10 @@ impl<'a> Wanted<'a> {
 
     /// The text of each of its files of values, in order.
     pub(crate) fn values_of(&self, chart: &Chart) -> Vec<&str> {
-        let sources = chart.values.iter().filter_map(|file| self.values.get(file.as_path()));
+        let sources = chart
+            .values
+            .iter()
+            .filter_map(|file| self.values.get(file.as_path()));
         sources.map(|source| source.text.as_str()).collect()
     }
 
@@ -112,8 +117,8 @@ impl<'a> Wanted<'a> {
             learn(&mut secrets, &source.text, Which::ByName);
         }
         for source in self.manifests.iter().chain(self.values.values()) {
-            if source.was_encrypted {
-                learn(&mut secrets, &source.text, Which::All);
+            if let Some(ciphertext) = &source.ciphertext {
+                learn_decrypted(&mut secrets, ciphertext, &source.text);
             }
         }
         scrub(&secrets.mask().hide(text))
@@ -142,7 +147,10 @@ pub(crate) fn without_repeats(objects: Vec<Object>) -> Result<Vec<Object>> {
     let mut unique: Vec<Object> = Vec::new();
     for object in objects {
         let namespace = object.id.namespace.clone().filter(|it| it != "default");
-        match positions.entry(Id { namespace, ..object.id.clone() }) {
+        match positions.entry(Id {
+            namespace,
+            ..object.id.clone()
+        }) {
             Entry::Vacant(entry) => {
                 entry.insert(unique.len());
                 unique.push(object);

@@ -194,7 +194,7 @@ impl<'a> Stall<'a> {
             Cause::Cni => Code::NoCni.warning(
                 waits_for("a CNI"),
                 "`kubectl -n kube-system get pods` shows its pods; if there are none, add a CNI \
-                 to cluster.manifests",
+                 under [charts] or to cluster.manifests",
             ),
             Cause::Extension(service) => Code::ExtensionWaiting.warning(
                 waits_for(&format!("the extension service {service}")),

@@ -55,11 +55,10 @@ fn explain(caveat: Caveat, node: &Node) -> Finding {
     match caveat {
         Caveat::NoCni { trouble } => {
             let message = format!(
-                "{name} is registered but not Ready: the config turns the default CNI off and \
-                 supplies no other"
+                "{name} is registered but not Ready: the config turns the default CNI off, and no \
+                 other runs"
             );
-            let fix = "install a CNI with helm or kubectl, or add its manifests to \
-                       cluster.manifests";
+            let fix = "add a CNI under [charts] or to cluster.manifests, and run `just up`";
             Code::NoCni.warning(message, fix).seen([quote(trouble)])
         }
         Caveat::Unmounted { volume, error } => {

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 pub enum Impact {
     /// Nothing stops and nothing is lost.
     Safe,
-    /// A node, or its network, stops for a while.
+    /// A node or its network stops for a while, or an object in Kubernetes is deleted.
     Restart,
     /// Data is deleted.
     Destroy,
@@ -65,6 +65,12 @@ pub enum Resource {
     Cluster,
     /// A node as a whole: its Kubernetes Node, etcd member, VM and system disk.
     Node,
+}
+
+impl Resource {
+    pub fn is_in_kubernetes(self) -> bool {
+        matches!(self, Self::Object | Self::Release)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]

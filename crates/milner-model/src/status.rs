@@ -88,9 +88,9 @@ impl Status {
         }
     }
 
-    pub fn with_apps(&self, apps: Apps) -> Self {
+    pub fn with_apps(&self, apps: Option<Apps>) -> Self {
         Self {
-            apps: Observed::Present(apps),
+            apps: apps.map(Observed::Present).unwrap_or_default(),
             ..self.clone()
         }
     }

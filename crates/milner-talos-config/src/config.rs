@@ -13,7 +13,7 @@ use crate::yaml::{self, Yaml};
 pub(crate) const CONTRACT: &str = "milner/contract";
 /// The keys that say which document this is.
 pub(crate) const HEADER: [&str; 4] = ["apiVersion", "kind", "name", "version"];
-/// The most that patches and manifests may add to one node's config. Talos's messages end at 32 MiB, and the one
+/// The most that patches may add to one node's config. Talos's messages end at 32 MiB, and the one
 /// that returns a config holds it twice.
 pub(crate) const LARGEST: Size = Size::mib(10);
 

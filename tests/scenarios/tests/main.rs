@@ -8,6 +8,8 @@ mod topics {
     mod by_hand;
     mod certificates;
     mod changing;
+    mod charts;
+    mod claims;
     mod commands_page;
     mod disk_image;
     mod docs;
@@ -24,6 +26,7 @@ mod topics {
 
     mod last_release;
     mod losses;
+    mod manifests;
     mod mishaps;
     mod missing;
     mod mistakes;

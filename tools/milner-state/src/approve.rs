@@ -24,18 +24,15 @@ pub fn approve(mut doc: Document, input: &Input) -> Result<Document> {
         .max()
         .unwrap_or(Impact::Safe);
     if worst > input.consent() {
-        let only_stops = new
-            .iter()
-            .all(|change| change.impact == Impact::Safe || change.action == Action::Stop);
-        let only_removes = new
-            .iter()
-            .all(|change| change.impact == Impact::Safe || change.action == Action::Delete);
+        let asked = || new.iter().filter(|change| change.impact != Impact::Safe);
+        let only_stops = asked().all(|change| change.action == Action::Stop);
+        let only_apps = asked().all(|change| change.resource.is_in_kubernetes());
         match worst {
             Impact::Destroy if input.is_named_for_destroying => {
                 confirm("destroys data", "MILNER_YES=1")?
             }
             Impact::Destroy => confirm("destroys data", "MILNER_YES=1 MILNER_ALLOW=destroy")?,
-            _ if only_removes => confirm("removes objects from Kubernetes", "MILNER_YES=1")?,
+            _ if only_apps => confirm("removes or replaces objects in Kubernetes", "MILNER_YES=1")?,
             _ if only_stops => confirm("stops nodes", "MILNER_YES=1")?,
             _ => confirm("restarts nodes", "MILNER_YES=1")?,
         }

@@ -253,6 +253,10 @@ count = 1
 memory = "{memory}"
 vcpus = {vcpus}
 {rest}
+
+[storage]
+# Claims keep their data on that volume.
+volume = "data"
 "#
     )
 }

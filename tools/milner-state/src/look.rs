@@ -11,7 +11,7 @@ use milner_model::configs::Configs;
 use milner_model::{Document, HostStatus, Request, Resource, Result, Settings, Step, settings};
 use milner_plan::upgrades;
 use milner_talos_api::kubernetes::deprecated_apis;
-use milner_talos_api::{Live, Observer};
+use milner_talos_api::{Live, Observer, block_on};
 use milner_talos_config::{Renderer, Secrets, kubeconfig_is_current, talosconfig_is_current};
 
 pub fn look_at_host(doc: &mut Document) -> Result<HostStatus> {
@@ -41,12 +41,11 @@ pub fn plan_on(mut doc: Document, host: &HostStatus, request: &Request) -> Resul
     Ok(doc)
 }
 
-fn look(doc: &Document, secrets: Option<Secrets>, with_workers: bool) -> Result<Live> {
+/// Its connections end with the runtime that it ran in.
+async fn look(doc: &Document, secrets: Option<Secrets>, with_workers: bool) -> Result<Live> {
     let observer = Observer::new(secrets)?;
-    milner_talos_api::block_on(async {
-        let live = observer.look(doc.scope(), |_| with_workers).await?;
-        Ok(live.with_volumes().await)
-    })
+    let live = observer.look(doc.scope(), |_| with_workers).await?;
+    Ok(live.with_volumes().await)
 }
 
 /// A teardown and a stop only look for reasons to be careful, so they do without the secrets.
@@ -57,14 +56,19 @@ fn look_at_control_planes(doc: &mut Document, host: &HostStatus) -> Result<()> {
         doc.use_secrets_dir(folder.clone());
     }
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir).ok().flatten();
-    let live = look(doc, secrets, false).or_else(|_| look(doc, None, false))?;
+    let live = block_on(look(doc, secrets, false)).or_else(|_| block_on(look(doc, None, false)))?;
     doc.status = doc.status.with_cluster(live.cluster).into();
     Ok(())
 }
 
 fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Result<()> {
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir)?;
-    let mut live = look(doc, secrets.clone(), true)?;
+    let (mut live, apps) = block_on(async {
+        let live = look(doc, secrets.clone(), true).await?;
+        let apps = apps::look(doc, &live).await?;
+        Ok((live, apps))
+    })?;
+    doc.status = doc.status.with_apps(apps).into();
     if secrets.is_none() && Secrets::are_promised(&doc.spec.cluster.secrets_dir) {
         for talos in live
             .cluster
@@ -82,7 +86,7 @@ fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Re
     {
         // Where an API server does not answer now, the upgrade asks it again.
         let asked = async { Ok(deprecated_apis(&doc.spec, secrets).await.ok()) };
-        kubernetes.deprecated_apis = milner_talos_api::block_on(asked)?;
+        kubernetes.deprecated_apis = block_on(asked)?;
     }
     doc.status = doc.status.with_cluster(live.cluster.clone()).into();
     if let Some(version) = upgrades::version_to_follow(doc.scope(), &live.cluster, Some(host)) {
@@ -95,9 +99,7 @@ fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Re
         let configs = compare_configs(doc, &live, secrets.as_ref(), &settings)?;
         doc.status = doc.status.with_configs(configs).into();
     }
-    publish::look(doc, secrets.as_ref())?;
-    apps::look(doc, secrets.as_ref())?;
-    Ok(())
+    publish::look(doc, secrets.as_ref())
 }
 
 fn compare_configs(

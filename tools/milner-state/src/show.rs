@@ -1,7 +1,7 @@
 //! The spec, the plan and the live state, for people.
 
 use milner_cli::text::table;
-use milner_model::{Document, Impact, Node, Resource, Size, Step, StepKind, names};
+use milner_model::{Document, Impact, Node, Size, Step, StepKind, names};
 
 use crate::live::{EtcdState, LiveFields, NodeState, State};
 
@@ -78,8 +78,10 @@ fn changes(doc: &Document) -> String {
     let mut rows = vec!["IMPACT\tCHANGE\tNAME\tDETAIL".to_owned()];
     for change in changes {
         // A path would widen the column for every row, so it goes with the details.
-        let is_in_kubernetes = matches!(change.resource, Resource::Object | Resource::Release);
-        let path = change.name.rsplit_once('/').filter(|_| !is_in_kubernetes);
+        let path = change
+            .name
+            .rsplit_once('/')
+            .filter(|_| !change.resource.is_in_kubernetes());
         let (name, detail) = match (path, change.detail()) {
             (Some((_, file)), detail) if detail.is_empty() => (file, change.name.clone()),
             (Some((_, file)), detail) => (file, format!("{}; {detail}", change.name)),

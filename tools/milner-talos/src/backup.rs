@@ -185,7 +185,8 @@ async fn with_etcd(doc: &Document, live: &Live, options: &Options) -> Result<Res
         return Ok(Err(source::no_etcd(doc.scope(), &live.cluster)));
     };
     let folder = open_folder(doc)?;
-    let (cluster_uid, is_empty) = tokio::join!(source.cluster_uid(), source.is_empty());
+    let (cluster_uid, is_empty) =
+        tokio::join!(source.cluster_uid(), source.is_empty(&doc.spec.charts));
     let is_encrypted = !doc.spec.backup.recipients.is_empty();
     let name = source.archive_name(
         &doc.spec.cluster.name,

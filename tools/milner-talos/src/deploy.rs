@@ -25,7 +25,11 @@ pub async fn run(session: &mut Session) -> Result<()> {
     let wanted = Wanted::read(spec)?;
     let (mut live, api) = first_answer(session).await?;
     let server = api.server().parse().map_err(|cause| {
-        Error::failed(Code::KubernetesFailed, cause, "check the control planes' addresses")
+        Error::failed(
+            Code::KubernetesFailed,
+            cause,
+            "check the control planes' addresses",
+        )
     })?;
     let kubeconfig = milner_talos_config::kubeconfig(spec, &server, session.secrets()?)?;
 
@@ -59,7 +63,9 @@ async fn first_answer(session: &Session) -> Result<(Live, Api)> {
             (Some(api), Ok(_)) => return Ok((live, api)),
             (_, reason) => {
                 let reason = reason.clone().err().unwrap_or_default();
-                waiter.pause_for("the apps", Layer::Kubernetes.because(reason)).await?;
+                waiter
+                    .pause_for("the apps", Layer::Kubernetes.because(reason))
+                    .await?;
             }
         }
     }

@@ -245,7 +245,9 @@ async fn check_rollouts(live: &Live, rollouts: &[Workload]) -> CallResult<Attemp
     for workload in rollouts {
         if let Some(trouble) = api.workload_trouble(workload).await? {
             let cause = trouble.cause;
-            return Ok(Attempt::again(format!("{workload} is rolling out: {cause}")));
+            return Ok(Attempt::again(format!(
+                "{workload} is rolling out: {cause}"
+            )));
         }
     }
     Ok(Attempt::Done)

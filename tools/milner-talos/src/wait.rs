@@ -57,7 +57,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
         } else {
             for node in doc.selected() {
                 if !restoring::is_to_go_back(doc, &live.cluster, &node.name) {
-                    announce(&live, node);
+                    announce(doc, &live, node);
                 }
             }
             return restoring::end_if_serving(doc, &live.cluster);
@@ -215,9 +215,12 @@ async fn endpoint_trouble(session: &Session, live: &Live) -> Result<Option<Obsta
     Ok(error.map(|error| Layer::Other("the VIP does not answer".into()).because(error)))
 }
 
-fn announce(live: &Live, node: &Node) {
+fn announce(doc: &Document, live: &Live, node: &Node) {
     match talos::caveats(&live.cluster, node).as_slice() {
         [] => progress::say(format!("{} is ready", node.name)),
+        [only] if only.code == Code::NoCni && doc.spec.may_supply_cni() => {
+            progress::say(format!("{} is ready for its CNI", node.name));
+        }
         caveats => caveats.iter().for_each(progress::finding),
     }
 }

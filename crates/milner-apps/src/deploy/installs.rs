@@ -32,7 +32,10 @@ pub(super) struct Installs<'a>(Vec<(Install<'a>, State)>);
 enum State {
     Due,
     Running(JoinHandle<Outcome>),
-    Failed { said: String, retry: Option<Instant> },
+    Failed {
+        said: String,
+        retry: Option<Instant>,
+    },
     Done,
 }
 
@@ -46,7 +49,10 @@ impl<'a> Installs<'a> {
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.0.iter().any(|(_, state)| matches!(state, State::Running(_)))
+        !self
+            .0
+            .iter()
+            .any(|(_, state)| matches!(state, State::Running(_)))
     }
 }
 
@@ -69,7 +75,9 @@ impl Deploy<'_> {
     async fn step(&mut self, install: &mut Install<'_>, state: &mut State) -> Result<()> {
         match state {
             State::Due => *state = self.start(install).await?,
-            State::Failed { retry: Some(at), .. } if Instant::now() > *at => {
+            State::Failed {
+                retry: Some(at), ..
+            } if Instant::now() > *at => {
                 *state = self.start(install).await?;
             }
             State::Running(helm) if helm.is_finished() => {
@@ -98,8 +106,12 @@ impl Deploy<'_> {
         };
         self.run.require(&install.changes())?;
 
-        let Diff { server, inventory, .. } = &mut self.diff;
-        inventory.edit(&server.api, |it| it.releases.extend([id])).await?;
+        let Diff {
+            server, inventory, ..
+        } = &mut self.diff;
+        inventory
+            .edit(&server.api, |it| it.releases.extend([id]))
+            .await?;
         if let Some(release) = release.filter(Release::is_interrupted) {
             server.delete(&release.secret).await?;
         }
@@ -122,7 +134,9 @@ impl Deploy<'_> {
 
     fn finish(&mut self, install: &Install) -> State {
         let objects = install.rendered.iter().flat_map(|it| &it.objects);
-        self.diff.workloads.extend(objects.filter_map(|it| it.id.workload()));
+        self.diff
+            .workloads
+            .extend(objects.filter_map(|it| it.id.workload()));
         for change in install.changes() {
             self.did(change);
         }
@@ -133,7 +147,10 @@ impl Deploy<'_> {
         let (outlook, said) = match state {
             State::Due | State::Done => return Ok(Vec::new()),
             State::Running(_) => (Outlook::Coming, "it has not finished in time"),
-            State::Failed { said, retry: Some(_) } => (Outlook::Refused, said.as_str()),
+            State::Failed {
+                said,
+                retry: Some(_),
+            } => (Outlook::Refused, said.as_str()),
             State::Failed { said, retry: None } => (Outlook::Invalid, said.as_str()),
         };
         // helm waits for a hook, which may wait for the chart's workloads. Their troubles say more.

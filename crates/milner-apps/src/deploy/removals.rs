@@ -13,7 +13,8 @@ impl Deploy<'_> {
     pub(super) async fn remove(&mut self) -> Result<Vec<Wait>> {
         let holds_others = |it: &Departure| ["Namespace", DEFINITION].contains(&&*it.id.kind);
         // A claim goes only with the pods that use it, which may be a release's.
-        let is_last = |it: &Departure| holds_others(it) || it.id.kind.starts_with("PersistentVolume");
+        let is_last =
+            |it: &Departure| holds_others(it) || it.id.kind.starts_with("PersistentVolume");
         let waits = self.depart(|it| !is_last(it)).await?;
         if !waits.is_empty() {
             return Ok(waits);
@@ -26,7 +27,12 @@ impl Deploy<'_> {
     async fn depart(&mut self, is_due: impl Fn(&Departure) -> bool) -> Result<Vec<Wait>> {
         let mut waits = Vec::new();
         let mut gone = Vec::new();
-        let Diff { server, inventory, departures, .. } = &mut self.diff;
+        let Diff {
+            server,
+            inventory,
+            departures,
+            ..
+        } = &mut self.diff;
         for Departure { id, fate, .. } in departures.iter().filter(|it| is_due(it)) {
             match server.get(id, None).await? {
                 None => gone.push(id.clone()),
@@ -40,7 +46,9 @@ impl Deploy<'_> {
                 }
             }
         }
-        inventory.edit(&server.api, |it| it.objects.retain(|id| !gone.contains(id))).await?;
+        inventory
+            .edit(&server.api, |it| it.objects.retain(|id| !gone.contains(id)))
+            .await?;
         let done = Vec::from_iter(departures.extract_if(.., |it| gone.contains(&it.id)));
         for departure in done {
             self.did(departure.change);
@@ -50,15 +58,25 @@ impl Deploy<'_> {
 
     pub(super) async fn uninstall(&mut self, is_due: fn(&Uninstall) -> bool) -> Result<()> {
         while let Some(index) = self.diff.uninstalls.iter().position(is_due) {
-            let Diff { wanted, server, inventory, uninstalls, .. } = &mut self.diff;
+            let Diff {
+                wanted,
+                server,
+                inventory,
+                uninstalls,
+                ..
+            } = &mut self.diff;
             let Uninstall { id, fate, .. } = &uninstalls[index];
             if *fate == Fate::Delete {
-                helm::uninstall(id, &self.target).await.map_err(|error| Error {
-                    message: wanted.hide_secrets(&error.message),
-                    ..error
-                })?;
+                helm::uninstall(id, &self.target)
+                    .await
+                    .map_err(|error| Error {
+                        message: wanted.hide_secrets(&error.message),
+                        ..error
+                    })?;
             }
-            inventory.edit(&server.api, |it| it.releases.retain(|other| other != id)).await?;
+            inventory
+                .edit(&server.api, |it| it.releases.retain(|other| other != id))
+                .await?;
             for change in uninstalls.remove(index).changes {
                 self.did(change);
             }

@@ -62,7 +62,11 @@ impl Wait {
     pub(super) fn for_cni(node: &str, trouble: &Trouble) -> Self {
         let message = format!("{node} is not Ready: {}", trouble.cause);
         let hint = "the config turns the default CNI off, so [charts] or `manifests` must have one that runs";
-        Self::new(node, outlook_of(trouble), Error::failed(Code::NoCni, message, hint))
+        Self::new(
+            node,
+            outlook_of(trouble),
+            Error::failed(Code::NoCni, message, hint),
+        )
     }
 
     pub(super) fn for_deletion(id: &Id, object: &DynamicObject) -> Self {
@@ -81,7 +85,11 @@ impl Wait {
 }
 
 fn outlook_of(trouble: &Trouble) -> Outlook {
-    if trouble.lasts { Outlook::Stuck } else { Outlook::Coming }
+    if trouble.lasts {
+        Outlook::Stuck
+    } else {
+        Outlook::Coming
+    }
 }
 
 /// The errors to report, causes before their effects.
@@ -103,7 +111,9 @@ impl Patience {
     pub fn new(timeout: Duration) -> Self {
         let now = Instant::now();
         Self {
-            deadline: now.checked_add(timeout).unwrap_or(now + Duration::from_secs(1 << 30)),
+            deadline: now
+                .checked_add(timeout)
+                .unwrap_or(now + Duration::from_secs(1 << 30)),
             last_change: now,
             last_coming: now,
         }
@@ -116,7 +126,11 @@ impl Patience {
             self.last_coming = Instant::now();
         }
         let quiet_for = self.last_coming.max(self.last_change).elapsed();
-        let limit = if has(Outlook::Stuck) { STUCK_LIMIT } else { REFUSED_LIMIT };
+        let limit = if has(Outlook::Stuck) {
+            STUCK_LIMIT
+        } else {
+            REFUSED_LIMIT
+        };
         let is_hopeless =
             has(Outlook::Invalid) && helm_is_idle && self.last_change.elapsed() > INVALID_LIMIT;
         is_hopeless || quiet_for > limit || Instant::now() > self.deadline

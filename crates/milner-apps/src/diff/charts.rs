@@ -66,10 +66,17 @@ impl<'a> Diff<'a> {
         let stored = release.iter().flat_map(|release| &release.objects);
         let objects = rendered.iter().flat_map(|it| &it.objects).chain(stored);
         if let Some(tool) = self.gitops_tool_of(objects).await? {
-            self.notes.push(format!("the release {id} is left to {tool}"));
+            self.notes
+                .push(format!("the release {id} is left to {tool}"));
             return Ok(());
         }
-        self.installs.push(Install { chart, package, description, change, rendered });
+        self.installs.push(Install {
+            chart,
+            package,
+            description,
+            change,
+            rendered,
+        });
         Ok(())
     }
 
@@ -99,7 +106,12 @@ impl<'a> Diff<'a> {
             }
         }
         let takes_over = self.may_take_over(&package.release, &objects).await?;
-        Ok(Ok(Rendered { objects, hooks, deletions, takes_over }))
+        Ok(Ok(Rendered {
+            objects,
+            hooks,
+            deletions,
+            takes_over,
+        }))
     }
 
     /// helm takes all of the objects that are in its way, or none.
@@ -126,7 +138,9 @@ impl<'a> Diff<'a> {
     ) -> CallResult<Option<&'static str>> {
         let own = objects.into_iter().filter(|it| it.id.namespace.is_some());
         let living = self.living(own).await?;
-        Ok(living.iter().find_map(|(_, live)| owners::gitops_tool(live)))
+        Ok(living
+            .iter()
+            .find_map(|(_, live)| owners::gitops_tool(live)))
     }
 
     /// Those that exist, each with its metadata there.
@@ -170,5 +184,8 @@ fn upgrade(chart: &Chart, release: &Release, is_listed: bool) -> Change {
 
 pub(super) fn unrendered(wanted: &Wanted, chart: &Chart, said: &str) -> String {
     let said = wanted.hide_secrets(said);
-    format!("as things are, helm cannot render [charts.{}]: {said}", chart.name)
+    format!(
+        "as things are, helm cannot render [charts.{}]: {said}",
+        chart.name
+    )
 }

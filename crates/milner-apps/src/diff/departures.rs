@@ -37,7 +37,11 @@ pub(crate) struct Uninstall {
 impl Diff<'_> {
     pub(super) async fn find_departures(&mut self, live: &Live) -> Result<()> {
         let mut left = Vec::from_iter(self.inventory.objects.clone());
-        left.retain(|id| self.known.get(id).is_none_or(|it| it.place.starts_with("[charts.")));
+        left.retain(|id| {
+            self.known
+                .get(id)
+                .is_none_or(|it| it.place.starts_with("[charts."))
+        });
         left.sort_by_key(|id| Reverse(id.rank()));
         let mut control_planes = self.wanted.spec.control_planes();
         let of_talos = match control_planes.find_map(|node| live.client(&node.name)) {
@@ -52,7 +56,8 @@ impl Diff<'_> {
                 Some(object) => match self.heir(&id, of_talos.as_ref()) {
                     Some(heir) => (Fate::Forget, id.change(Action::Forget).note(heir)),
                     None if self.is_needed(&id, &object) => {
-                        self.notes.push(format!("the {id} stays, since the config still uses it"));
+                        self.notes
+                            .push(format!("the {id} stays, since the config still uses it"));
                         continue;
                     }
                     None => (Fate::Delete, id.deletion(&object.data)),
@@ -62,7 +67,13 @@ impl Diff<'_> {
         }
 
         for id in self.inventory.releases.clone() {
-            if self.wanted.spec.charts.iter().all(|chart| ReleaseId::of(chart) != id) {
+            if self
+                .wanted
+                .spec
+                .charts
+                .iter()
+                .all(|chart| ReleaseId::of(chart) != id)
+            {
                 let uninstall = self.uninstall(id).await?;
                 self.uninstalls.push(uninstall);
             }
@@ -90,9 +101,8 @@ impl Diff<'_> {
                     || charts.any(|chart| chart.namespace == id.name)
                     || wanted.any(|other| other.namespace.as_ref() == Some(&id.name))
             }
-            DEFINITION => {
-                wanted.any(|other| spec["group"] == other.group && spec["names"]["kind"] == other.kind)
-            }
+            DEFINITION => wanted
+                .any(|other| spec["group"] == other.group && spec["names"]["kind"] == other.kind),
             _ => false,
         }
     }

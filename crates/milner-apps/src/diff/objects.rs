@@ -41,12 +41,17 @@ impl Diff<'_> {
             .await?;
         for (object, verdict) in objects.into_iter().zip(verdicts) {
             if let Verdict::Theirs(owner) = verdict {
-                self.notes.push(format!("the {} is left to {owner}", object.id));
+                self.notes
+                    .push(format!("the {} is left to {owner}", object.id));
                 continue;
             }
             self.workloads.extend(object.id.workload());
             if let Verdict::Needs(change) = verdict {
-                self.applies.push(Apply { object, manager, change });
+                self.applies.push(Apply {
+                    object,
+                    manager,
+                    change,
+                });
             }
         }
         Ok(())
@@ -68,7 +73,11 @@ impl Diff<'_> {
         let is_ours = is_listed
             && !owners::is_made_by_talos(&live.metadata)
             && (manager != MILNER || owners::is_milners(&live.metadata));
-        let change = id.change(if is_ours { Action::Update } else { Action::Adopt });
+        let change = id.change(if is_ours {
+            Action::Update
+        } else {
+            Action::Adopt
+        });
 
         let note = match drift::fields(&self.server, object, manager, live).await {
             Ok(fields) if fields.is_empty() && is_ours => return Ok(Verdict::Current),

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Event, PersistentVolumeClaim, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{
+    ContainerStatus, Event, PersistentVolumeClaim, Pod, PodCondition,
+};
 use kube::ResourceExt;
 use kube::api::ListParams;
 
@@ -82,7 +84,9 @@ impl Api {
         }
 
         let namespace = pod.namespace().unwrap_or_default();
-        let warning = self.last_warning(&namespace, "Pod", &pod.name_any()).await?;
+        let warning = self
+            .last_warning(&namespace, "Pod", &pod.name_any())
+            .await?;
         Ok(match (phase(pod), warning) {
             ("Failed", _) => Trouble::lasting("it has failed"),
             ("Pending", Some(Warning { reason, message })) if reason == "FailedMount" => {
@@ -109,10 +113,12 @@ impl Api {
             }
             let cause = format!("its claim {name} is not bound");
             let kind = "PersistentVolumeClaim";
-            return Ok(Some(match self.last_warning(&namespace, kind, name).await? {
-                Some(warning) => Trouble::lasting(format!("{cause}: {}", warning.message)),
-                None => Trouble::passing(cause),
-            }));
+            return Ok(Some(
+                match self.last_warning(&namespace, kind, name).await? {
+                    Some(warning) => Trouble::lasting(format!("{cause}: {}", warning.message)),
+                    None => Trouble::passing(cause),
+                },
+            ));
         }
         Ok(None)
     }
@@ -127,7 +133,9 @@ impl Api {
         let fields = format!("type=Warning,involvedObject.kind={kind},involvedObject.name={name}");
         let params = ListParams::default().fields(&fields);
         let events = self.call("list the events", api.list(&params)).await?;
-        let last = events.into_iter().max_by_key(|it| it.last_timestamp.clone());
+        let last = events
+            .into_iter()
+            .max_by_key(|it| it.last_timestamp.clone());
         Ok(last.map(|event| Warning {
             reason: event.reason.unwrap_or_default(),
             message: event.message.unwrap_or_default(),
@@ -138,7 +146,10 @@ impl Api {
 fn of_container(container: &ContainerStatus) -> Option<Trouble> {
     let ContainerStatus { name, image, .. } = container;
     let state = container.state.as_ref()?;
-    let has_succeeded = state.terminated.as_ref().is_some_and(|it| it.exit_code == 0);
+    let has_succeeded = state
+        .terminated
+        .as_ref()
+        .is_some_and(|it| it.exit_code == 0);
     if container.ready || has_succeeded {
         return None;
     }
@@ -155,7 +166,10 @@ fn of_container(container: &ContainerStatus) -> Option<Trouble> {
             let end = container.last_state.as_ref()?.terminated.as_ref()?;
             let reason = end.reason.as_deref().unwrap_or("Error");
             Some(Trouble {
-                cause: format!("the container {name} has ended with code {} ({reason})", end.exit_code),
+                cause: format!(
+                    "the container {name} has ended with code {} ({reason})",
+                    end.exit_code
+                ),
                 lasts: container.restart_count >= TOO_MANY_RESTARTS,
             })
         }

@@ -137,11 +137,9 @@ pub(super) fn left_undone(path: &[String], was_set: bool, is_set: bool) -> Optio
         (false, _) => "Talos creates those of its objects that are missing",
         (true, true) => {
             "not applied to objects that exist, as Talos only creates missing ones; \
-             `kubectl apply --server-side --force-conflicts -f FILE` updates them"
+             `up` updates those in `manifests` under [cluster]"
         }
-        (true, false) => {
-            "not applied to its objects, which stay; `kubectl delete -f FILE` deletes them"
-        }
+        (true, false) => "not applied to its objects, which stay",
     })
 }
 

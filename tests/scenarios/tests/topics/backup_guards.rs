@@ -142,10 +142,7 @@ fn slow_a_new_cluster_with_only_the_configs_manifests_does_not_hide_the_last_goo
 
         lab.just("down --yes --no-backup").ok();
         lab.just("up").ok();
-        eventually("the manifest is applied", || {
-            lab.kubectl("get namespace/apps configmap/settings")
-                .succeeded()
-        });
+        lab.kubectl("get namespace/apps configmap/settings").ok();
         lab.just("backup").ok();
         assert_eq!(latest(), good);
 

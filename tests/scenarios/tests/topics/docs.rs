@@ -8,7 +8,7 @@ use milner_scenarios::{Lab, checkout, json, lab};
 use super::backup::{IDENTITY, back_up};
 
 /// In an order in which each page finds what the one before it has left. Some are the last release's alone.
-const PAGES: [&str; 28] = [
+const PAGES: &[&str] = &[
     "codes",
     "config",
     "commands",

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use milner_scenarios::{Lab, Output, lab};
+use milner_scenarios::{Lab, Output, eventually, lab};
 
 use super::changing::*;
 use super::docs::follow_the_manual;
+use super::manifests::{config_map, value};
 use super::safekeeping::copy_of_the_secrets;
 
 /// That release named its ISO after the extensions as they are typed, here out of order.
@@ -63,6 +64,39 @@ fn release_its_cluster_goes_on_untouched_and_its_backup_restores() {
             (first, volume.clone())
         );
         lab.assert_bytes(&volume, 7);
+    });
+}
+
+#[test]
+fn release_the_objects_of_its_inline_manifests_are_taken_over_as_they_are() {
+    lab(|lab| {
+        let (kept, dropped) = (
+            config_map("kept", "{a: b, c: d}"),
+            config_map("dropped", "{}"),
+        );
+        lab.write("apps.yaml", format!("{kept}---\n{dropped}"));
+        lab.config("workers.count = 0\ncluster.manifests = ['apps.yaml']");
+        old_just(lab, "up");
+        lab.create_keepsake();
+        eventually("Talos has made them", || {
+            lab.kubectl("get cm/kept cm/dropped").succeeded()
+        });
+        let lives = || {
+            (
+                boots(lab, &[CP1]),
+                value(lab, "cm/kept cm/dropped", ".items[*].metadata.uid"),
+            )
+        };
+        let before = lives();
+        converge(lab, "up", &[CP1]).says("adopt object ConfigMap default/kept");
+        assert_eq!(lives(), before);
+
+        // Talos would make a missing object again when it boots.
+        lab.write("apps.yaml", config_map("kept", "{a: b}"));
+        converge(lab, RESTART, &[CP1]);
+        converge(lab, "MILNER_YES=1 reboot cp-1", &[CP1]);
+        assert_eq!(value(lab, "cm/kept", ".data"), r#"{"a":"b"}"#);
+        lab.kubectl("get cm/dropped").exits(1);
     });
 }
 

@@ -1,53 +1,74 @@
-//! The full example.
+//! The full example, with small charts in the place of Cilium's and Vault's.
 
-use milner_scenarios::big_lab;
+use milner_scenarios::controllers_lab;
 
 use super::changing::*;
+use super::charts::{REPO, serve_charts, write_chart};
+use super::manifests::value;
 
-const CILIUM: &str = "---
-# Source: cilium/templates/hubble/off.yaml
----
-# Source: cilium/templates/cilium-configmap.yaml
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: cilium-config, namespace: kube-system}
-data: {key: first-secret}
----
+const CILIUM: &str = "\
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {name: cilium, namespace: kube-system}
+metadata: {name: cilium, annotations: {api: '{{ .Values.k8sServiceHost }}'}}
 spec:
   selector: {matchLabels: {k8s-app: cilium}}
   template:
     metadata: {labels: {k8s-app: cilium}}
-    spec: {containers: [{name: agent, image: quay.io/cilium/cilium}]}
+    spec: {hostNetwork: true, tolerations: [{operator: Exists}], containers: [{name: agent, image: cilium}]}
+";
+
+const VAULT: &str = "\
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: vault}
+spec:
+  updateStrategy: {type: OnDelete}
+  selector: {matchLabels: {app: vault}}
+  template:
+    metadata: {labels: {app: vault}}
+    spec: {containers: [{name: vault, image: vault, volumeMounts: [{name: data, mountPath: /data}]}]}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: {{ .Values.server.dataStorage.size }} }}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: vault-ui}, spec: {selector: {app: vault}, ports: [{port: 8200}]}}
 ";
 
 #[test]
-fn slow_the_platform_example_comes_up_and_takes_its_cni_from_a_manifest() {
-    big_lab(|lab| {
+fn slow_the_platform_example_comes_up_and_takes_its_cni_from_a_chart() {
+    controllers_lab(|lab| {
+        let _systemd = lab.user_systemd();
         lab.sh(r#"cp -r "$CHECKOUT"/examples/platform/. ."#).ok();
-        lab.write("milner.local.toml", "[workers]\ncount = 1");
+        write_chart(lab, "cilium", "1.0.0", &[("agent.yaml", CILIUM)]);
+        write_chart(lab, "vault", "1.0.0", &[("server.yaml", VAULT)]);
+        serve_charts(lab);
+        let ours = format!("{{ repo = '{REPO}', version = '1.0.0' }}");
+        lab.write(
+            "milner.local.toml",
+            format!("control_plane.count = 1\nworkers.count = 1\ncharts.cilium = {ours}\ncharts.vault = {ours}"),
+        );
         lab.just("up")
             .ok()
-            .says("[no-cni]")
+            .says("is ready for its CNI")
+            .never_says("[no-cni]")
             .never_says("replace-this-password");
+        lab.assert_ready(&[CP1, W1]);
         assert_eq!(
-            lab.kubectl("get nodes --no-headers | awk '{ print $2 }'")
-                .ok()
-                .lines(),
-            ["NotReady"; 4]
+            value(lab, "-n vault pvc/data-vault-0", ".status.phase"),
+            "Bound"
         );
-        assert_eq!(lab.etcd_members("10.5.0.3"), [CP1, CP2, CP3]);
+        assert_eq!(
+            value(
+                lab,
+                "-n kube-system daemonsets",
+                ".items[*].metadata.annotations.api"
+            ),
+            "localhost"
+        );
         lab.kubectl("config view --minify")
             .ok()
             .says("https://10.5.0.10:6443");
-        assert_eq!(
-            lab.kubectl("-n kube-system get daemonsets -o name")
-                .ok()
-                .text(),
-            ""
-        );
+
         // An empty plan says that the node runs this very config.
         lab.just("plan --check").ok();
         let config = lab
@@ -63,33 +84,5 @@ fn slow_the_platform_example_comes_up_and_takes_its_cni_from_a_manifest() {
         words
             .into_iter()
             .fold(config, |config, word| config.says(word));
-
-        // The comments take the config past the 4 MiB that a gRPC client reads by default.
-        lab.sh("mkdir -p manifests").ok();
-        lab.write(
-            "manifests/cilium.yaml",
-            format!("# {}\n", "x".repeat(1000)).repeat(2200) + CILIUM,
-        );
-        lab.edit("# manifests =", "manifests =");
-        lab.just("up")
-            .ok()
-            .says("inlineManifests[cilium]")
-            .never_says("first-secret");
-        lab.assert_ready(&[CP1, CP2, CP3, W1]);
-
-        lab.write("manifests/cilium.yaml", CILIUM.replace("first", "second"));
-        let run = lab.just("up").ok().never_says("second-secret");
-        // In the plan, and again as each control plane takes it.
-        assert_eq!(
-            run.stderr
-                .matches("not applied to objects that exist")
-                .count(),
-            6,
-            "{run}"
-        );
-        lab.kubectl("-n kube-system get configmap cilium-config -o yaml")
-            .ok()
-            .says("first-secret");
-        lab.just("plan --check").ok();
     });
 }

@@ -12,13 +12,13 @@ const NO_KEY: &str = "SOPS_AGE_KEY_FILE=/nonexistent";
 /// A plan shows this field of a patch that is not encrypted.
 const TIME_SERVER: &str = "machine:\n  time:\n    servers: [hunter2.example]\n";
 
-fn make_key(shell: &Shell) {
+pub fn make_key(shell: &Shell) {
     let recipient = shell.sh("age-keygen -o key && age-keygen -y key").ok();
     shell.export("SOPS_AGE_RECIPIENTS", &recipient.text());
     shell.export("SOPS_AGE_KEY_FILE", shell.path("key").to_str().unwrap());
 }
 
-fn encrypt(shell: &Shell, file: &str, options: &str, text: &str) {
+pub fn encrypt(shell: &Shell, file: &str, options: &str, text: &str) {
     shell.write(file, text);
     shell
         .sh(&format!("sops encrypt --in-place {options} {file}"))

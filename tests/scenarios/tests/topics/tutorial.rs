@@ -1,6 +1,6 @@
 //! The tutorial, typed as it is printed. Each command must print what the page shows under it.
 
-use milner_scenarios::{Lab, lab};
+use milner_scenarios::{Lab, containers_lab};
 
 const PAGE: &str = include_str!("../../../../docs/tutorial.md");
 const WORKER: &str = "milner-worker-1";
@@ -43,7 +43,8 @@ fn type_in(lab: &Lab, command: &str) -> String {
 
 #[test]
 fn slow_the_tutorial_does_what_it_says() {
-    lab(|lab| {
+    containers_lab(|lab| {
+        let _systemd = lab.user_systemd();
         lab.just("install").ok();
         lab.write(
             &format!("{}/shell", std::env::var("HOME").unwrap()),

@@ -37,5 +37,7 @@ async fn compare(doc: &Document, live: &Live) -> Result<Option<Apps>> {
         return Ok(None);
     }
     let wanted = Wanted::read(&doc.spec)?;
-    milner_apps::look(&wanted, doc.scope(), live).await.map(Some)
+    milner_apps::look(&wanted, doc.scope(), live)
+        .await
+        .map(Some)
 }

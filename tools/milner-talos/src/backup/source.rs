@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use milner_backup::Name;
 use milner_model::cluster::{Cluster, Talos};
+use milner_model::spec::Chart;
 use milner_model::{Code, Document, Error, Layer, Result, Scope, Settings, TalosVersion};
 use milner_plan::nodes;
 use milner_talos_api::{Live, Observer};
@@ -134,13 +135,13 @@ impl<'a> Source<'a> {
     }
 
     /// `false` where there is no telling.
-    pub async fn is_empty(&self) -> bool {
+    pub async fn is_empty(&self, charts: &[Chart]) -> bool {
         let client = self.nodes.first().and_then(|name| self.live.client(name));
         let (Some(api), Some(client)) = (&self.live.api, client) else {
             return false;
         };
         match client.manifests().await {
-            Ok(manifests) => api.holds_nothing(&manifests).await.unwrap_or(false),
+            Ok(manifests) => api.holds_nothing(&manifests, charts).await.unwrap_or(false),
             Err(_) => false,
         }
     }
