@@ -66,7 +66,8 @@ fn maintenance_and_install_follow_the_release() {
         );
         new.set_faults("");
         new.reports(r#".stage == "maintenance" and .installs == 0 and (.install_error | test("data disk"))"#);
-        sh("lab-root qemu-io -r -U -c 'read -P 0 0 2M' n3-data.qcow2");
+        // The lab's own id is at 1 MiB.
+        sh("lab-root qemu-io -r -U -c 'read -P 0 0 1M' -c 'read -P 0 1025k 1023k' n3-data.qcow2");
 
         generate_configs("v1.11.6", "10.5.0.2", "");
         old.install("-f controlplane.yaml");
