@@ -77,13 +77,16 @@ impl<'a> Deploy<'a> {
 
     /// Returns what is still awaited, which is nothing once all is done. Fails where waiting is of no more use.
     pub async fn round(&mut self, live: &Live) -> Result<Vec<Wait>> {
-        let waits = match self.advance(live).await {
+        let mut waits = match self.advance(live).await {
             Err(error) if error.code == Code::KubernetesUnreachable => {
                 vec![Wait::new("Kubernetes", Outlook::Coming, error)]
             }
             outcome => outcome?,
         };
         if !self.patience.is_over(&waits, self.installs.is_idle()) {
+            for wait in waits.iter_mut().filter(|it| it.outlook == Outlook::Stuck) {
+                wait.state = self.diff.wanted.hide_secrets(&wait.state);
+            }
             return Ok(waits);
         }
         Error::gather(wait::worst(waits).map(|error| Error {

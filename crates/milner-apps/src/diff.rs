@@ -175,5 +175,5 @@ pub async fn look(wanted: &Wanted<'_>, scope: Scope<'_>, live: &Live) -> Result<
 fn own_objects(wanted: &Wanted, cluster: &Cluster) -> Result<Vec<Object>> {
     let mut objects = storage::objects(wanted.spec, cluster)?;
     objects.extend_from_slice(&wanted.objects);
-    Ok(objects)
+    Ok(objects.into_iter().map(Object::marked).collect())
 }

@@ -4,7 +4,7 @@ use kube::api::{DynamicObject, PatchParams};
 use milner_talos_api::{CallResult, Failure};
 use serde_json::{Value, json};
 
-use crate::object::Object;
+use crate::object::{MARK, Object};
 use crate::server::Server;
 
 /// An object that changes this often between two requests is compared as it was.
@@ -50,11 +50,13 @@ fn content(object: DynamicObject) -> Value {
     if let Some(fields) = content.as_object_mut() {
         fields.remove("status");
         let metadata = object.metadata;
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations.remove(MARK);
         fields.insert(
             "metadata".into(),
             json!({
                 "labels": metadata.labels.unwrap_or_default(),
-                "annotations": metadata.annotations.unwrap_or_default(),
+                "annotations": annotations,
                 "finalizers": metadata.finalizers,
                 "ownerReferences": metadata.owner_references,
             }),

@@ -5,9 +5,11 @@ use std::fmt;
 use milner_model::{Action, Change, Impact, Resource};
 use milner_talos_api::kubernetes::Workload;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub const DEFINITION: &str = "CustomResourceDefinition";
+/// An annotation. An object that has only a name would have no field, and so no manager, without it.
+pub const MARK: &str = "milner/applied";
 
 /// It has no version, since an object stays the same when its manifest moves to another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -89,6 +91,21 @@ pub struct Object {
 impl Object {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.body["metadata"]["annotations"][key].as_str()
+    }
+
+    /// Sets an entry of its `labels` or its `annotations`.
+    pub fn set(&mut self, map: &str, key: &str, value: &str) {
+        let map = &mut self.body["metadata"][map];
+        if !map.is_object() {
+            *map = json!({});
+        }
+        map[key] = value.into();
+    }
+
+    /// For one that milner applies itself.
+    pub fn marked(mut self) -> Self {
+        self.set("annotations", MARK, "v1");
+        self
     }
 
     /// A Job that Kubernetes deletes once it has run.

@@ -7,7 +7,7 @@ use milner_talos_api::kubernetes::marks::{
 };
 use serde_json::json;
 
-use crate::object::Id;
+use crate::object::{Id, MARK};
 use crate::release::ReleaseId;
 use crate::server::Server;
 
@@ -77,8 +77,15 @@ pub async fn take_over(server: &Server, id: &Id, manager: &str) -> CallResult<()
     drop_managers(server, id, &former).await
 }
 
+/// Leaves an object as it is to its next owner.
+pub async fn give_up(server: &Server, id: &Id) -> CallResult<()> {
+    let unmarked = json!({ "metadata": { "annotations": { MARK: null } } });
+    server.merge(id, unmarked).await?;
+    drop_managers(server, id, &[MILNER]).await
+}
+
 /// Their fields keep their values.
-pub async fn drop_managers(server: &Server, id: &Id, managers: &[&str]) -> CallResult<()> {
+async fn drop_managers(server: &Server, id: &Id, managers: &[&str]) -> CallResult<()> {
     let Some(live) = server.get(id, None).await? else {
         return Ok(());
     };

@@ -12,7 +12,6 @@ use milner_model::spec::Chart;
 use milner_model::{Action, Change, Code, Error, Resource, Result};
 use milner_talos_api::kubernetes::marks::{RELEASE_NAME, RELEASE_NAMESPACE, label};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use crate::manifest;
 use crate::object::{Id, Object};
@@ -47,17 +46,9 @@ impl ReleaseId {
             let Ok(mut object) = manifest::object(body, &self.namespace, place) else {
                 continue;
             };
-            for (map, key, value) in [
-                ("labels", "app.kubernetes.io/managed-by", "Helm"),
-                ("annotations", RELEASE_NAME, &self.name),
-                ("annotations", RELEASE_NAMESPACE, &self.namespace),
-            ] {
-                let map = &mut object.body["metadata"][map];
-                if !map.is_object() {
-                    *map = json!({});
-                }
-                map[key] = value.into();
-            }
+            object.set("labels", "app.kubernetes.io/managed-by", "Helm");
+            object.set("annotations", RELEASE_NAME, &self.name);
+            object.set("annotations", RELEASE_NAMESPACE, &self.namespace);
             objects.push(object);
         }
         objects

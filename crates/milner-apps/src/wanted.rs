@@ -1,5 +1,6 @@
 //! What the config's files ask for, decrypted and in memory only.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt::Display;
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use milner_files::sops;
 use milner_model::spec::Chart;
 use milner_model::{Code, Error, Result, Spec};
-use milner_redact::{KnownSecrets, scrub};
+use milner_redact::{KnownSecrets, Mask, scrub};
 use milner_talos_config::secret_values::{Which, learn, learn_decrypted, learn_manifests};
 
 use crate::manifest::{self, Flaw};
@@ -23,6 +24,7 @@ pub struct Wanted<'a> {
     pub(crate) objects: Vec<Object>,
     manifests: Vec<Source>,
     values: BTreeMap<&'a Path, Source>,
+    mask: OnceCell<Mask>,
 }
 
 /// A file in the clear.
@@ -95,6 +97,7 @@ impl<'a> Wanted<'a> {
             objects: without_repeats(objects)?,
             manifests,
             values,
+            mask: OnceCell::new(),
         })
     }
 
@@ -109,6 +112,10 @@ impl<'a> Wanted<'a> {
 
     /// For what helm or the API server says, which may quote a value.
     pub fn hide_secrets(&self, text: &str) -> String {
+        scrub(&self.mask.get_or_init(|| self.learn_secrets()).hide(text))
+    }
+
+    fn learn_secrets(&self) -> Mask {
         let mut secrets = KnownSecrets::default();
         for source in &self.manifests {
             learn_manifests(&mut secrets, &source.text);
@@ -121,7 +128,7 @@ impl<'a> Wanted<'a> {
                 learn_decrypted(&mut secrets, ciphertext, &source.text);
             }
         }
-        scrub(&secrets.mask().hide(text))
+        secrets.mask()
     }
 }
 

@@ -44,7 +44,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
         }
         let obstacles = waits
             .iter()
-            .map(|wait| (wait.subject.as_str(), Obstacle::other(wait.state)));
+            .map(|wait| (wait.subject.as_str(), Obstacle::other(&wait.state)));
         waiter.pause(obstacles.collect()).await?;
         if live.cluster.nodes_without_cni().next().is_some() {
             live = session.look_at_all().await?;

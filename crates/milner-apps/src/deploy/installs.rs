@@ -127,7 +127,9 @@ impl Deploy<'_> {
         if let Ok(namespace) = manifest::object(body, name, String::new())
             && server.get(&namespace.id, None).await?.is_none()
         {
-            server.apply(&namespace, PatchParams::apply(MILNER)).await?;
+            server
+                .apply(&namespace.marked(), PatchParams::apply(MILNER))
+                .await?;
         }
         Ok(())
     }

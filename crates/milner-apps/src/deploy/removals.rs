@@ -1,7 +1,6 @@
 //! Removes what has left the config.
 
 use milner_model::{Error, Result};
-use milner_talos_api::kubernetes::marks::MILNER;
 
 use super::{Deploy, Wait};
 use crate::diff::{Departure, Diff, Fate, Uninstall};
@@ -41,7 +40,7 @@ impl Deploy<'_> {
                     waits.push(Wait::for_deletion(id, &live));
                 }
                 Some(_) => {
-                    owners::drop_managers(server, id, &[MILNER]).await?;
+                    owners::give_up(server, id).await?;
                     gone.push(id.clone());
                 }
             }

@@ -30,8 +30,8 @@ pub(super) enum Outlook {
 
 pub struct Wait {
     pub subject: String,
-    /// For the progress line. It quotes nothing.
-    pub state: &'static str,
+    /// For the progress line.
+    pub state: String,
     pub(super) outlook: Outlook,
     /// What is reported if the deploy gives up.
     error: Error,
@@ -42,9 +42,8 @@ impl Wait {
         Self {
             subject: subject.to_string(),
             state: match outlook {
-                Outlook::Coming => "it is not ready yet",
-                Outlook::Stuck => "it does not get on",
-                Outlook::Refused | Outlook::Invalid => "it is refused so far",
+                Outlook::Coming | Outlook::Stuck => "it is not ready yet".into(),
+                Outlook::Refused | Outlook::Invalid => "it is refused so far".into(),
             },
             outlook,
             error,
@@ -56,7 +55,11 @@ impl Wait {
         let hint = "`kubectl describe` and `kubectl logs` on its pod show more; \
                     `just up` carries on from here, and MILNER_TIMEOUT=30m allows a slow start more time";
         let error = Error::failed(Code::WorkloadNotReady, message, hint);
-        Self::new(workload, outlook_of(&trouble), error)
+        let mut wait = Self::new(workload, outlook_of(&trouble), error);
+        if trouble.lasts {
+            wait.state = trouble.cause;
+        }
+        wait
     }
 
     pub(super) fn for_cni(node: &str, trouble: &Trouble) -> Self {
@@ -78,7 +81,7 @@ impl Wait {
         let hint = "`kubectl describe` shows what still uses it; `just up` carries on from here";
         let error = Error::failed(Code::Timeout, message, hint);
         Self {
-            state: "it is being deleted",
+            state: "it is being deleted".into(),
             ..Self::new(id, Outlook::Stuck, error)
         }
     }

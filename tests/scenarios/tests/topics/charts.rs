@@ -206,9 +206,13 @@ fn slow_charts_and_manifests_may_need_each_other_and_hand_objects_over() {
         assert_eq!(planned(lab), ["restart adopt default/mine"]);
         lab.sh("mkdir old && printf '#!/bin/sh\\necho v3.19.0' >old/helm && chmod +x old/helm")
             .ok();
-        refused(lab, "PATH=$PWD/old:$PATH up", 1)
-            .says("needs helm 4")
-            .says("setup helm");
+        refused(
+            lab,
+            &format!("PATH={}:$PATH up", lab.path("old").display()),
+            1,
+        )
+        .says("needs helm 4")
+        .says("setup helm");
 
         lab.kubectl("annotate cm mine argocd.argoproj.io/tracking-id=mine")
             .ok();

@@ -23,6 +23,7 @@ const PAGES: &[&str] = &[
     "upgrade",
     "upgrades",
     "operations",
+    "apps",
     "publish",
     "backups",
     "formats",

@@ -1,6 +1,6 @@
 //! `[cluster] manifests` converge, on the real API server.
 
-use milner_scenarios::{Lab, controllers_lab, lab};
+use milner_scenarios::{Lab, controllers_lab};
 
 use super::changing::*;
 use super::sops::{encrypt, make_key};
@@ -153,7 +153,8 @@ fn slow_objects_are_made_changed_mended_and_removed_and_no_secret_is_shown() {
         lab.kubectl("delete secret login").ok();
         lab.kubectl("create secret generic login").ok();
         lab.sh("rm apps/login.yaml").ok();
-        lab.write("apps/a.yaml", SHOP.split("---").next().unwrap());
+        let widget = lab.read("apps/a.yaml");
+        lab.write("apps/a.yaml", widget.split("---").next().unwrap());
         assert_eq!(
             planned(lab),
             [
@@ -255,7 +256,7 @@ fn long_a_workload_that_is_stuck_ends_the_run_long_before_its_time_limit() {
 
 #[test]
 fn slow_an_object_has_one_owner_whether_talos_flux_or_a_controller_touches_it() {
-    lab(|lab| {
+    controllers_lab(|lab| {
         lab.sh("mkdir apps").ok();
         let webhook = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, \
             metadata: {name: a}, webhooks: [{name: a.example.org, sideEffects: None, admissionReviewVersions: [v1], \
@@ -287,19 +288,12 @@ fn slow_an_object_has_one_owner_whether_talos_flux_or_a_controller_touches_it() 
         converge(lab, RESTART, &[CP1])
             .says("bootstrap manifests")
             .never_says("object");
-        assert_eq!(
-            value(lab, "-n kube-system cm/coredns", ".data.Corefile"),
-            "ours"
-        );
+        let dns = |path| value(lab, "-n kube-system deployment/coredns", path);
+        assert_eq!(dns(".spec.template.spec.containers[0].image"), "ours");
 
         lab.sh("rm apps/flux.yaml apps/dns.yaml").ok();
         converge(lab, "up", &[CP1]).says("Talos has it in a manifest of its own");
         assert_eq!(value(lab, "cm/handed-on", ".data.a"), "theirs");
-        let managers = value(
-            lab,
-            "-n kube-system cm/coredns",
-            ".metadata.managedFields[*].manager",
-        );
-        assert_eq!(managers, "");
+        assert!(!dns(".metadata").contains("milner"));
     });
 }
