@@ -263,8 +263,10 @@ fn slow_an_object_has_one_owner_whether_talos_flux_or_a_controller_touches_it() 
             clientConfig: {caBundle: '', service: {name: a, namespace: a}}}]}";
         lab.write("apps/webhook.yaml", webhook);
         lab.write("apps/flux.yaml", config_map("handed-on", "{a: ours}"));
-        let coredns = config_map("coredns, namespace: kube-system", "{Corefile: ours}");
-        lab.write("apps/dns.yaml", coredns);
+        let dns = deployment("coredns", "{containers: [{name: coredns, image: ours}]}")
+            .replace("{app: coredns}", "{k8s-app: kube-dns}")
+            .replacen("coredns", "coredns, namespace: kube-system", 1);
+        lab.write("apps/dns.yaml", dns);
         start(
             lab,
             &format!("{CONFIG}cluster.kubernetes_version = '1.35.1'"),
