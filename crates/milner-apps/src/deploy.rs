@@ -6,6 +6,7 @@
 
 mod installs;
 mod removals;
+mod reservations;
 mod wait;
 
 use std::mem::take;
@@ -14,16 +15,16 @@ use std::time::{Duration, Instant};
 use installs::Installs;
 use kube::api::PatchParams;
 use milner_model::{Action, Change, Code, Error, Result};
-use milner_talos_api::kubernetes::Trouble;
 use milner_talos_api::kubernetes::marks::MILNER;
+use milner_talos_api::kubernetes::{Prospect, Workload};
 use milner_talos_api::{CallError, CallResult, Failure, Live};
 pub use wait::Wait;
 use wait::{Outlook, Patience};
 
 use crate::diff::{Apply, Diff};
-use crate::helm::Target;
+use crate::object::{Id, Object};
+use crate::owners;
 use crate::server::Server;
-use crate::{owners, storage};
 
 /// The run that a deploy is part of.
 pub trait Run {
@@ -35,40 +36,23 @@ pub trait Run {
 pub struct Deploy<'a> {
     diff: Diff<'a>,
     run: &'a dyn Run,
-    target: Target,
+    timeout: Duration,
+    has_reserved: bool,
     installs: Installs<'a>,
     patience: Patience,
 }
 
 impl<'a> Deploy<'a> {
     /// Does what must come before any object is applied.
-    pub async fn begin(
-        mut diff: Diff<'a>,
-        run: &'a dyn Run,
-        kubeconfig: String,
-        timeout: Duration,
-    ) -> Result<Self> {
-        let reservations = take(&mut diff.reservations);
-        Error::gather(reservations.refusals)?;
+    pub async fn begin(mut diff: Diff<'a>, run: &'a dyn Run, timeout: Duration) -> Result<Self> {
+        Error::gather(take(&mut diff.reservations.refusals))?;
         run.require(&diff.changes())?;
-        for (volume, change) in reservations.new {
-            diff.server
-                .apply(&volume, PatchParams::apply(MILNER))
-                .await?;
-            run.did(change);
-        }
-        for (volume, change) in reservations.released {
-            storage::reserve_again(&diff.server, &volume).await?;
-            run.did(change);
-        }
         let mut deploy = Self {
             installs: Installs::new(take(&mut diff.installs)),
             diff,
             run,
-            target: Target {
-                kubeconfig,
-                timeout,
-            },
+            timeout,
+            has_reserved: false,
             patience: Patience::new(timeout),
         };
         deploy.uninstall(|release| release.is_in_the_way).await?;
@@ -84,7 +68,7 @@ impl<'a> Deploy<'a> {
             outcome => outcome?,
         };
         if !self.patience.is_over(&waits, self.installs.is_idle()) {
-            for wait in waits.iter_mut().filter(|it| it.outlook == Outlook::Stuck) {
+            for wait in waits.iter_mut().filter(|it| it.outlook != Outlook::Coming) {
                 wait.state = self.diff.wanted.hide_secrets(&wait.state);
             }
             return Ok(waits);
@@ -97,20 +81,30 @@ impl<'a> Deploy<'a> {
     }
 
     async fn advance(&mut self, live: &Live) -> Result<Vec<Wait>> {
+        if !self.has_reserved {
+            let waits = self.reserve(live).await?;
+            if !waits.is_empty() {
+                return Ok(waits);
+            }
+            self.has_reserved = true;
+        }
         if !self.diff.applies.is_empty() || !self.installs.is_done() {
             self.diff.server = Server::new(self.diff.server.api.clone()).await?;
         }
         let mut waits = self.apply_objects().await?;
         waits.extend(self.install_charts().await?);
-        for workload in &self.diff.workloads {
-            if let Some(trouble) = self.diff.server.api.workload_trouble(workload).await? {
-                waits.push(Wait::for_workload(workload, trouble));
+        for workload in self.diff.workloads.clone() {
+            if let Some(trouble) = self.diff.server.api.workload_trouble(&workload).await? {
+                if trouble.prospect == Prospect::Final {
+                    self.unlist_if_it_expires(&workload).await?;
+                }
+                waits.push(Wait::for_workload(&workload, trouble));
             }
         }
         waits.extend(self.missing_cni(live));
         // What is on its way out may hold a port or a claim that its successor waits for.
         let is_applied = self.diff.applies.is_empty() && self.installs.is_done();
-        if is_applied && waits.iter().all(|wait| wait.outlook != Outlook::Coming) {
+        if is_applied && waits.iter().all(|wait| wait.outlook == Outlook::CrowdedOut) {
             waits.extend(self.remove().await?);
         }
         Ok(waits)
@@ -179,16 +173,35 @@ impl<'a> Deploy<'a> {
         Ok(None)
     }
 
+    /// Once a Job that has failed has deleted itself, it must not count as done.
+    async fn unlist_if_it_expires(&mut self, job: &Workload) -> CallResult<()> {
+        let Diff {
+            server,
+            inventory,
+            known,
+            ..
+        } = &mut self.diff;
+        let is_it = |id: &Id| {
+            id.workload().as_ref() == Some(job) && known.get(id).is_some_and(Object::expires)
+        };
+        inventory
+            .edit(&server.api, |it| it.objects.retain(|id| !is_it(id)))
+            .await
+    }
+
     /// A CNI of the manifests or charts is awaited as a workload. One that Talos installs is out of sight.
     fn missing_cni(&self, live: &Live) -> Vec<Wait> {
         let spec = self.diff.wanted.spec;
         let mut configs = spec
             .control_planes()
             .filter_map(|node| live.config(&node.name));
-        let trouble = Trouble {
-            cause: "it has no network plugin".into(),
-            lasts: configs.all(|config| config.lacks_cni() && !config.has_manifests()),
+        let has_no_other = configs.all(|config| config.lacks_cni() && !config.has_manifests());
+        let prospect = if has_no_other {
+            Prospect::Lasting
+        } else {
+            Prospect::Passing
         };
+        let trouble = prospect.because("it has no network plugin");
         let nodes = live
             .cluster
             .nodes_without_cni()

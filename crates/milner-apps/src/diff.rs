@@ -13,9 +13,10 @@ use milner_model::{Action, Change, Cluster, Code, Error, Result, Scope};
 use milner_talos_api::Live;
 use milner_talos_api::kubernetes::marks::MILNER;
 use milner_talos_api::kubernetes::{Api, Workload};
+use milner_talos_config::Secrets;
 pub(crate) use objects::Apply;
 
-use crate::helm::{Capabilities, Package};
+use crate::helm::{Capabilities, Package, Target};
 use crate::inventory::Inventory;
 use crate::object::{Id, Object};
 use crate::release::ReleaseId;
@@ -26,6 +27,7 @@ use crate::wanted::{Wanted, two_owners, without_repeats};
 pub struct Diff<'a> {
     pub(crate) wanted: &'a Wanted<'a>,
     pub(crate) server: Server,
+    pub(crate) target: Target,
     pub(crate) inventory: Inventory,
     pub(crate) reservations: Reservations,
     /// In the order in which they are to be applied.
@@ -37,12 +39,17 @@ pub struct Diff<'a> {
     pub(crate) workloads: Vec<Workload>,
     pub(crate) kubernetes_version: Option<String>,
     /// Every wanted object, also of the charts.
-    known: BTreeMap<Id, Object>,
+    pub(crate) known: BTreeMap<Id, Object>,
     notes: Vec<String>,
 }
 
 impl<'a> Diff<'a> {
-    pub async fn new(wanted: &'a Wanted<'a>, api: &Api, live: &Live) -> Result<Self> {
+    pub async fn new(
+        wanted: &'a Wanted<'a>,
+        api: &Api,
+        live: &Live,
+        secrets: &Secrets,
+    ) -> Result<Self> {
         let server = Server::new(api.clone()).await?;
         let settings = live.cluster.settings.as_ref();
         let mut diff = Self {
@@ -50,6 +57,7 @@ impl<'a> Diff<'a> {
             inventory: Inventory::read(api).await?,
             reservations: Reservations::find(wanted.spec, &server, live).await?,
             server,
+            target: Target::new(wanted.spec, api, secrets)?,
             applies: Vec::new(),
             installs: Vec::new(),
             departures: Vec::new(),
@@ -137,9 +145,14 @@ impl<'a> Diff<'a> {
 }
 
 /// For a plan. Without an API server, all is new in a cluster that is yet to be made, and unknown in any other.
-pub async fn look(wanted: &Wanted<'_>, scope: Scope<'_>, live: &Live) -> Result<Apps> {
-    if let Some(api) = &live.api {
-        return Diff::new(wanted, api, live)
+pub async fn look(
+    wanted: &Wanted<'_>,
+    scope: Scope<'_>,
+    live: &Live,
+    secrets: Option<&Secrets>,
+) -> Result<Apps> {
+    if let (Some(api), Some(secrets)) = (&live.api, secrets) {
+        return Diff::new(wanted, api, live, secrets)
             .await?
             .summary(&live.cluster)
             .await;
@@ -162,7 +175,7 @@ pub async fn look(wanted: &Wanted<'_>, scope: Scope<'_>, live: &Live) -> Result<
     };
     for chart in &wanted.spec.charts {
         let package = Package::new(chart, &wanted.values_of(chart)).await?;
-        if let Err(said) = package.render(&capabilities, false).await {
+        if let Err(said) = package.render(&capabilities, None).await {
             apps.notes.push(charts::unrendered(wanted, chart, &said));
         }
         let change = ReleaseId::of(chart).change(Action::Create);

@@ -9,11 +9,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use milner_model::spec::{Chart, ChartSource};
-use milner_model::{Code, Error, Result};
+use milner_model::{Code, Error, Result, Spec};
+use milner_talos_api::kubernetes::Api;
+use milner_talos_config::Secrets;
 use rustix::fs::{MemfdFlags, memfd_create};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
-use walkdir::WalkDir;
 
 use crate::release::ReleaseId;
 
@@ -40,9 +41,21 @@ pub struct Package {
 /// The cluster that helm works on.
 #[derive(Clone)]
 pub struct Target {
-    pub kubeconfig: String,
-    /// For each hook.
-    pub timeout: Duration,
+    kubeconfig: String,
+}
+
+impl Target {
+    pub fn new(spec: &Spec, api: &Api, secrets: &Secrets) -> Result<Self> {
+        let server = api.server().parse().map_err(|cause| {
+            Error::failed(
+                Code::KubernetesFailed,
+                cause,
+                "check the control planes' addresses",
+            )
+        })?;
+        let kubeconfig = milner_talos_config::kubeconfig(spec, &server, secrets)?;
+        Ok(Self { kubeconfig })
+    }
 }
 
 /// Stands for all that the config says of a release. A revision with this description needs no upgrade.
@@ -50,20 +63,13 @@ pub fn description(chart: &Chart, values: &[&str]) -> Result<String> {
     let mut parts = Vec::from_iter(values.iter().map(Sha256::digest));
     match &chart.source {
         ChartSource::Local { path } => {
-            let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
-            let is_hidden = |entry: &walkdir::DirEntry| {
-                entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
-            };
-            for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
-                let file = entry
-                    .map_err(|cause| Error::io("read", path, cause))?
-                    .into_path();
-                if file.is_file() {
-                    let name = file.strip_prefix(path).unwrap_or(&file);
-                    let bytes = fs::read(&file).map_err(|cause| Error::io("read", &file, cause))?;
-                    parts.push(Sha256::digest(name.as_os_str().as_encoded_bytes()));
-                    parts.push(Sha256::digest(bytes));
-                }
+            let files =
+                milner_files::chart_files(path).map_err(|cause| Error::io("read", path, cause))?;
+            for file in files {
+                let name = file.strip_prefix(path).unwrap_or(&file);
+                let bytes = fs::read(&file).map_err(|cause| Error::io("read", &file, cause))?;
+                parts.push(Sha256::digest(name.as_os_str().as_encoded_bytes()));
+                parts.push(Sha256::digest(bytes));
             }
         }
         remote => parts.push(Sha256::digest(remote.to_string())),
@@ -82,11 +88,20 @@ impl Package {
         })
     }
 
-    /// Needs no cluster. Its hooks and the definitions in `crds/` are in the text too.
-    pub async fn render(&self, capabilities: &Capabilities, is_upgrade: bool) -> Outcome {
+    /// Its hooks and the definitions in `crds/` are in the text too.
+    ///
+    /// An install needs no cluster. An upgrade asks one, since what `lookup` finds may decide what is deleted.
+    pub async fn render(
+        &self,
+        capabilities: &Capabilities,
+        upgrade_in: Option<&Target>,
+    ) -> Outcome {
         let mut helm = self.command("template")?;
         helm.command.args(["--include-crds", "--skip-tests"]);
-        helm.command.arg(format!("--is-upgrade={is_upgrade}"));
+        if let Some(target) = upgrade_in {
+            helm.aim_at(target)?;
+            helm.command.args(["--is-upgrade", "--dry-run=server"]);
+        }
         if let Some(version) = &capabilities.kubernetes_version {
             helm.command.arg(format!("--kube-version={version}"));
         }
@@ -97,9 +112,16 @@ impl Package {
     }
 
     /// Installs or upgrades. It waits for the hooks, and for nothing else.
-    pub async fn install(self, target: Target, description: String, takes_over: bool) -> Outcome {
+    pub async fn install(
+        self,
+        target: Target,
+        limit: Duration,
+        description: String,
+        takes_over: bool,
+    ) -> Outcome {
         let mut helm = self.command("upgrade")?;
         helm.aim_at(&target)?;
+        helm.limit_hooks_to(limit);
         helm.command
             .args(["--install", "--server-side=true", "--force-conflicts"])
             // Given no values, helm would keep the old ones.
@@ -119,11 +141,12 @@ impl Package {
     }
 }
 
-pub async fn uninstall(release: &ReleaseId, target: &Target) -> Result<()> {
+pub async fn uninstall(release: &ReleaseId, target: &Target, limit: Duration) -> Result<()> {
     check_version().await?;
     let outcome = async {
         let mut helm = Helm::on("uninstall", release);
         helm.aim_at(target)?;
+        helm.limit_hooks_to(limit);
         helm.command.arg("--ignore-not-found");
         helm.run().await
     };
@@ -234,9 +257,11 @@ impl Helm {
         helm
     }
 
+    fn limit_hooks_to(&mut self, limit: Duration) {
+        self.command.arg(format!("--timeout={}s", limit.as_secs()));
+    }
+
     fn aim_at(&mut self, target: &Target) -> Outcome<()> {
-        let seconds = target.timeout.as_secs();
-        self.command.arg(format!("--timeout={seconds}s"));
         // No proxy reaches the nodes, and a cached list of kinds would be that of an earlier cluster.
         self.command
             .env("NO_PROXY", "*")

@@ -108,6 +108,7 @@ pub fn object(mut body: Value, default_namespace: &str, place: String) -> Result
         default_namespace: default_namespace.into(),
         body,
         place,
+        is_of_a_chart: false,
     })
 }
 

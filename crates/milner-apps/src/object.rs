@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use kube::api::DynamicObject;
 use milner_model::{Action, Change, Impact, Resource};
 use milner_talos_api::kubernetes::Workload;
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,12 @@ impl Id {
         }
     }
 
+    /// See [`Object::sheds_claims`].
+    pub fn scaling_down(&self) -> Change {
+        let change = self.change(Action::Update).impact(Impact::Destroy);
+        change.note("it gets fewer pods, and deletes their claims")
+    }
+
     /// `body` is the object's, as it is written or as it lives.
     pub fn deletion(&self, body: &Value) -> Change {
         let retention = &body["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"];
@@ -86,6 +93,7 @@ pub struct Object {
     pub body: Value,
     /// Such as `FILE:LINE`.
     pub place: String,
+    pub is_of_a_chart: bool,
 }
 
 impl Object {
@@ -106,6 +114,17 @@ impl Object {
     pub fn marked(mut self) -> Self {
         self.set("annotations", MARK, "v1");
         self
+    }
+
+    /// Whether applying it scales down a StatefulSet that then deletes claims.
+    pub fn sheds_claims(&self, live: &DynamicObject) -> bool {
+        let (new, old) = (&self.body["spec"], &live.data["spec"]);
+        let deletes =
+            |spec: &Value| spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete";
+        let shrinks = new["replicas"]
+            .as_u64()
+            .is_some_and(|count| Some(count) < old["replicas"].as_u64());
+        self.id.kind == "StatefulSet" && shrinks && (deletes(new) || deletes(old))
     }
 
     /// A Job that Kubernetes deletes once it has run.

@@ -1,10 +1,10 @@
 //! Each object has one owner. This tells who that is, and takes an object over from the one that made it.
 
 use kube::api::ObjectMeta;
-use milner_talos_api::CallResult;
 use milner_talos_api::kubernetes::marks::{
     MILNER, RELEASE_NAME, RELEASE_NAMESPACE, TALOS, TALOS_INVENTORY, annotation, has_manager, label,
 };
+use milner_talos_api::{CallResult, Failure};
 use serde_json::json;
 
 use crate::object::{Id, MARK};
@@ -14,6 +14,7 @@ use crate::server::Server;
 /// Older releases of Talos create a manifest's objects under their program's name.
 const OF_TALOS: [&str; 2] = [TALOS, "machined"];
 const BY_HAND: [&str; 3] = ["kubectl", "kubectl-client-side-apply", "kubectl-create"];
+const MOST_TRIES: usize = 10;
 
 /// The tool that keeps this object in line with a git repository.
 pub fn gitops_tool(object: &ObjectMeta) -> Option<&'static str> {
@@ -86,6 +87,17 @@ pub async fn give_up(server: &Server, id: &Id) -> CallResult<()> {
 
 /// Their fields keep their values.
 async fn drop_managers(server: &Server, id: &Id, managers: &[&str]) -> CallResult<()> {
+    // A controller may write the object's status between the reading and the patch.
+    for _ in 1..MOST_TRIES {
+        match try_to_drop_managers(server, id, managers).await {
+            Err(error) if error.failure == Failure::Conflict => {}
+            outcome => return outcome,
+        }
+    }
+    try_to_drop_managers(server, id, managers).await
+}
+
+async fn try_to_drop_managers(server: &Server, id: &Id, managers: &[&str]) -> CallResult<()> {
     let Some(live) = server.get(id, None).await? else {
         return Ok(());
     };

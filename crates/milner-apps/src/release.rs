@@ -9,16 +9,20 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
 use milner_model::spec::Chart;
-use milner_model::{Action, Change, Code, Error, Resource, Result};
+use milner_model::{Action, Change, Code, Error, Impact, Resource, Result};
 use milner_talos_api::kubernetes::marks::{RELEASE_NAME, RELEASE_NAMESPACE, label};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::manifest;
-use crate::object::{Id, Object};
+use crate::object::{DEFINITION, Id, Object};
 use crate::server::Server;
 
 /// Helm's field manager.
 pub const HELM: &str = "helm";
+/// An annotation, which lists the events at which helm makes the object anew.
+pub const HOOK: &str = "helm.sh/hook";
+const HOLD_DATA: [&str; 4] = ["Namespace", DEFINITION, "PersistentVolume", "StatefulSet"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ReleaseId {
@@ -38,20 +42,68 @@ impl ReleaseId {
         Change::new(action, Resource::Release, self)
     }
 
-    /// The objects of a rendered chart, with the marks that helm adds. Judging the text is left to helm.
-    pub fn objects_in(&self, text: &str) -> Vec<Object> {
-        let mut objects = Vec::new();
-        for (_, body) in manifest::documents(text).unwrap_or_default() {
-            let place = format!("[charts.{}]", self.name);
-            let Ok(mut object) = manifest::object(body, &self.namespace, place) else {
+    /// Reads a rendered chart. Judging the text is left to helm.
+    pub fn contents_of(&self, text: &str, server: &Server) -> Contents {
+        let mut contents = Contents::default();
+        for file in text.split("---\n# Source: ") {
+            let (name, rest) = file.split_once('\n').unwrap_or((file, ""));
+            let Ok(documents) = manifest::documents(rest) else {
+                contents.may_hide_data |= HOLD_DATA.iter().any(|kind| rest.contains(kind));
                 continue;
             };
-            object.set("labels", "app.kubernetes.io/managed-by", "Helm");
-            object.set("annotations", RELEASE_NAME, &self.name);
-            object.set("annotations", RELEASE_NAMESPACE, &self.namespace);
-            objects.push(object);
+            for mut object in documents
+                .into_iter()
+                .filter_map(|(_, body)| self.object(body))
+            {
+                server.settle(&mut object);
+                if !name.contains("/templates/") {
+                    contents.definitions.push(object);
+                } else if object.annotation(HOOK).is_some() {
+                    contents.hooks.push(object);
+                } else {
+                    contents.objects.push(object);
+                }
+            }
         }
-        objects
+        contents
+    }
+
+    /// With the marks that helm adds.
+    fn object(&self, body: Value) -> Option<Object> {
+        let place = format!("[charts.{}]", self.name);
+        let mut object = manifest::object(body, &self.namespace, place).ok()?;
+        object.is_of_a_chart = true;
+        object.set("labels", "app.kubernetes.io/managed-by", "Helm");
+        object.set("annotations", RELEASE_NAME, &self.name);
+        object.set("annotations", RELEASE_NAMESPACE, &self.namespace);
+        Some(object)
+    }
+
+    /// Stands in for the deletions that cannot be foreseen. See [`Contents::may_hide_data`].
+    pub fn unforeseen_loss(&self) -> Change {
+        let note = "helm may delete data with an object whose YAML milner cannot read";
+        self.change(Action::Update)
+            .impact(Impact::Destroy)
+            .note(note)
+    }
+}
+
+/// What a rendered chart holds.
+#[derive(Default)]
+pub struct Contents {
+    pub objects: Vec<Object>,
+    pub hooks: Vec<Object>,
+    /// Those of `crds/`. helm creates the missing ones, and owns none.
+    pub definitions: Vec<Object>,
+    /// helm is more lenient with YAML, and a part that only it can read names a kind that holds data.
+    pub may_hide_data: bool,
+}
+
+impl Contents {
+    /// Those that helm deletes when they leave the chart, or with the release.
+    pub fn deletable(&self) -> impl Iterator<Item = &Object> {
+        let objects = self.objects.iter();
+        objects.filter(|object| object.annotation("helm.sh/resource-policy") != Some("keep"))
     }
 }
 
@@ -66,10 +118,12 @@ pub struct Release {
     pub status: String,
     /// The Secret of that revision.
     pub secret: Id,
+    /// Of that revision, which an uninstall deletes. `None` if it is the one that an upgrade starts from.
+    pub attempted: Option<Contents>,
     /// This and the rest are of the revision that an upgrade starts from.
     pub description: String,
     pub chart_version: String,
-    pub objects: Vec<Object>,
+    pub contents: Contents,
 }
 
 #[derive(Deserialize)]
@@ -117,19 +171,13 @@ impl Release {
         let deployed = revisions
             .iter()
             .rfind(|it| status(&it.metadata) == "deployed");
-        let name = deployed.unwrap_or(last).name_any();
-        let Some(revision) = api.find(&id.namespace, &name).await?.and_then(decode) else {
-            return Err(Error::failed(
-                Code::HelmFailed,
-                format!("cannot read the release {id} from its Secret {name}"),
-                format!(
-                    "`helm -n {} history {}` shows what is left of it",
-                    id.namespace, id.name
-                ),
-            ));
-        };
-        let mut objects = id.objects_in(&revision.manifest);
-        objects.iter_mut().for_each(|object| server.settle(object));
+        let base = deployed.unwrap_or(last).name_any();
+        let revision = Revision::read(server, id, &base).await?;
+        let mut attempted = None;
+        if base != last.name_any() {
+            let revision = Revision::read(server, id, &last.name_any()).await?;
+            attempted = Some(id.contents_of(&revision.manifest, server));
+        }
         Ok(Some(Self {
             status: status(&last.metadata).into(),
             secret: Id {
@@ -140,7 +188,8 @@ impl Release {
             },
             description: revision.info.description,
             chart_version: revision.chart.metadata.version,
-            objects,
+            contents: id.contents_of(&revision.manifest, server),
+            attempted,
         }))
     }
 
@@ -148,11 +197,19 @@ impl Release {
     pub fn is_interrupted(&self) -> bool {
         self.status.starts_with("pending-") || self.status == "uninstalling"
     }
+}
 
-    /// Those that helm deletes when they leave the chart, or with the release.
-    pub fn deletable(&self) -> impl Iterator<Item = &Object> {
-        let objects = self.objects.iter();
-        objects.filter(|object| object.annotation("helm.sh/resource-policy") != Some("keep"))
+impl Revision {
+    async fn read(server: &Server, id: &ReleaseId, secret: &str) -> Result<Self> {
+        let ReleaseId { namespace, name } = id;
+        let stored = server.api.find(namespace, secret).await?;
+        stored.and_then(decode).ok_or_else(|| {
+            Error::failed(
+                Code::HelmFailed,
+                format!("cannot read the release {id} from its Secret {secret}"),
+                format!("`helm -n {namespace} history {name}` shows what is left of it"),
+            )
+        })
     }
 }
 

@@ -9,7 +9,7 @@ pub mod sops;
 mod text;
 mod yaml_files;
 
-pub use chart_files::chart_texts;
+pub use chart_files::{chart_files, chart_texts};
 pub use paths::{cache_dir, config_home, home, typed_path};
 pub use removal::remove_if_present;
 pub use text::{line_at, oddity, read_text, text_of};

@@ -8,6 +8,7 @@ mod topics {
     mod by_hand;
     mod certificates;
     mod changing;
+    mod chart_losses;
     mod charts;
     mod claims;
     mod commands_page;

@@ -65,7 +65,7 @@ fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Re
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir)?;
     let (mut live, apps) = block_on(async {
         let live = look(doc, secrets.clone(), true).await?;
-        let apps = apps::look(doc, &live).await?;
+        let apps = apps::look(doc, &live, secrets.as_ref()).await?;
         Ok((live, apps))
     })?;
     doc.status = doc.status.with_apps(apps).into();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use milner_apps::{Deploy, Diff, Run, Wanted};
-use milner_model::{Change, Code, Error, Layer, Obstacle, Result};
+use milner_model::{Change, Layer, Obstacle, Result};
 use milner_talos_api::Live;
 use milner_talos_api::kubernetes::Api;
 
@@ -24,17 +24,8 @@ pub async fn run(session: &mut Session) -> Result<()> {
     let spec = &session.doc.spec;
     let wanted = Wanted::read(spec)?;
     let (mut live, api) = first_answer(session).await?;
-    let server = api.server().parse().map_err(|cause| {
-        Error::failed(
-            Code::KubernetesFailed,
-            cause,
-            "check the control planes' addresses",
-        )
-    })?;
-    let kubeconfig = milner_talos_config::kubeconfig(spec, &server, session.secrets()?)?;
-
-    let diff = Diff::new(&wanted, &api, &live).await?;
-    let mut deploy = Deploy::begin(diff, session, kubeconfig, session.input.timeout).await?;
+    let diff = Diff::new(&wanted, &api, &live, session.secrets()?).await?;
+    let mut deploy = Deploy::begin(diff, session, session.input.timeout).await?;
     // The deploy keeps the time itself, since it knows the causes.
     let mut waiter = Waiter::new(Duration::MAX, None);
     loop {

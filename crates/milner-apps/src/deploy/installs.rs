@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use kube::api::PatchParams;
-use milner_model::{Code, Error, Result};
+use milner_model::{Action, Code, Error, Result};
 use milner_talos_api::kubernetes::marks::MILNER;
 use serde_json::json;
 use tokio::task::JoinHandle;
@@ -13,7 +13,8 @@ use super::wait::{Outlook, Wait};
 use crate::diff::{Diff, Install};
 use crate::helm::Outcome;
 use crate::manifest;
-use crate::release::Release;
+use crate::release::{Release, ReleaseId};
+use milner_talos_api::CallResult;
 
 /// Each try that fails may leave a revision behind.
 const BETWEEN_TRIES: Duration = Duration::from_secs(4);
@@ -31,7 +32,11 @@ pub(super) struct Installs<'a>(Vec<(Install<'a>, State)>);
 
 enum State {
     Due,
-    Running(JoinHandle<Outcome>),
+    Running {
+        helm: JoinHandle<Outcome>,
+        /// Why the try before this one has failed.
+        said_before: Option<String>,
+    },
     Failed {
         said: String,
         retry: Option<Instant>,
@@ -52,7 +57,7 @@ impl<'a> Installs<'a> {
         !self
             .0
             .iter()
-            .any(|(_, state)| matches!(state, State::Running(_)))
+            .any(|(_, state)| matches!(state, State::Running { .. }))
     }
 }
 
@@ -74,15 +79,19 @@ impl Deploy<'_> {
 
     async fn step(&mut self, install: &mut Install<'_>, state: &mut State) -> Result<()> {
         match state {
-            State::Due => *state = self.start(install).await?,
+            State::Due => *state = self.start(install, None).await?,
             State::Failed {
-                retry: Some(at), ..
+                retry: Some(at),
+                said,
             } if Instant::now() > *at => {
-                *state = self.start(install).await?;
+                *state = self.start(install, Some(said.clone())).await?;
             }
-            State::Running(helm) if helm.is_finished() => {
-                *state = match helm.await.unwrap_or_else(|cause| Err(cause.to_string())) {
-                    Ok(_) => self.finish(install),
+            State::Running { helm, .. } if helm.is_finished() => {
+                let outcome = helm.await.unwrap_or_else(|cause| Err(cause.to_string()));
+                // A finished task must not be awaited again, also if the next call fails.
+                *state = State::Due;
+                *state = match outcome {
+                    Ok(_) => self.finish(install).await?,
                     Err(said) => {
                         let may_pass = MAY_PASS.iter().any(|words| said.contains(words));
                         failed(said, may_pass)
@@ -94,7 +103,11 @@ impl Deploy<'_> {
         Ok(())
     }
 
-    async fn start(&mut self, install: &mut Install<'_>) -> Result<State> {
+    async fn start(
+        &mut self,
+        install: &mut Install<'_>,
+        said_before: Option<String>,
+    ) -> Result<State> {
         let id = install.package.release.clone();
         let release = Release::read(&self.diff.server, &id).await?;
         self.make_namespace(&id.namespace).await?;
@@ -106,18 +119,26 @@ impl Deploy<'_> {
         };
         self.run.require(&install.changes())?;
 
+        // One that was installed by hand is not ours to remove until helm has upgraded it.
+        if install.change.action != Action::Adopt {
+            self.list(id).await?;
+        }
+        if let Some(release) = release.filter(Release::is_interrupted) {
+            self.diff.server.delete(&release.secret).await?;
+        }
+        let (package, description) = (install.package.clone(), install.description.clone());
+        let target = self.diff.target.clone();
+        let helm = tokio::spawn(package.install(target, self.timeout, description, takes_over));
+        Ok(State::Running { helm, said_before })
+    }
+
+    async fn list(&mut self, id: ReleaseId) -> CallResult<()> {
         let Diff {
             server, inventory, ..
         } = &mut self.diff;
         inventory
             .edit(&server.api, |it| it.releases.extend([id]))
-            .await?;
-        if let Some(release) = release.filter(Release::is_interrupted) {
-            server.delete(&release.secret).await?;
-        }
-        let (package, description) = (install.package.clone(), install.description.clone());
-        let helm = package.install(self.target.clone(), description, takes_over);
-        Ok(State::Running(tokio::spawn(helm)))
+            .await
     }
 
     /// It is not listed in the inventory, so it is never deleted.
@@ -134,22 +155,29 @@ impl Deploy<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, install: &Install) -> State {
-        let objects = install.rendered.iter().flat_map(|it| &it.objects);
+    async fn finish(&mut self, install: &Install<'_>) -> Result<State> {
+        self.list(install.package.release.clone()).await?;
+        let objects = install.rendered.iter().flat_map(|it| &it.contents.objects);
         self.diff
             .workloads
             .extend(objects.filter_map(|it| it.id.workload()));
         for change in install.changes() {
             self.did(change);
         }
-        State::Done
+        Ok(State::Done)
     }
 
     async fn waits_of(&self, install: &Install<'_>, state: &State) -> Result<Vec<Wait>> {
         let (outlook, said) = match state {
             State::Due | State::Done => return Ok(Vec::new()),
-            State::Running(_) => (Outlook::Coming, "it has not finished in time"),
-            State::Failed {
+            State::Running {
+                said_before: None, ..
+            } => (Outlook::Coming, "it has not finished in time"),
+            State::Running {
+                said_before: Some(said),
+                ..
+            }
+            | State::Failed {
                 said,
                 retry: Some(_),
             } => (Outlook::Refused, said.as_str()),
@@ -157,8 +185,12 @@ impl Deploy<'_> {
         };
         // helm waits for a hook, which may wait for the chart's workloads. Their troubles say more.
         let mut waits = Vec::new();
-        if let (State::Running(_), Ok(rendered)) = (state, &install.rendered) {
-            let objects = rendered.hooks.iter().chain(&rendered.objects);
+        if let (State::Running { .. }, Ok(rendered)) = (state, &install.rendered) {
+            let objects = rendered
+                .contents
+                .hooks
+                .iter()
+                .chain(&rendered.contents.objects);
             for workload in objects.filter_map(|object| object.id.workload()) {
                 if let Some(trouble) = self.diff.server.api.workload_trouble(&workload).await? {
                     waits.push(Wait::for_workload(&workload, trouble));

@@ -62,11 +62,12 @@ impl Deploy<'_> {
                 server,
                 inventory,
                 uninstalls,
+                target,
                 ..
             } = &mut self.diff;
             let Uninstall { id, fate, .. } = &uninstalls[index];
             if *fate == Fate::Delete {
-                helm::uninstall(id, &self.target)
+                helm::uninstall(id, target, self.timeout)
                     .await
                     .map_err(|error| Error {
                         message: wanted.hide_secrets(&error.message),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kube::api::DynamicObject;
 use milner_model::{Code, Error};
-use milner_talos_api::kubernetes::{Trouble, Workload};
+use milner_talos_api::kubernetes::{Prospect, Trouble, Workload};
 
 use crate::object::Id;
 
@@ -20,12 +20,16 @@ const INVALID_LIMIT: Duration = Duration::from_secs(2);
 pub(super) enum Outlook {
     /// It is on its way.
     Coming,
+    /// It has been applied, and may need what is about to be removed.
+    CrowdedOut,
     /// It has been applied, and only something else that comes up can help it.
     Stuck,
     /// It cannot be applied, unless something else that comes up brings what it lacks.
     Refused,
     /// It cannot be applied, unless a change of this deploy makes it valid.
     Invalid,
+    /// It has run, and failed.
+    Failed,
 }
 
 pub struct Wait {
@@ -42,8 +46,8 @@ impl Wait {
         Self {
             subject: subject.to_string(),
             state: match outlook {
-                Outlook::Coming | Outlook::Stuck => "it is not ready yet".into(),
                 Outlook::Refused | Outlook::Invalid => "it is refused so far".into(),
+                _ => "it is not ready yet".into(),
             },
             outlook,
             error,
@@ -56,7 +60,7 @@ impl Wait {
                     `just up` carries on from here, and MILNER_TIMEOUT=30m allows a slow start more time";
         let error = Error::failed(Code::WorkloadNotReady, message, hint);
         let mut wait = Self::new(workload, outlook_of(&trouble), error);
-        if trouble.lasts {
+        if trouble.prospect != Prospect::Passing {
             wait.state = trouble.cause;
         }
         wait
@@ -88,16 +92,17 @@ impl Wait {
 }
 
 fn outlook_of(trouble: &Trouble) -> Outlook {
-    if trouble.lasts {
-        Outlook::Stuck
-    } else {
-        Outlook::Coming
+    match trouble.prospect {
+        Prospect::Passing => Outlook::Coming,
+        Prospect::CrowdedOut => Outlook::CrowdedOut,
+        Prospect::Lasting => Outlook::Stuck,
+        Prospect::Final => Outlook::Failed,
     }
 }
 
 /// The errors to report, causes before their effects.
 pub(super) fn worst(mut waits: Vec<Wait>) -> impl Iterator<Item = Error> {
-    if waits.iter().any(|wait| wait.outlook == Outlook::Invalid) {
+    if waits.iter().any(|wait| wait.outlook >= Outlook::Invalid) {
         waits.retain(|wait| wait.outlook >= Outlook::Refused);
     }
     waits.sort_by_key(|wait| std::cmp::Reverse(wait.outlook));
@@ -122,20 +127,21 @@ impl Patience {
         }
     }
 
-    /// A helm that is at work may yet bring the schema that an invalid object lacks.
+    /// A helm that is at work may yet succeed, or bring the schema that an invalid object lacks.
     pub fn is_over(&mut self, waits: &[Wait], helm_is_idle: bool) -> bool {
         let has = |outlook| waits.iter().any(|wait| wait.outlook == outlook);
         if has(Outlook::Coming) {
             self.last_coming = Instant::now();
         }
         let quiet_for = self.last_coming.max(self.last_change).elapsed();
-        let limit = if has(Outlook::Stuck) {
-            STUCK_LIMIT
+        let is_hopeless = if has(Outlook::Stuck) || has(Outlook::CrowdedOut) {
+            quiet_for > STUCK_LIMIT
         } else {
-            REFUSED_LIMIT
+            helm_is_idle && quiet_for > REFUSED_LIMIT
         };
-        let is_hopeless =
-            has(Outlook::Invalid) && helm_is_idle && self.last_change.elapsed() > INVALID_LIMIT;
-        is_hopeless || quiet_for > limit || Instant::now() > self.deadline
+        let has_failed = has(Outlook::Invalid) || has(Outlook::Failed);
+        is_hopeless
+            || has_failed && helm_is_idle && self.last_change.elapsed() > INVALID_LIMIT
+            || Instant::now() > self.deadline
     }
 }

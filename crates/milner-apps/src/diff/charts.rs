@@ -1,7 +1,7 @@
 //! Which releases helm must install or upgrade, and what that would delete.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::ObjectMeta;
+use kube::api::DynamicObject;
 use milner_model::spec::{Chart, ChartSource};
 use milner_model::{Action, Change, Impact, Result};
 use milner_talos_api::CallResult;
@@ -10,7 +10,7 @@ use super::Diff;
 use crate::helm::{self, BY_MILNER, Capabilities, Outcome, Package};
 use crate::object::{DEFINITION, Object};
 use crate::owners;
-use crate::release::{HELM, Release, ReleaseId};
+use crate::release::{Contents, HELM, HOOK, Release, ReleaseId};
 use crate::server::AT_ONCE;
 use crate::wanted::Wanted;
 
@@ -25,18 +25,19 @@ pub(crate) struct Install<'a> {
 }
 
 pub(crate) struct Rendered {
-    pub objects: Vec<Object>,
-    pub hooks: Vec<Object>,
-    /// Of the objects that the chart no longer has.
-    pub deletions: Vec<Change>,
+    pub contents: Contents,
+    /// The objects that the chart no longer has.
+    pub dropped: Vec<Object>,
+    /// Their deletions, and whatever else costs data.
+    pub losses: Vec<Change>,
     /// Some of its objects come from the manifests, and none is anyone else's.
     pub takes_over: bool,
 }
 
 impl Install<'_> {
     pub fn changes(&self) -> Vec<Change> {
-        let deletions = self.rendered.iter().flat_map(|it| it.deletions.clone());
-        [self.change.clone()].into_iter().chain(deletions).collect()
+        let losses = self.rendered.iter().flat_map(|it| it.losses.clone());
+        [self.change.clone()].into_iter().chain(losses).collect()
     }
 }
 
@@ -52,19 +53,24 @@ impl<'a> Diff<'a> {
             None => id.change(Action::Create).note(&chart.source),
             Some(it) if is_listed && it.status == "deployed" && it.description == description => {
                 // Drift is mended object by object. An upgrade would run the hooks, and may make new passwords.
-                self.claim(&it.objects)?;
-                return self.compare_objects(it.objects.clone(), HELM).await;
+                self.claim(&it.contents.objects)?;
+                return self
+                    .compare_objects(it.contents.objects.clone(), HELM)
+                    .await;
             }
             Some(release) => upgrade(chart, release, is_listed),
         };
         let package = Package::new(chart, &values).await?;
         let rendered = self.render(&package, release.as_ref()).await?;
         match &rendered {
-            Ok(rendered) => self.claim(&rendered.objects)?,
+            Ok(rendered) => self.claim(&rendered.contents.objects)?,
             Err(said) => self.notes.push(unrendered(self.wanted, chart, said)),
         }
-        let stored = release.iter().flat_map(|release| &release.objects);
-        let objects = rendered.iter().flat_map(|it| &it.objects).chain(stored);
+        let stored = release.iter().flat_map(|it| &it.contents.objects);
+        let objects = rendered
+            .iter()
+            .flat_map(|it| &it.contents.objects)
+            .chain(stored);
         if let Some(tool) = self.gitops_tool_of(objects).await? {
             self.notes
                 .push(format!("the release {id} is left to {tool}"));
@@ -89,46 +95,51 @@ impl<'a> Diff<'a> {
             kubernetes_version: self.kubernetes_version.clone(),
             api_versions: self.server.api_versions(),
         };
-        let text = match package.render(&capabilities, release.is_some()).await {
-            Ok(text) => text,
+        let upgrade_in = release.map(|_| &self.target);
+        let contents = match package.render(&capabilities, upgrade_in).await {
+            Ok(text) => package.release.contents_of(&text, &self.server),
             Err(said) => return Ok(Err(said)),
         };
-        let mut all = package.release.objects_in(&text);
-        all.iter_mut().for_each(|object| self.server.settle(object));
-        let (hooks, objects): (Vec<_>, Vec<_>) = all
-            .into_iter()
-            .partition(|object| object.annotation("helm.sh/hook").is_some());
+        let old = release.map(|release| &release.contents);
+        let mut dropped = Vec::from_iter(old.into_iter().flat_map(Contents::deletable).cloned());
+        dropped.retain(|old| contents.objects.iter().all(|it| it.id != old.id));
 
-        let mut deletions = Vec::new();
-        for old in release.iter().flat_map(|release| release.deletable()) {
-            if objects.iter().all(|object| object.id != old.id) {
-                deletions.push(old.id.deletion(&old.body));
-            }
+        let mut losses = Vec::from_iter(dropped.iter().map(|it| it.id.deletion(&it.body)));
+        if old.is_some_and(|it| it.may_hide_data) {
+            losses.push(package.release.unforeseen_loss());
         }
-        let takes_over = self.may_take_over(&package.release, &objects).await?;
+        let event = if release.is_some() {
+            "-upgrade"
+        } else {
+            "-install"
+        };
+        losses.extend(self.losses_by_hooks(&contents.hooks, event).await?);
+        let living = self.living(&contents.objects).await?;
+        for (object, _) in living.iter().filter(|(it, live)| it.sheds_claims(live)) {
+            losses.push(object.id.scaling_down());
+        }
         Ok(Ok(Rendered {
-            objects,
-            hooks,
-            deletions,
-            takes_over,
+            takes_over: may_take_over(&package.release, &living),
+            contents,
+            dropped,
+            losses,
         }))
     }
 
-    /// helm takes all of the objects that are in its way, or none.
-    async fn may_take_over(&self, release: &ReleaseId, objects: &[Object]) -> CallResult<bool> {
-        let mut finds_ours = false;
-        for (object, live) in self.living(objects).await? {
-            match owners::release_of(&live) {
-                Some(owner) if owner == *release => {}
-                None if owners::is_milners(&live) || owners::is_made_by_talos(&live) => {
-                    finds_ours = true;
-                }
-                // helm passes over those of `crds/` that exist.
-                None if object.id.kind == DEFINITION => {}
-                _ => return Ok(false),
-            }
-        }
-        Ok(finds_ours)
+    /// helm deletes a hook's object before it makes it again, unless that is a definition.
+    async fn losses_by_hooks(&self, hooks: &[Object], event: &str) -> CallResult<Vec<Change>> {
+        let runs = |hook: &&Object| hook.annotation(HOOK).is_some_and(|it| it.contains(event));
+        let due = hooks
+            .iter()
+            .filter(runs)
+            .filter(|hook| hook.id.kind != DEFINITION);
+        let living = self.living(due).await?;
+        let deletions = living
+            .iter()
+            .map(|(hook, live)| hook.id.deletion(&live.data));
+        Ok(deletions
+            .filter(|it| it.impact == Impact::Destroy)
+            .collect())
     }
 
     /// Namespaces and definitions are often shared, and say nothing of the release.
@@ -140,24 +151,39 @@ impl<'a> Diff<'a> {
         let living = self.living(own).await?;
         Ok(living
             .iter()
-            .find_map(|(_, live)| owners::gitops_tool(live)))
+            .find_map(|(_, live)| owners::gitops_tool(&live.metadata)))
     }
 
-    /// Those that exist, each with its metadata there.
+    /// Those that exist, each as it is there.
     async fn living<'o>(
         &self,
         objects: impl IntoIterator<Item = &'o Object>,
-    ) -> CallResult<Vec<(&'o Object, ObjectMeta)>> {
+    ) -> CallResult<Vec<(&'o Object, DynamicObject)>> {
         let found: Vec<_> = stream::iter(objects)
             .map(async |object| -> CallResult<_> {
                 let live = self.server.get(&object.id, None).await?;
-                Ok(live.map(|live| (object, live.metadata)))
+                Ok(live.map(|live| (object, live)))
             })
             .buffered(AT_ONCE)
             .try_collect()
             .await?;
         Ok(found.into_iter().flatten().collect())
     }
+}
+
+/// helm takes all of the objects that are in its way, or none.
+fn may_take_over(release: &ReleaseId, living: &[(&Object, DynamicObject)]) -> bool {
+    let mut finds_ours = false;
+    for (_, DynamicObject { metadata, .. }) in living {
+        match owners::release_of(metadata) {
+            Some(owner) if owner == *release => {}
+            None if owners::is_milners(metadata) || owners::is_made_by_talos(metadata) => {
+                finds_ours = true
+            }
+            _ => return false,
+        }
+    }
+    finds_ours
 }
 
 fn upgrade(chart: &Chart, release: &Release, is_listed: bool) -> Change {

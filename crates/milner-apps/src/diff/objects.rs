@@ -70,6 +70,9 @@ impl Diff<'_> {
         if let Some(owner) = self.other_owner(&live, manager).await? {
             return Ok(Verdict::Theirs(owner));
         }
+        if object.sheds_claims(&live) {
+            return Ok(Verdict::Needs(id.scaling_down()));
+        }
         let is_ours = is_listed
             && !owners::is_made_by_talos(&live.metadata)
             && (manager != MILNER || owners::is_milners(&live.metadata));

@@ -78,11 +78,15 @@ impl Given<'_> {
         // Helm keeps a release in Secrets that are labelled with its name.
         let release = marks::annotation(object, RELEASE_NAME).or(marks::label(object, "name"));
         let is_of_a_chart = self.charts.iter().any(|it| release == Some(&it.name));
+        // A volume stands for data, whoever has made it.
+        let is_from_up =
+            kind != "PersistentVolume" && (marks::has_manager(object, MILNER) || is_of_a_chart);
         // One that has an owner is judged by that.
         BUILT_IN.contains(&name)
             || object.owner_references.is_some()
-            || self.manifests.lists(kind, name)
-            || marks::has_manager(object, MILNER)
-            || is_of_a_chart
+            || self
+                .manifests
+                .lists(kind, object.namespace.as_deref(), name)
+            || is_from_up
     }
 }

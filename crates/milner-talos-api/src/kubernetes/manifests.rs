@@ -50,9 +50,12 @@ impl Manifests {
             .as_str()
     }
 
-    pub fn lists(&self, kind: &str, name: &str) -> bool {
-        let mut objects = self.0.iter();
-        objects.any(|(own, object)| own.kind == kind && object.name_any() == name)
+    pub fn lists(&self, kind: &str, namespace: Option<&str>, name: &str) -> bool {
+        self.0.iter().any(|(own, object)| {
+            let written = object.namespace().filter(|it| !it.is_empty());
+            let is_there = namespace.is_none_or(|it| it == written.as_deref().unwrap_or("default"));
+            own.kind == kind && object.name_any() == name && is_there
+        })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -18,6 +18,6 @@ pub use deprecations::deprecated_apis;
 pub use drain::{Budgets, RemainingPod};
 pub use manifests::Manifests;
 pub use nodes::NodeSummary;
-pub use pods::Trouble;
+pub use pods::{Prospect, Trouble};
 pub use static_pods::PodVersion;
 pub use workloads::Workload;

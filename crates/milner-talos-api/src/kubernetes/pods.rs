@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{
 use kube::ResourceExt;
 use kube::api::ListParams;
 
+use self::Prospect::{CrowdedOut, Lasting, Passing};
 use super::api::Api;
 use crate::call::CallResult;
 
@@ -19,22 +20,26 @@ const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Trouble {
     pub cause: String,
-    /// Time alone is unlikely to mend it.
-    pub lasts: bool,
+    pub prospect: Prospect,
 }
 
-impl Trouble {
-    pub fn passing(cause: impl Display) -> Self {
-        Self {
-            cause: cause.to_string(),
-            lasts: false,
-        }
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Prospect {
+    /// Time alone is likely to mend it.
+    Passing,
+    /// It lacks a place on a node or a claim, which another pod may be holding.
+    CrowdedOut,
+    /// Kubernetes keeps trying, with little hope.
+    Lasting,
+    /// Kubernetes has given up.
+    Final,
+}
 
-    pub fn lasting(cause: impl Display) -> Self {
-        Self {
+impl Prospect {
+    pub fn because(self, cause: impl Display) -> Trouble {
+        Trouble {
             cause: cause.to_string(),
-            lasts: true,
+            prospect: self,
         }
     }
 }
@@ -74,13 +79,13 @@ impl Api {
         let unschedulable = condition(pod, "PodScheduled").filter(|it| it.status == "False");
         if let Some(mut trouble) = self.unbound_claim(pod).await? {
             if let Some(message) = unschedulable.and_then(|it| it.message.as_ref()) {
-                trouble = Trouble::lasting(format!("{}; {message}", trouble.cause));
+                trouble = CrowdedOut.because(format!("{}; {message}", trouble.cause));
             }
             return Ok(trouble);
         }
         if let Some(condition) = unschedulable {
             let message = condition.message.as_deref().unwrap_or_default();
-            return Ok(Trouble::lasting(format!("no node takes it: {message}")));
+            return Ok(CrowdedOut.because(format!("no node takes it: {message}")));
         }
 
         let namespace = pod.namespace().unwrap_or_default();
@@ -88,15 +93,15 @@ impl Api {
             .last_warning(&namespace, "Pod", &pod.name_any())
             .await?;
         Ok(match (phase(pod), warning) {
-            ("Failed", _) => Trouble::lasting("it has failed"),
+            ("Failed", _) => Lasting.because("it has failed"),
             ("Pending", Some(Warning { reason, message })) if reason == "FailedMount" => {
-                Trouble::lasting(message)
+                Lasting.because(message)
             }
             ("Running", Some(Warning { reason, message })) if reason == "Unhealthy" => {
-                Trouble::passing(message)
+                Passing.because(message)
             }
-            ("Pending", _) => Trouble::passing("it is starting"),
-            _ => Trouble::passing("it is not ready"),
+            ("Pending", _) => Passing.because("it is starting"),
+            _ => Passing.because("it is not ready"),
         })
     }
 
@@ -106,7 +111,7 @@ impl Api {
         for source in volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref()) {
             let name = &source.claim_name;
             let Some(claim) = self.find::<PersistentVolumeClaim>(&namespace, name).await? else {
-                return Ok(Some(Trouble::lasting(format!("there is no claim {name}"))));
+                return Ok(Some(Lasting.because(format!("there is no claim {name}"))));
             };
             if claim.status.and_then(|status| status.phase).as_deref() == Some("Bound") {
                 continue;
@@ -115,8 +120,8 @@ impl Api {
             let kind = "PersistentVolumeClaim";
             return Ok(Some(
                 match self.last_warning(&namespace, kind, name).await? {
-                    Some(warning) => Trouble::lasting(format!("{cause}: {}", warning.message)),
-                    None => Trouble::passing(cause),
+                    Some(warning) => CrowdedOut.because(format!("{cause}: {}", warning.message)),
+                    None => Passing.because(cause),
                 },
             ));
         }
@@ -156,22 +161,21 @@ fn of_container(container: &ContainerStatus) -> Option<Trouble> {
     let waiting = state.waiting.clone().unwrap_or_default();
     let message = waiting.message.unwrap_or_default();
     match waiting.reason.as_deref() {
-        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName") => Some(Trouble::lasting(
-            format!("the image {image} cannot be pulled: {message}"),
-        )),
-        Some(reason) if reason != "CrashLoopBackOff" && !STARTING.contains(&reason) => Some(
-            Trouble::lasting(format!("the container {name} cannot start: {message}")),
-        ),
+        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName") => {
+            Some(Lasting.because(format!("the image {image} cannot be pulled: {message}")))
+        }
+        Some(reason) if reason != "CrashLoopBackOff" && !STARTING.contains(&reason) => {
+            Some(Lasting.because(format!("the container {name} cannot start: {message}")))
+        }
         _ => {
             let end = container.last_state.as_ref()?.terminated.as_ref()?;
             let reason = end.reason.as_deref().unwrap_or("Error");
-            Some(Trouble {
-                cause: format!(
-                    "the container {name} has ended with code {} ({reason})",
-                    end.exit_code
-                ),
-                lasts: container.restart_count >= TOO_MANY_RESTARTS,
-            })
+            let has_tried_enough = container.restart_count >= TOO_MANY_RESTARTS;
+            let prospect = if has_tried_enough { Lasting } else { Passing };
+            Some(prospect.because(format!(
+                "the container {name} has ended with code {} ({reason})",
+                end.exit_code
+            )))
         }
     }
 }

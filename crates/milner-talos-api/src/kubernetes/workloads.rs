@@ -9,6 +9,7 @@ use kube::api::ListParams;
 use kube::core::Selector;
 
 use super::api::Api;
+use super::pods::Prospect::{CrowdedOut, Final, Lasting, Passing};
 use super::pods::{Trouble, is_ready, phase};
 use crate::call::CallResult;
 
@@ -75,13 +76,13 @@ impl Api {
         mut progress: Progress,
     ) -> CallResult<Option<Trouble>> {
         if !progress.is_observed {
-            return Ok(Some(Trouble::passing("its controller has not seen it yet")));
+            return Ok(Some(Passing.because("its controller has not seen it yet")));
         }
         if progress.done >= progress.wanted {
             return Ok(None);
         }
         if let Some(failure) = progress.failure {
-            return Ok(Some(Trouble::lasting(failure)));
+            return Ok(Some(failure));
         }
         let pods = self.pods_of(workload, progress.selector).await?;
         if progress.need_only_run {
@@ -103,9 +104,9 @@ impl Api {
         let (kind, name) = (workload.kind.to_string(), &workload.name);
         let warning = self.last_warning(&workload.namespace, &kind, name).await?;
         Ok(Some(match warning {
-            Some(warning) if pods.is_empty() => Trouble::lasting(warning.message),
-            _ if workload.kind == Kind::Job => Trouble::passing("it has not finished"),
-            _ => Trouble::passing(format!("{done} of {wanted} pods are new and available")),
+            Some(warning) if pods.is_empty() => of_refused_pod(warning.message),
+            _ if workload.kind == Kind::Job => Passing.because("it has not finished"),
+            _ => Passing.because(format!("{done} of {wanted} pods are new and available")),
         }))
     }
 
@@ -119,6 +120,15 @@ impl Api {
         let mut pods = self.call("list the pods", api.list(&params)).await?.items;
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
         Ok(pods)
+    }
+}
+
+/// Why the API server has refused a controller's pod.
+fn of_refused_pod(message: String) -> Trouble {
+    if message.contains("exceeded quota") {
+        CrowdedOut.because(message)
+    } else {
+        Lasting.because(message)
     }
 }
 
@@ -139,7 +149,7 @@ struct Progress {
     /// With the strategy `OnDelete`, a person replaces its pods and makes them ready, as one unseals Vault.
     need_only_run: bool,
     /// Why its controller cannot go on.
-    failure: Option<String>,
+    failure: Option<Trouble>,
     selector: LabelSelector,
 }
 
@@ -170,7 +180,7 @@ fn of_deployment(deployment: Deployment) -> Progress {
         wanted: wanted.filter(|_| spec.paused != Some(true)).unwrap_or(0),
         done: done.unwrap_or(0),
         need_only_run: false,
-        failure: failure.and_then(|condition| condition.message),
+        failure: failure.and_then(|it| it.message).map(of_refused_pod),
         selector: spec.selector,
     }
 }
@@ -180,7 +190,10 @@ fn of_stateful_set(set: StatefulSet) -> Progress {
     let strategy = spec.update_strategy.unwrap_or_default();
     // The pods below a partition are meant to stay old.
     let held_back = strategy.rolling_update.and_then(|it| it.partition);
-    let as_wanted = status.updated_replicas.unwrap_or(0) + held_back.unwrap_or(0);
+    let as_wanted = status
+        .updated_replicas
+        .unwrap_or(0)
+        .saturating_add(held_back.unwrap_or(0));
     Progress {
         is_observed: status.observed_generation >= set.metadata.generation,
         wanted: spec.replicas.unwrap_or(1),
@@ -203,7 +216,7 @@ fn of_job(job: Job) -> Progress {
     for condition in conditions.into_iter().flatten() {
         match (condition.type_.as_str(), condition.status.as_str()) {
             ("Complete", "True") => progress.done = 1,
-            ("Failed", "True") => progress.failure = condition.message,
+            ("Failed", "True") => progress.failure = condition.message.map(|it| Final.because(it)),
             _ => {}
         }
     }

@@ -61,7 +61,7 @@ pub fn serve_charts(lab: &Lab) {
     });
 }
 
-fn helm(lab: &Lab, arguments: &str) -> Output {
+pub fn helm(lab: &Lab, arguments: &str) -> Output {
     let kubeconfig = format!("{}/kubeconfig", lab.secrets_dir());
     lab.sh(&format!("helm --kubeconfig {kubeconfig} {arguments}"))
 }

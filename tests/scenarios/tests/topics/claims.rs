@@ -3,6 +3,7 @@
 use milner_scenarios::{Lab, containers_lab, controllers_lab, eventually};
 
 use super::changing::*;
+use super::charts::write_chart;
 use super::manifests::{planned, value};
 
 const APP: &str = include_str!("../../../../examples/app.yaml");
@@ -47,6 +48,15 @@ fn long_a_claim_finds_its_data_on_whichever_node_holds_it() {
         lab.write("apps/app.yaml", drawn_away.replace("1Gi", "5Gi"));
         converge(lab, "up", &[CP1, W1, W2]);
         assert_eq!(node_of_the_app(lab), first);
+
+        // A release's new name deletes its claim, and makes it anew, in one run.
+        write_chart(lab, "book", "1.0.0", &[("app.yaml", &drawn_away)]);
+        lab.sh("rm apps/app.yaml").ok();
+        for name in ["old", "new"] {
+            lab.config(&format!("{CONFIG}[charts.{name}]\nchart = 'charts/book'"));
+            converge(lab, DESTROY, &[CP1, W1, W2]);
+            assert_eq!(node_of_the_app(lab), first);
+        }
 
         lab.just("down --yes --no-backup").ok();
         lab.just("up").ok().says(&format!(

@@ -46,6 +46,13 @@ pub fn config_map(name: &str, data: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {data}\n")
 }
 
+pub fn claim(metadata: &str) -> String {
+    format!(
+        "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {{{metadata}}}\n\
+         spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Mi}}}}}}\n"
+    )
+}
+
 pub fn deployment(name: &str, pod: &str) -> String {
     format!(
         "apiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: {name}}}\nspec:\n  \
@@ -230,6 +237,43 @@ fn slow_a_refusal_names_its_line_and_a_workload_its_cause() {
             .says("its claim files is not bound")
             .says("violates PodSecurity")
             .says("it has no kind Gadget in example.org/v1");
+    });
+}
+
+#[test]
+fn slow_nothing_goes_for_a_broken_successor_or_by_scaling_and_a_failed_job_is_not_done() {
+    controllers_lab(|lab| {
+        lab.sh("mkdir apps").ok();
+        let pod = "{containers: [{name: a, image: a}]}";
+        let set = deployment("db", pod).replace("Deployment", "StatefulSet").replace(
+            "spec:\n",
+            "spec:\n  replicas: 1\n  persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}\n  \
+             updateStrategy: {rollingUpdate: {partition: 2147483647}}\n",
+        );
+        lab.write("apps/db.yaml", &set);
+        lab.write("apps/web.yaml", deployment("old", pod));
+        start(lab, CONFIG);
+
+        lab.write("apps/db.yaml", set.replace("replicas: 1", "replicas: 0"));
+        assert_eq!(planned(lab), ["destroy update StatefulSet default/db"]);
+        lab.write("apps/db.yaml", set);
+
+        let lost = "{containers: [{name: a, image: missing.invalid/a}]}";
+        lab.write("apps/web.yaml", deployment("new", lost));
+        lab.just("MILNER_TIMEOUT=5s MILNER_YES=1 up")
+            .exits(1)
+            .says("cannot be pulled");
+        lab.kubectl("get deployment old").ok();
+
+        lab.write("apps/web.yaml", deployment("old", pod));
+        let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {ttlSecondsAfterFinished: 600, \
+                   activeDeadlineSeconds: 0, template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}}";
+        lab.write("apps/job.yaml", job);
+        lab.just("MILNER_TIMEOUT=1h MILNER_YES=1 up")
+            .exits(1)
+            .says("longer than specified deadline");
+        lab.kubectl("delete job migrate").ok();
+        assert!(planned(lab).contains(&"safe create Job default/migrate".into()));
     });
 }
 
