@@ -28,8 +28,8 @@ fn slow_a_claim_that_an_upgrade_or_an_uninstall_would_delete_is_a_destroy() {
             claim("name: once")
         );
         let hook = claim("name: hook, annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}");
-        // Only helm reads a quoted text whose second line is not indented.
-        let odd = "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata:\n  name: odd\n  annotations:\n    a: \"one\ntwo\"\n\
+        // Only helm reads a comment that has no space before it.
+        let odd = "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata:\n  name: odd\n  annotations:\n    a: \"x\"#c\n\
                    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}";
         write_chart(lab, "looks", "1.0.0", &[("a.yaml", &once)]);
         write_chart(lab, "hooks", "1.0.0", &[("a.yaml", &hook)]);

@@ -50,7 +50,12 @@ fn long_a_claim_finds_its_data_on_whichever_node_holds_it() {
         assert_eq!(node_of_the_app(lab), first);
 
         // A release's new name deletes its claim, and makes it anew, in one run.
-        write_chart(lab, "book", "1.0.0", &[("app.yaml", &drawn_away)]);
+        write_chart(
+            lab,
+            "book",
+            "1.0.0",
+            &[("app.yaml", &drawn_away.replace("1Gi", "5Gi"))],
+        );
         lab.sh("rm apps/app.yaml").ok();
         for name in ["old", "new"] {
             lab.config(&format!("{CONFIG}[charts.{name}]\nchart = 'charts/book'"));
