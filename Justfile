@@ -160,6 +160,11 @@ delete-volume *volume: _build
 forget-drive *cluster: _build
     {{ drive }} forget-drive "$@"
 
+# Give up a host that is gone for good, with its nodes
+[group("removal"), no-cd, no-exit-message]
+forget-host *host: _build
+    {{ drive }} forget-host "$@"
+
 # Write a milner.toml that suits this host, in the current folder
 [group("setting up"), no-cd, no-exit-message]
 init *flags: _build
@@ -296,6 +301,14 @@ _delete-volume name:
 [no-exit-message]
 _forget-drive:
     milner-vm forget-drive
+
+[no-exit-message]
+_leave:
+    milner-talos leave
+
+[no-exit-message]
+_forget-host name:
+    milner-vm forget-host "$1"
 
 # A restore. `_control-planes` follows the wipe.
 

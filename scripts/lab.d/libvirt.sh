@@ -4,23 +4,23 @@
 configure_libvirt() {
     local kind
     for kind in lib log cache; do
-        mkdir -p "$LAB_DIR/libvirt/$kind" "/var/$kind/libvirt"
-        mount --bind "$LAB_DIR/libvirt/$kind" "/var/$kind/libvirt"
+        mkdir -p "$MACHINE_DIR/libvirt/$kind" "/var/$kind/libvirt"
+        mount --bind "$MACHINE_DIR/libvirt/$kind" "/var/$kind/libvirt"
     done
     mkdir -m 711 /var/lib/libvirt/images
     mkdir -p /var/log/libvirt/qemu
-    ln -s ../libvirt/log "$LAB_DIR/log/libvirt"
+    ln -s ../libvirt/log "$MACHINE_DIR/log/libvirt"
 
-    mkdir -p "$LAB_DIR/libvirt/etc/hooks"
-    mount --bind "$LAB_DIR/libvirt/etc" /etc/libvirt
+    mkdir -p "$MACHINE_DIR/libvirt/etc/hooks"
+    mount --bind "$MACHINE_DIR/libvirt/etc" /etc/libvirt
     [[ $LAB_TIER == talos ]] || ln -s "$LAB_DIR/bin/lab-node" /etc/libvirt/hooks/qemu
-    touch "$LAB_DIR/log/libvirtd.log"
+    touch "$MACHINE_DIR/log/libvirtd.log"
     cat >/etc/libvirt/libvirtd.conf <<END
 unix_sock_group = "libvirt"
 unix_sock_rw_perms = "0770"
 auth_unix_ro = "none"
 auth_unix_rw = "none"
-log_outputs = "3:file:$LAB_DIR/log/libvirtd.log"
+log_outputs = "3:file:$MACHINE_DIR/log/libvirtd.log"
 END
     cat >/etc/libvirt/qemu.conf <<END
 cgroup_controllers = []
@@ -50,7 +50,7 @@ keep_qemu_probe() {
 
 # Firmware whose first instruction halts the CPU: the domain runs, has NVRAM and costs nothing.
 halting_firmware() {
-    local folder=$LAB_DIR/firmware
+    local folder=$MACHINE_DIR/firmware
     mkdir -p "$folder" /etc/qemu/firmware
 
     # x86 starts 16 bytes before the end of its flash: cli; hlt; jmp back.

@@ -14,9 +14,9 @@ private_mounts() {
     mount -t tmpfs -o mode=755 run /run
     mkdir /run/lab /run/user
     mkdir -m 1777 /run/lock
-    chmod 1777 "$LAB_DIR/tmp"
-    mount --bind "$LAB_DIR/tmp" /tmp
-    mount --bind "$LAB_DIR/mnt" /mnt
+    chmod 1777 "$MACHINE_DIR/tmp"
+    mount --bind "$MACHINE_DIR/tmp" /tmp
+    mount --bind "$MACHINE_DIR/mnt" /mnt
     mount -t sysfs sysfs /sys
     private_dev
     # A plan goes by the host's memory, and only real Talos needs what it is promised.
@@ -89,6 +89,6 @@ private_etc() {
     sed -i -E 's/^(libvirt:[^:]*:[^:]*:).*/\1lab/' /etc/group
     rm -f /etc/{fstab,hosts,resolv.conf}
     touch /etc/{fstab,resolv.conf}
-    echo "127.0.0.1 localhost milner-lab" >/etc/hosts
+    echo "127.0.0.1 localhost $LAB_MACHINE" >/etc/hosts
     chown lab:lab /etc/fstab /mnt
 }

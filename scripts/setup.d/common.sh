@@ -5,6 +5,11 @@
 CHECKOUT=$(realpath "${BASH_SOURCE[0]%/*}/../..")
 SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
+# libvirt's network hook. milner looks for it in the first folder, since only root may be able to enter the second.
+HOOK=milner-link-v1
+HOOK_FOLDER=/usr/local/libexec
+LIBVIRT_HOOK_FOLDER=/etc/libvirt/hooks/network.d
+
 die() {
     echo "${0##*/}: $*" >&2
     exit 1

@@ -3,9 +3,46 @@
 
 need_host() {
     need_libvirt
+    join_group
+    [[ -z ${activate_group-} ]] ||
+        say "group libvirt applies to this run, and to your own shell after \`newgrp libvirt\` or a new login"
+    need_user_programs
+}
+
+need_user_programs() {
     need_restic
     need_kubectl
     have jq || need_packages jq
+}
+
+# This machine needs libvirt's daemon only if it is one of the config's hosts, and the hook only beside others.
+need_what_config_needs() {
+    if ! may_have_remote_hosts; then
+        need_host
+        return
+    fi
+    need_ssh
+    case $family in
+        debian) need_packages libvirt0 ;;
+        fedora) need_packages libvirt-libs ;;
+    esac
+    if in_checkout && [[ -z ${MILNER_BIN-} ]]; then
+        need_build_tools
+        cargo build --release --locked
+    fi
+    if has_only_remote_hosts; then
+        need_user_programs
+    else
+        need_host
+        need_link
+    fi
+}
+
+need_ssh() {
+    have ssh || case $family in
+        debian) need_packages openssh-client ;;
+        fedora) need_packages openssh-clients ;;
+    esac
 }
 
 has_systemd() { [[ -d /run/systemd/system ]]; }
@@ -28,7 +65,6 @@ need_libvirt() {
         as_root libvirtd --daemon
         await libvirtd $$ /dev/null test -S /run/libvirt/libvirt-sock
     fi
-    join_group
 }
 
 # Prints the daemons that run the networks, the pools and the VMs here.
@@ -48,6 +84,8 @@ enable_daemons() {
             say "enabling $daemon at boot"
             as_root systemctl enable "$daemon.service"
         fi
+        # Debian 13 starts the daemon before QEMU's user exists, which can use up the starts that systemd allows.
+        ! systemctl -q is-failed "$daemon.service" || as_root systemctl reset-failed "$daemon.service"
         systemctl -q is-active "$daemon.socket" "$daemon.service" || as_root systemctl start "$daemon.socket"
     done
 }
@@ -78,7 +116,6 @@ need_clean_shutdown() {
 }
 
 # Sets activate_group when the membership is newer than this login.
-# shellcheck disable=SC2034
 join_group() {
     local user
     user=$(id -un)
@@ -88,5 +125,4 @@ join_group() {
         as_root usermod -aG libvirt "$user"
     fi
     activate_group=1
-    say "group libvirt applies to this run, and to your own shell after \`newgrp libvirt\` or a new login"
 }

@@ -9,7 +9,8 @@ need_lab() {
     [[ $1 == quick || $distribution == debian ]] ||
         die "the lab's booted tier is built from Debian's packages; here, run: scripts/setup test-quick"
     need_packages libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-system-arm qemu-utils ipxe-qemu \
-        ovmf qemu-efi-aarch64 dnsmasq-base iptables iproute2 procps curl jq mtools xorriso cpio xz-utils fdisk zstd time
+        ovmf qemu-efi-aarch64 dnsmasq-base iptables iproute2 procps curl jq mtools xorriso cpio xz-utils fdisk zstd time \
+        nftables iputils-ping sudo
     need_lab_programs
     need_judge
     [[ $recipe != test && $recipe != test-long ]] || need_lab_runtime

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use milner_model::spec::{Chart, ChartSource};
 use milner_model::{Code, Error, Result, Spec};
-use milner_talos_api::kubernetes::Api;
+use milner_talos_api::kubernetes::{Api, SERVER_NAME};
 use milner_talos_config::Secrets;
 use rustix::fs::{MemfdFlags, memfd_create};
 use sha2::{Digest, Sha256};
@@ -46,7 +46,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(spec: &Spec, api: &Api, secrets: &Secrets) -> Result<Self> {
-        let server = api.server().parse().map_err(|cause| {
+        let server = api.url().parse().map_err(|cause| {
             Error::failed(
                 Code::KubernetesFailed,
                 cause,
@@ -262,6 +262,8 @@ impl Helm {
     }
 
     fn aim_at(&mut self, target: &Target) -> Outcome<()> {
+        self.command
+            .arg(format!("--kube-tls-server-name={SERVER_NAME}"));
         // No proxy reaches the nodes, and a cached list of kinds would be that of an earlier cluster.
         self.command
             .env("NO_PROXY", "*")

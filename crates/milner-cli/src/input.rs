@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use milner_model::document::json::{bad_document, parse};
 use milner_model::{Change, Code, Document, Error, Exit, Impact, Result, Role};
+use milner_shell::tunnel;
 
 use crate::relay::{self, Relay};
 
@@ -73,6 +74,7 @@ impl Input {
     pub fn read_config(&self) -> Result<Document> {
         let mut doc = Document::from(milner_config::load(self.config.as_deref(), &self.set)?);
         doc.narrow(self.role, &self.node)?;
+        tunnel::follow(doc.scope(), None);
         Ok(doc)
     }
 
@@ -91,6 +93,7 @@ impl Input {
         };
         let mut doc = parse(&text.map_err(bad_document)?)?;
         doc.narrow(self.role, &self.node)?;
+        tunnel::follow(doc.scope(), None);
         Ok(doc)
     }
 

@@ -1,4 +1,6 @@
-//! The host-wide lock on one cluster.
+//! The lock on one cluster: a file on this machine, and the same file on each other host.
+
+mod remote;
 
 use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::ErrorKind;
@@ -7,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use milner_model::{Code, Document, Error, Result};
+
+pub use remote::Remote;
 
 use crate::progress;
 
@@ -17,6 +21,14 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 #[must_use]
 pub struct Lock {
     _file: File,
+    remote: Remote,
+}
+
+impl Lock {
+    /// Lets go of this machine's lock alone.
+    pub fn into_remote(self) -> Remote {
+        self.remote
+    }
 }
 
 /// The cluster's lock file, made if it is missing. The URI has no part in its name, since one libvirt has many.
@@ -36,13 +48,57 @@ pub fn path(doc: &Document) -> Result<PathBuf> {
 }
 
 /// Takes the lock, waiting for its holder, unless the recipe that started this tool holds it.
-pub fn take(doc: &Document, limit: Duration) -> Result<Lock> {
+pub fn take(doc: &mut Document, limit: Duration) -> Result<Lock> {
     let path = path(doc)?;
     let file = File::open(&path).map_err(|cause| Error::io("lock", &path, cause))?;
-    if !is_inherited(&path) {
-        wait_for(&file, &path, limit)?;
+    if is_inherited(&path) {
+        return Ok(Lock {
+            _file: file,
+            remote: Remote::default(),
+        });
     }
-    Ok(Lock { _file: file })
+    let remote = wait_for(&path, limit, || try_all(doc, &file, &path))?;
+    Ok(Lock {
+        _file: file,
+        remote,
+    })
+}
+
+/// For a recipe whose caller holds this machine's lock.
+pub fn take_remote(doc: &mut Document, limit: Duration) -> Result<Remote> {
+    wait_for(&path(doc)?, limit, || Remote::try_all(doc))
+}
+
+fn wait_for(
+    path: &Path,
+    limit: Duration,
+    mut attempt: impl FnMut() -> Result<Result<Remote, String>>,
+) -> Result<Remote> {
+    let (began, mut has_told) = (Instant::now(), false);
+    loop {
+        let holder = match attempt()? {
+            Ok(remote) => return Ok(remote),
+            Err(holder) => holder,
+        };
+        if began.elapsed() > limit {
+            return Err(Error::failed(
+                Code::Locked,
+                format!(
+                    "gave up after {}s on the lock {}, held by {holder}",
+                    limit.as_secs(),
+                    path.display()
+                ),
+                "let that run end, or end it; MILNER_TIMEOUT=1h waits for longer",
+            ));
+        }
+        if !has_told {
+            progress::say(format!(
+                "waiting for another run that is changing this cluster: {holder}"
+            ));
+            has_told = true;
+        }
+        std::thread::sleep(BETWEEN_TRIES);
+    }
 }
 
 /// Whether the recipe or the shell that started this tool holds the lock.
@@ -50,37 +106,19 @@ pub fn is_inherited(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|lock| holds(Path::new("/proc/self"), &lock))
 }
 
-fn wait_for(file: &File, path: &Path, limit: Duration) -> Result<()> {
+/// Takes all of the locks or none, so that two runs never hold one each. Otherwise it names the holder.
+fn try_all(doc: &mut Document, file: &File, path: &Path) -> Result<Result<Remote, String>> {
     let failed = |cause| Error::io("lock", path, cause);
-    let lock = file.metadata().map_err(failed)?;
-    let (began, mut has_told) = (Instant::now(), false);
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(()),
-            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
-            Err(TryLockError::WouldBlock) => {}
-        }
-        if began.elapsed() > limit {
-            return Err(Error::failed(
-                Code::Locked,
-                format!(
-                    "gave up after {}s on the lock {}, held by {}",
-                    limit.as_secs(),
-                    path.display(),
-                    holder(&lock)
-                ),
-                "let that run end, or end it; MILNER_TIMEOUT=1h waits for longer",
-            ));
-        }
-        if !has_told {
-            progress::say(format!(
-                "waiting for another run that is changing this cluster: {}",
-                holder(&lock)
-            ));
-            has_told = true;
-        }
-        std::thread::sleep(BETWEEN_TRIES);
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+        Err(TryLockError::WouldBlock) => return Ok(Err(holder(&file.metadata().map_err(failed)?))),
     }
+    let remote = Remote::try_all(doc)?;
+    if remote.is_err() {
+        file.unlock().map_err(failed)?;
+    }
+    Ok(remote)
 }
 
 /// Whether a process, given by its folder in /proc, has a descriptor that holds the lock.

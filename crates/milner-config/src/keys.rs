@@ -20,6 +20,8 @@ use toml::Value;
 pub struct Config {
     pub cluster: Cluster,
     pub host: Host,
+    /// Further hosts, by name.
+    pub hosts: BTreeMap<String, Host>,
     pub image: Image,
     pub network: Network,
     pub backup: Backup,
@@ -73,10 +75,14 @@ pub struct Cluster {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Host {
-    /// libvirt, on this machine. A remote URI is refused.
+    /// libvirt, on this machine or as `"qemu+ssh://NAME/system"`.
     ///
-    /// Default: `"qemu:///system"`
+    /// Default: `"qemu:///system"`; in `[hosts.NAME]`, that NAME over SSH
     pub uri: Option<String>,
+    /// The IPv4 address at which the cluster's other hosts reach this one.
+    ///
+    /// Default: its end of milner's SSH connection
+    pub address: Option<Ipv4Addr>,
     /// The folder under which disks and volumes are kept. It must exist.
     ///
     /// Default: `"/var/lib/libvirt"`
@@ -160,6 +166,10 @@ pub struct Network {
     ///
     /// Default: `true` with three control planes
     pub vip: Option<Vip>,
+    /// Lets the link between hosts run over a path that is neither Tailscale nor WireGuard.
+    ///
+    /// Default: `false`
+    pub trusted_lan: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -313,6 +323,10 @@ macro_rules! with_role_keys {
         #[serde(default, deny_unknown_fields)]
         pub struct $name {
             $($own)*
+            /// The NAME of the `[hosts.NAME]` that it runs on. Changing it rebuilds the node.
+            ///
+            /// Default: `"default"`, which is `[host]`
+            pub host: Option<String>,
             /// At least 512MiB. Talos asks for 2GiB on a control plane and 1GiB on a worker.
             ///
             /// Default: `"2GiB"`; `"4GiB"` for workers
@@ -397,7 +411,7 @@ impl<'de> Deserialize<'de> for Patches {
 pub fn of_table(table: &str) -> Vec<String> {
     let schema = match table {
         "cluster" => schema_for!(Cluster),
-        "host" => schema_for!(Host),
+        "host" | "hosts" => schema_for!(Host),
         "image" => schema_for!(Image),
         "network" => schema_for!(Network),
         "backup" => schema_for!(Backup),

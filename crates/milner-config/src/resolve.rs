@@ -2,6 +2,7 @@
 
 mod charts;
 mod files;
+mod hosts;
 mod nodes;
 mod publish;
 
@@ -11,10 +12,8 @@ use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
 use milner_model::fault::{Blame, Checked, bad_config};
-use milner_model::spec::{
-    Backup, Cluster, DEFAULT_HOST, Host, Network, Schematic, Storage, address_in,
-};
-use milner_model::{Arch, Code, Image, Node, Patch, Spec, names};
+use milner_model::spec::{Backup, Cluster, DEFAULT_HOST, Network, Schematic, Storage, address_in};
+use milner_model::{Code, Image, Node, Patch, Spec, names};
 
 use crate::keys::{self, Config, Vip};
 use crate::layer::Layer;
@@ -50,7 +49,8 @@ pub fn spec(config: &Config, folder: &Path, layers: &[Layer], sets: &[String]) -
         files: configs.chain(named).collect(),
         sets: sets.to_vec(),
         cluster: cluster(&config.cluster, name, folder, manifests)?,
-        hosts: host(&config.host, name, folder)?.into(),
+        host: hosts::one(DEFAULT_HOST, &config.host, name, folder)?,
+        other_hosts: hosts::others(config, name, folder)?,
         image,
         network,
         backup: backup(&config.backup, folder)?,
@@ -97,31 +97,6 @@ fn cluster(
         secrets_dir: path("cluster.secrets_dir", secrets_dir, folder)?,
         drain_seconds: drain,
         manifests,
-    })
-}
-
-fn host(keys: &keys::Host, cluster: &str, folder: &Path) -> Checked<Host> {
-    let Some(arch) = keys.arch.or(Arch::native()) else {
-        let message = format!("Talos does not run on {}", std::env::consts::ARCH);
-        return Err(bad_config(message, "set host.arch to \"amd64\" or \"arm64\"").into());
-    };
-    let data_root = keys.data_root.as_deref().unwrap_or("/var/lib/libvirt");
-    let suffix = match cluster {
-        names::DEFAULT_CLUSTER => String::new(),
-        _ => format!("-{cluster}"),
-    };
-    Ok(Host {
-        name: DEFAULT_HOST.to_owned(),
-        uri: keys.uri.clone().unwrap_or("qemu:///system".into()),
-        data_root: path("host.data_root", data_root, folder)?,
-        arch,
-        accel: keys.accel,
-        overcommit: keys.overcommit,
-        pool: keys.pool.clone().unwrap_or(format!("talos-images{suffix}")),
-        volume_pool: keys
-            .volume_pool
-            .clone()
-            .unwrap_or(format!("talos-volumes{suffix}")),
     })
 }
 
@@ -226,6 +201,7 @@ fn network(config: &Config, cluster: &str) -> Network {
         cidr,
         vip,
         vip_is_default: keys.vip.is_none(),
+        trusted_lan: keys.trusted_lan,
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use milner_model::fault::bad_config;
 use milner_model::{Error, Result, Spec, names};
-use toml::de::DeTable;
-use toml::{Table, Value};
+use toml::de::{DeTable, DeValue};
+use toml::{Spanned, Table, Value};
 
 use crate::keys;
 use crate::layer::{Layer, parse_set, read_table};
@@ -82,6 +82,8 @@ fn add_what_a_backup_needs(spec: &mut Spec, mut all: Table, config: &Path, sets:
         spec.files = whole.files;
         spec.sets = whole.sets;
         spec.image = whole.image;
+        spec.other_hosts = whole.other_hosts;
+        spec.cluster.secrets_dir = whole.cluster.secrets_dir;
         spec.cluster.talos_version = whole.cluster.talos_version;
         spec.cluster.talos_version_is_default = whole.cluster.talos_version_is_default;
     }
@@ -129,19 +131,33 @@ fn uri_in(files: &[PathBuf]) -> Result<Option<Value>> {
             Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
             Err(_) => return Err(unsure),
         };
-        match recover_uri(&text) {
+        let (root, _) = DeTable::parse_recoverable(&text);
+        let tables = root.get_ref();
+        let others = tables
+            .get("hosts")
+            .and_then(|hosts| hosts.get_ref().as_table());
+        let of_others = others
+            .iter()
+            .flat_map(|it| it.values())
+            .filter_map(uri_of)
+            .count();
+        match tables.get("host").and_then(uri_of) {
             Some(found) => uri = Some(found),
-            None if text.lines().any(mentions_a_uri) => return Err(unsure),
+            None if text.lines().filter(|line| mentions_a_uri(line)).count() > of_others => {
+                return Err(unsure);
+            }
             None => {}
         }
     }
     Ok(uri)
 }
 
-fn recover_uri(text: &str) -> Option<Value> {
-    let (root, _) = DeTable::parse_recoverable(text);
-    let host = root.get_ref().get("host")?.get_ref();
-    host.get("uri")?.get_ref().as_str().map(Value::from)
+fn uri_of(host: &Spanned<DeValue>) -> Option<Value> {
+    host.get_ref()
+        .get("uri")?
+        .get_ref()
+        .as_str()
+        .map(Value::from)
 }
 
 fn mentions_a_uri(line: &str) -> bool {

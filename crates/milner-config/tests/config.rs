@@ -46,11 +46,7 @@ fn an_empty_file_gives_the_defaults() {
         ]
     );
     assert_eq!(
-        [
-            &spec.network.name,
-            &spec.network.bridge,
-            &spec.hosts.only().pool
-        ],
+        [&spec.network.name, &spec.network.bridge, &spec.host.pool],
         ["control-plane-net", "cp-bridge", "talos-images"]
     );
     assert_eq!(
@@ -92,8 +88,8 @@ fn a_second_cluster_needs_only_a_name_and_a_subnet() {
         [
             spec.network.name.clone(),
             spec.network.bridge.clone(),
-            spec.hosts.only().pool.clone(),
-            spec.hosts.only().volume_pool.clone(),
+            spec.host.pool.clone(),
+            spec.host.volume_pool.clone(),
         ]
     };
     assert!(
@@ -177,7 +173,7 @@ fn later_layers_win_and_paths_start_at_the_file() {
         (3, 4, "3GiB".into())
     );
     assert_eq!(
-        spec.hosts.only().data_root,
+        spec.host.data_root,
         folder.path().canonicalize().unwrap().join("data")
     );
     assert_eq!(spec.files.len(), 2);

@@ -41,7 +41,7 @@ fn membership() -> Membership {
 }
 
 fn judge(host: &spec::Host, system: &System, membership: Membership, error: &Error) -> Finding {
-    if is_session(host) || is_clash(error) {
+    if is_session(host) || host.remote().is_some() || is_clash(error) {
         return error.clone().into();
     }
     let uri = &host.uri;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use milner_model::host::Folder;
@@ -35,7 +34,11 @@ impl Sum {
 }
 
 pub(crate) fn minimum(context: &Context) -> Checked {
-    Ok(context.scope.selected().filter_map(judge_node).collect())
+    Ok(context
+        .scope
+        .selected_here()
+        .filter_map(judge_node)
+        .collect())
 }
 
 fn judge_node(node: &Node) -> Option<Finding> {
@@ -107,7 +110,7 @@ fn judge_memory(
     swap: Option<Size>,
 ) -> Option<Finding> {
     let mut promised = Sum::default();
-    for node in &scope.spec.nodes {
+    for node in scope.nodes_here() {
         promised.add(&node.name, node.memory);
     }
     let of_nodes = promised.bytes;
@@ -126,7 +129,7 @@ fn judge_memory(
     let left = Size(total.0.saturating_sub(promised.bytes - of_nodes)).rounded();
     let fix = format!("give the nodes at most {left} of memory in all, or stop other VMs");
     let has = total.rounded();
-    for node in scope.selected() {
+    for node in scope.selected_here() {
         if let Some(swap) = swap
             && node.memory.0 > total.0.saturating_add(swap.0)
         {
@@ -152,33 +155,23 @@ fn judge_memory(
 }
 
 pub(crate) fn disk(context: &Context) -> Checked {
-    Ok(judge_disk(context.scope, context.local_host()?, device_of))
-}
-
-/// The device that a folder is on, or would be made on.
-fn device_of(folder: &Path) -> Option<u64> {
-    Some(
-        folder
-            .ancestors()
-            .find_map(|above| above.metadata().ok())?
-            .dev(),
-    )
+    Ok(judge_disk(context.scope, context.local_host()?))
 }
 
 /// Disks are thin, so what counts is how much each can still grow on the file system that it
 /// belongs on.
-fn judge_disk(
-    scope: Scope,
-    host: &HostStatus,
-    device_of: impl Fn(&Path) -> Option<u64>,
-) -> Vec<Finding> {
+fn judge_disk(scope: Scope, host: &HostStatus) -> Vec<Finding> {
     let mut drives = BTreeMap::<_, (PathBuf, Sum)>::new();
-    for node in &scope.spec.nodes {
+    for node in scope.nodes_here() {
         for wanted in files::of_node(scope, node) {
             let folder = &wanted.file.folder;
             let taken = host.volume(&wanted.file).unwrap_or_default().allocation;
             let (_, growth) = drives
-                .entry(device_of(folder))
+                .entry(
+                    host.folders
+                        .get(folder)
+                        .and_then(|it| Some(&it.file_system.as_ref()?.mount)),
+                )
                 .or_insert((folder.clone(), Sum::default()));
             growth.add(
                 wanted.file.label(),
@@ -290,7 +283,7 @@ mod tests {
             allocation: Size::gib(30),
         };
         let volumes = Some([("milner-cp-1-disk.qcow2".to_owned(), written)].into());
-        let host = HostStatus {
+        let mut host = HostStatus {
             folders: [
                 (doc.scope().images_dir(), folder.clone()),
                 (doc.scope().volumes_dir(), folder),
@@ -306,16 +299,20 @@ mod tests {
             ..HostStatus::default()
         };
         assert_found(
-            judge_disk(doc.scope(), &host, |_| Some(1)),
+            judge_disk(doc.scope(), &host),
             Warning,
             Code::NoSpace,
             &["grow by 100.0 GiB", "free 40.0 GiB"],
         );
-        assert_eq!(
-            judge_disk(doc.scope(), &host, |folder| Some(u64::from(
-                folder == doc.scope().images_dir()
-            ))),
-            []
-        );
+        let other_drive = milner_model::host::FileSystem {
+            mount: "/mnt".into(),
+            kind: "ext4".into(),
+            size: Size::gib(60),
+        };
+        host.folders
+            .get_mut(&doc.scope().volumes_dir())
+            .unwrap()
+            .file_system = Some(other_drive);
+        assert_eq!(judge_disk(doc.scope(), &host), []);
     }
 }

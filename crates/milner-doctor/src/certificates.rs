@@ -1,24 +1,23 @@
 //! Certificates near their end.
 
-use milner_model::{Code, Finding};
+use milner_model::{Code, Finding, Spec};
 use milner_talos_config::Secrets;
 use milner_talos_config::credentials::{Expiry, expiries};
 use time::{Duration, OffsetDateTime};
 
-use crate::context::{Checked, Context, Purpose};
+use crate::context::{Checked, Purpose};
 
 const CLIENT_NOTICE: Duration = Duration::days(30);
 /// Replacing a CA touches every node, so it is announced early.
 const AUTHORITY_NOTICE: Duration = Duration::days(365);
 const REISSUE: &str = "run `just up` or `just env`, which issue a new one";
 
-pub(crate) fn check(context: &Context) -> Checked {
-    let spec = context.scope.spec;
+pub(crate) fn check(spec: &Spec, purpose: Purpose) -> Checked {
     let mut findings = Vec::new();
     if let Some(secrets) = Secrets::load(&spec.cluster.secrets_dir)? {
         for expiry in expiries(spec, &secrets) {
             // `up` issues a client's certificate anew itself.
-            if expiry.is_authority || context.purpose == Purpose::Doctor {
+            if expiry.is_authority || purpose == Purpose::Doctor {
                 findings.extend(judge(&expiry, OffsetDateTime::now_utc()));
             }
         }

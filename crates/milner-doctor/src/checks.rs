@@ -1,6 +1,8 @@
 //! The list of checks, and their findings in words.
 
-use milner_model::{Code, Finding, Scope};
+use milner_libvirt::Hosts;
+use milner_model::{Code, Finding, Scope, Severity};
+use milner_shell::in_parallel;
 
 use crate::connection::Observation;
 use crate::context::{Checked, Context, Purpose};
@@ -25,10 +27,10 @@ const CHECKS: &[(Check, &[Code])] = &[
     (network::bridge_length, &[Code::BadConfig]),
     (network::clashes, &[Code::BridgeTaken, Code::SubnetInUse]),
     (network::interfaces, &[Code::BridgeTaken, Code::SubnetInUse]),
+    (network::link::check, &[Code::LinkBlocked, Code::LinkMtu]),
     (network::leases, &[Code::StaleLease]),
     (network::dns_port::check, &[Code::PortTaken]),
     (network::docker::check, &[Code::DockerForwarding]),
-    (certificates::check, &[Code::CertificateExpiring]),
     (
         secrets::check,
         &[Code::SecretsNotKept, Code::SecretsMissing],
@@ -40,33 +42,52 @@ const CHECKS: &[(Check, &[Code])] = &[
     ),
 ];
 
-/// Makes every check. `observation` is `None` where libvirt could not be reached.
-pub fn examine(
-    purpose: Purpose,
-    scope: Scope,
-    system: &System,
-    observation: Option<&Observation>,
-) -> Vec<Finding> {
-    let context = Context {
-        purpose,
-        scope,
-        system,
-        observation,
-    };
+/// Makes every check, on all hosts at the same time. Of several, one that does not answer is passed over.
+pub fn examine(purpose: Purpose, scope: Scope, system: &System, hosts: &Hosts) -> Vec<Finding> {
+    let mut contexts = Vec::new();
+    for host in scope.spec.hosts().filter(|host| !host.is_retired) {
+        let seen = hosts.get(&host.name).zip(scope.status.host(&host.name));
+        let observation = seen.map(|(libvirt, host)| Observation { libvirt, host });
+        if observation.is_some() || !scope.spec.has_several_hosts() {
+            contexts.push(Context {
+                purpose,
+                scope: scope.on(host),
+                system,
+                observation,
+            });
+        }
+    }
+    let mut findings = in_parallel(&contexts, examine_host).concat();
+    findings.extend(or_unchecked(
+        certificates::check(scope.spec, purpose),
+        &[Code::CertificateExpiring],
+    ));
+    findings
+}
+
+fn examine_host(context: &Context) -> Vec<Finding> {
+    let Scope { spec, host, .. } = context.scope;
     let mut findings = Vec::new();
     for (check, codes) in CHECKS {
-        let found = match check(&context) {
-            Ok(found) => found,
-            Err(cannot) => codes.iter().map(|code| cannot.about(*code)).collect(),
-        };
-        for finding in found {
+        for finding in or_unchecked(check(context), codes) {
             // The two pools' folders mostly share their faults.
             if !findings.contains(&finding) {
                 findings.push(finding);
             }
         }
     }
+    // They would be listed at every run, with nothing to be done about it.
+    if context.purpose == Purpose::Preflight && host.remote().is_some() {
+        findings.retain(|finding| finding.severity != Severity::Unchecked);
+    }
     findings
+        .into_iter()
+        .map(|it| it.on_host(spec, &host.name))
+        .collect()
+}
+
+fn or_unchecked(checked: Checked, codes: &[Code]) -> Vec<Finding> {
+    checked.unwrap_or_else(|cannot| codes.iter().map(|code| cannot.about(*code)).collect())
 }
 
 /// A finding for people.

@@ -1,14 +1,15 @@
 //! Connects to libvirt for the checks.
 
-use milner_libvirt::Libvirt;
-use milner_model::{Code, Error, HostStatus, Result, Scope, Spec, names, spec};
+use milner_libvirt::{Hosts, Libvirt};
+use milner_model::{Code, Document, Error, HostStatus, Result, Spec, names, spec};
 
 const SYSTEM_URI: &str = "qemu:///system";
 
 /// A connection, and what was observed through it.
-pub struct Observation {
-    pub libvirt: Libvirt,
-    pub host: HostStatus,
+#[derive(Clone, Copy)]
+pub(crate) struct Observation<'a> {
+    pub libvirt: &'a Libvirt,
+    pub host: &'a HostStatus,
 }
 
 pub fn is_session(host: &spec::Host) -> bool {
@@ -19,12 +20,8 @@ pub fn is_session(host: &spec::Host) -> bool {
 /// The spec without what only the doctor lets pass, so that the rest of it can be validated.
 pub fn stand_in_for_refusals(spec: &Spec) -> Spec {
     let mut spec = spec.clone();
-    if is_session(spec.hosts.only()) {
-        spec.hosts = spec::Host {
-            uri: SYSTEM_URI.into(),
-            ..spec.hosts.only().clone()
-        }
-        .into();
+    if is_session(&spec.host) {
+        spec.host.uri = SYSTEM_URI.into();
     }
     spec.network.bridge = spec
         .network
@@ -36,7 +33,8 @@ pub fn stand_in_for_refusals(spec: &Spec) -> Spec {
 }
 
 /// Connects and observes. A session is never opened, since that would start a daemon.
-pub fn reach(scope: Scope) -> Result<Observation> {
+pub fn reach(hosts: &mut Hosts, doc: &mut Document) -> Result<()> {
+    let scope = doc.scope();
     if is_session(scope.host) {
         let message = format!(
             "host.uri is {}, which cannot create a NAT network",
@@ -48,9 +46,5 @@ pub fn reach(scope: Scope) -> Result<Observation> {
             format!("set host.uri = \"{SYSTEM_URI}\""),
         ));
     }
-    let libvirt = Libvirt::connect(scope.host)?;
-    Ok(Observation {
-        host: libvirt.observe(scope)?,
-        libvirt,
-    })
+    hosts.look_again(doc)
 }

@@ -45,12 +45,22 @@ pub(crate) struct Context<'a> {
     pub purpose: Purpose,
     pub scope: Scope<'a>,
     pub system: &'a System,
-    pub observation: Option<&'a Observation>,
+    pub observation: Option<Observation<'a>>,
 }
 
 impl Context<'_> {
     /// This machine, if it is the libvirt host.
     pub fn local_system(&self) -> Result<&System, CannotCheck> {
+        if self.scope.host.remote().is_some() {
+            let fix = format!(
+                "{} sees to most of them; `just doctor` there checks all",
+                self.scope.host.setup()
+            );
+            return Err(CannotCheck::new(
+                "these need milner on the host itself",
+                fix,
+            ));
+        }
         if self.system.is_container_without_libvirt && self.observation.is_some() {
             return Err(CannotCheck::new(
                 "libvirt is outside this container",
@@ -60,19 +70,21 @@ impl Context<'_> {
         Ok(self.system)
     }
 
-    pub fn observation(&self) -> Result<&Observation, CannotCheck> {
+    pub fn observation(&self) -> Result<Observation<'_>, CannotCheck> {
         let fix = "see to libvirt, then run `just doctor`";
         self.observation
             .ok_or(CannotCheck::new("libvirt does not answer", fix))
     }
 
     pub fn host(&self) -> Result<&HostStatus, CannotCheck> {
-        Ok(&self.observation()?.host)
+        Ok(self.observation()?.host)
     }
 
     /// The host, where the folders and interfaces that were seen are its own.
     pub fn local_host(&self) -> Result<&HostStatus, CannotCheck> {
-        self.local_system()?;
+        if self.scope.host.remote().is_none() {
+            self.local_system()?;
+        }
         self.host()
     }
 }

@@ -27,7 +27,7 @@ const LABELS: [&str; 3] = ["virt_image_t", "virt_var_lib_t", "svirt_image_t"];
 
 fn folders(scope: Scope) -> Vec<PathBuf> {
     let mut folders = vec![scope.images_dir()];
-    if scope.spec.nodes.iter().any(|node| !node.volumes.is_empty()) {
+    if scope.nodes_here().any(|node| !node.volumes.is_empty()) {
         folders.push(scope.volumes_dir());
     }
     folders

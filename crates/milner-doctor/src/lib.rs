@@ -23,7 +23,7 @@ mod testing;
 
 pub use access::explain;
 pub use checks::{describe, examine};
-pub use connection::{Observation, is_session, reach, stand_in_for_refusals};
+pub use connection::{is_session, reach, stand_in_for_refusals};
 pub use context::Purpose;
 pub use preflight::{Preflight, preflight};
 pub use system::System;

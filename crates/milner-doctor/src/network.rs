@@ -2,6 +2,7 @@
 
 pub(crate) mod dns_port;
 pub(crate) mod docker;
+pub(crate) mod link;
 mod routes;
 
 use milner_model::{Code, Finding, Severity, names};
@@ -57,6 +58,12 @@ pub(crate) fn interfaces(context: &Context) -> Checked {
             _ => findings.push(Finding::from(error)),
         }
     }
+    if context.local_system().is_err() {
+        let obstacles = network::obstacles(scope, &host)
+            .into_iter()
+            .filter(|_| !runs);
+        return Ok(obstacles.map(Finding::from).collect());
+    }
     match routes::check(scope, &bridges, runs) {
         Ok(None) => {}
         Ok(Some(mut finding)) => {
@@ -73,7 +80,7 @@ pub(crate) fn interfaces(context: &Context) -> Checked {
 pub(crate) fn leases(context: &Context) -> Checked {
     let mut findings = Vec::new();
     for own in context.host()?.own_networks() {
-        for node in context.scope.selected() {
+        for node in context.scope.selected_here() {
             let Some(holder) = network::stale_lease(own, node) else {
                 continue;
             };

@@ -15,6 +15,8 @@ pub struct Mounts {
     expected: BTreeSet<PathBuf>,
     /// The options of each mount point in fstab.
     options: BTreeMap<PathBuf, String>,
+    /// Where each path leads, if a host has been asked. Otherwise this machine's links are followed.
+    real_paths: Option<BTreeMap<PathBuf, PathBuf>>,
 }
 
 /// The mount point, type and options of each line in fstab's format, which /proc/self/mounts shares.
@@ -86,9 +88,35 @@ impl Mounts {
     }
 
     pub fn parse(fstab: &str, mounted: &str) -> Self {
-        let mut mounts = Self::default();
+        Self::default().with_tables(fstab, mounted)
+    }
+
+    /// From what a host has said. `real_paths` has the mount points of its fstab, and each folder that will be asked about.
+    pub fn of_a_host(
+        fstab: &str,
+        mounted: &str,
+        real_paths: BTreeMap<PathBuf, PathBuf>,
+        noted: impl IntoIterator<Item = PathBuf>,
+    ) -> Self {
+        let mounts = Self {
+            real_paths: Some(real_paths),
+            expected: noted.into_iter().collect(),
+            ..Self::default()
+        };
+        mounts.with_tables(fstab, mounted)
+    }
+
+    fn real_path(&self, path: &Path) -> PathBuf {
+        match &self.real_paths {
+            Some(known) => known.get(path).map_or(path, PathBuf::as_path).to_owned(),
+            None => real_path(path),
+        }
+    }
+
+    fn with_tables(self, fstab: &str, mounted: &str) -> Self {
+        let mut mounts = self;
         for (point, _, options) in mount_table(fstab) {
-            let point = real_path(&point);
+            let point = mounts.real_path(&point);
             mounts.expected.insert(point.clone());
             mounts.options.entry(point).or_insert(options.to_owned());
         }
@@ -109,7 +137,8 @@ impl Mounts {
 
     /// The mount point that a folder is on, or would be made on, and the type of its file system.
     pub fn holding(&self, folder: &Path) -> Option<(&Path, &str)> {
-        let (point, kind) = real_path(folder)
+        let (point, kind) = self
+            .real_path(folder)
             .ancestors()
             .find_map(|point| self.mounted.get_key_value(point))?;
         Some((point, kind))
@@ -123,7 +152,7 @@ impl Mounts {
 
     /// The mount point that a folder belongs on, if nothing is mounted there.
     pub fn missing_under(&self, folder: &Path) -> Option<PathBuf> {
-        for point in real_path(folder).ancestors() {
+        for point in self.real_path(folder).ancestors() {
             // A mount below the missing one holds the folder by itself.
             if point.parent().is_none() || self.mounted.contains_key(point) {
                 break;

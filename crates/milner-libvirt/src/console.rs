@@ -41,7 +41,7 @@ impl Log {
     /// All since power-on the first time, and from then on what is new.
     pub fn read(&mut self, libvirt: &Libvirt) -> Result<Vec<u8>> {
         let path = &self.file;
-        if self.is_unchanged() {
+        if libvirt.system.is_this_machine() && self.is_unchanged() {
             self.offset.get_or_insert(0);
             return Ok(Vec::new());
         }

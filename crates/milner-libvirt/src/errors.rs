@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use milner_model::spec::Host;
 use milner_model::{Code, Error, Result};
 use virt::error::ErrorNumber::{NoDomain, NoNetwork, NoStoragePool, NoStorageVolume};
 
@@ -21,6 +22,7 @@ const KNOWN: &[(&[&str], Code, &str)] = &[
             "client socket is closed",
             "Broken pipe",
             "Connection reset",
+            "keepalive",
         ],
         Code::LibvirtLost,
         "libvirt stopped or restarted; run the same command again, and it carries on from here",
@@ -87,13 +89,14 @@ pub const DENIALS: &[&str] = &[
     "read only access",
 ];
 
-pub(crate) fn cannot_connect(uri: &str, cause: &str) -> Error {
-    let message = format!("cannot connect to libvirt at {uri}: {cause}");
+pub(crate) fn cannot_connect(host: &Host, cause: &str) -> Error {
+    let (setup, table) = (host.setup(), host.table());
+    let message = format!("cannot connect to libvirt at {}: {cause}", host.uri);
     if says(cause, DENIALS) {
-        let hint = "join the group libvirt and log in again; `scripts/setup host` sees to both";
+        let hint = format!("join the group libvirt and log in again; {setup} sees to both");
         return Error::failed(Code::LibvirtDenied, message, hint);
     }
-    let hint = "check host.uri, and start libvirt; `scripts/setup host` installs and enables it";
+    let hint = format!("check {table}.uri, and start libvirt; {setup} installs and enables it");
     Error::failed(Code::NoLibvirt, message, hint)
 }
 

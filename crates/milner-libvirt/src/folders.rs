@@ -1,116 +1,119 @@
-//! What this machine's file system shows of the pools' folders, with or without a pool.
+//! What a host's file system shows of the pools' folders, with or without a pool.
 
-use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use milner_files::mounts::{Mounts, real_path};
+use milner_files::mounts::{Mounts, mount_table};
 use milner_model::host::{FileSystem, Folder};
 use milner_model::record::{self, Class, Record};
-use milner_model::{HostStatus, Node, Result, Scope, Size, Spec};
-use rustix::fs::{StatVfs, statvfs};
+use milner_model::{HostStatus, Node, Result, Scope};
+
+use crate::system::{System, presences, quoted, read_presences, read_spaces, spaces};
 
 /// Fills in the folders, and what is missing of the data root and of the VMs' files.
 pub(crate) fn observe(
+    system: &System,
     scope: Scope,
     host: &mut HostStatus,
     folders: &BTreeSet<PathBuf>,
 ) -> Result<()> {
     let record = host.stored_record.clone().unwrap_or_default();
-    let mut recorded_mounts = Vec::new();
-    for record in host.neighbours.values().chain([&record]) {
-        for pool in record.pools.values() {
-            recorded_mounts.extend(pool.mount.clone());
-        }
-    }
-    let mounts = Mounts::read(folders, recorded_mounts)?;
-    let names = names_that_matter(scope.spec, host, &record);
-    for path in folders {
-        host.folders
-            .insert(path.clone(), folder(&mounts, path, &names));
+    let names = names_that_matter(scope, host, &record);
+    let root = &scope.host.data_root;
+    let hardware = host
+        .own_domains()
+        .flat_map(|domain| domain.live_and_defined());
+    let of_vms = BTreeSet::from_iter(hardware.flat_map(|it| it.files().cloned()));
+    let mut paths = Vec::from_iter(of_vms.iter().chain([root]).cloned());
+    for folder in folders {
+        paths.extend(names.iter().map(|name| folder.join(name)));
     }
 
+    // The paths are visited first, which mounts the drives that are mounted on first use.
+    let [present, space, fstab, mounted] = system.shell.ask_all([
+        &presences(&paths),
+        &spaces(folders),
+        "[[ ! -e /etc/fstab ]] || cat /etc/fstab",
+        "cat /proc/self/mounts",
+    ])?;
+    let present = BTreeMap::from_iter(paths.into_iter().zip(read_presences(&present.text)));
+    let exists = |path: &Path| present.get(path).copied().flatten();
+    let fstab = system.required(fstab, "/etc/fstab")?;
+    let mounted = system.required(mounted, "the mounts")?;
+    let points = mount_table(&fstab).map(|(point, ..)| point);
+    let real_paths = real_paths(system, points.chain(folders.iter().cloned()).collect())?;
+    let pools = host
+        .neighbours
+        .values()
+        .chain([&record])
+        .flat_map(|it| it.pools.values());
+    let mounts = Mounts::of_a_host(
+        &fstab,
+        &mounted,
+        real_paths,
+        pools.filter_map(|it| it.mount.clone()),
+    );
+
+    for (path, space) in folders.iter().zip(read_spaces(&space.text)) {
+        let file_system = mounts
+            .holding(path)
+            .zip(space)
+            .map(|((point, kind), space)| FileSystem {
+                mount: point.to_owned(),
+                kind: kind.to_owned(),
+                size: space.size,
+            });
+        let folder = Folder {
+            mount: mounts.drive_of(path),
+            unmounted: mounts.missing_under(path),
+            file_system,
+            free: space.map(|space| space.free),
+            seen: existing(&names, |name| exists(&path.join(name))),
+        };
+        host.folders.insert(path.clone(), folder);
+    }
     // Where this user cannot look, only a pool that is there shows that libvirt will make no folder.
-    let root = &scope.host.data_root;
     let has_a_pool = record.pools.keys().any(|folder| folder.starts_with(root));
-    host.lacks_data_root = !root.try_exists().unwrap_or(has_a_pool);
-    host.dangling = dangling_files(host);
+    host.lacks_data_root = !exists(root).unwrap_or(has_a_pool);
+    host.dangling = of_vms
+        .into_iter()
+        .filter(|path| exists(path) == Some(false))
+        .collect();
     Ok(())
 }
 
 /// The files that are recorded or wanted.
-fn names_that_matter(spec: &Spec, host: &HostStatus, record: &Record) -> BTreeSet<String> {
+fn names_that_matter(scope: Scope, host: &HostStatus, record: &Record) -> BTreeSet<String> {
     let mut names = BTreeSet::from([host.iso.clone()]);
     names.extend(record.files().map(|(file, _)| file.name));
     names.extend(record.adopted_files().map(|(file, _)| file.name));
-    names.extend(spec.nodes.iter().flat_map(Node::disk_files));
+    names.extend(scope.nodes_here().flat_map(Node::disk_files));
     names.extend(Class::ALL.map(|class| record::marker(&host.cluster, class)));
     names
 }
 
-fn dangling_files(host: &HostStatus) -> BTreeSet<PathBuf> {
-    let mut dangling = BTreeSet::new();
-    for domain in host.own_domains() {
-        for hardware in domain.live.iter().chain(&domain.defined) {
-            for path in hardware.files() {
-                if let Ok(false) = path.try_exists() {
-                    dangling.insert(path.clone());
-                }
-            }
-        }
-    }
-    dangling
+/// A link into an unmounted drive dangles, and is followed too.
+fn real_paths(system: &System, paths: Vec<PathBuf>) -> Result<BTreeMap<PathBuf, PathBuf>> {
+    let answer = system
+        .shell
+        .ask(&format!("realpath -m -- / {}", quoted(&paths)))?;
+    let real = system.required(answer, "the links")?;
+    Ok(paths
+        .into_iter()
+        .zip(real.lines().skip(1).map(PathBuf::from))
+        .collect())
 }
 
-fn folder(mounts: &Mounts, path: &Path, names: &BTreeSet<String>) -> Folder {
-    let real = real_path(path);
-    Folder {
-        mount: mounts.drive_of(path),
-        unmounted: mounts.missing_under(path),
-        file_system: file_system(mounts, &real),
-        free: free_space(&real),
-        seen: existing(path, names),
-    }
-}
-
-/// A pool's folder is closed to listing, but names can be looked for one by one.
-fn existing(folder: &Path, names: &BTreeSet<String>) -> Option<BTreeSet<String>> {
+/// `None` if there is no telling of any one.
+fn existing(
+    names: &BTreeSet<String>,
+    exists: impl Fn(&str) -> Option<bool>,
+) -> Option<BTreeSet<String>> {
     let mut existing = BTreeSet::new();
     for name in names {
-        match folder.join(name).symlink_metadata() {
-            Ok(_) => existing.insert(name.clone()),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
-            Err(_) => return None,
-        };
+        if exists(name)? {
+            existing.insert(name.clone());
+        }
     }
     Some(existing)
-}
-
-fn file_system(mounts: &Mounts, folder: &Path) -> Option<FileSystem> {
-    let (point, kind) = mounts.holding(folder)?;
-    let space = statistics(folder)?;
-    Some(FileSystem {
-        mount: point.to_owned(),
-        kind: kind.to_owned(),
-        size: Size(space.f_blocks.saturating_mul(space.f_frsize)),
-    })
-}
-
-/// The free space on the file system that a folder is on, or would be made on.
-pub fn free_space(folder: &Path) -> Option<Size> {
-    let space = statistics(folder)?;
-    Some(Size(space.f_bavail.saturating_mul(space.f_frsize)))
-}
-
-/// How much of that a backup may take: it leaves 1 GiB, or a twentieth of a small file system.
-pub fn spare_space(folder: &Path) -> Option<Size> {
-    let space = statistics(folder)?;
-    let reserve = Size::gib(1)
-        .0
-        .min(space.f_blocks.saturating_mul(space.f_frsize) / 20);
-    Some(Size(free_space(folder)?.0.saturating_sub(reserve)))
-}
-
-fn statistics(folder: &Path) -> Option<StatVfs> {
-    folder.ancestors().find_map(|folder| statvfs(folder).ok())
 }

@@ -10,7 +10,6 @@ use virt::enumutil::Enum;
 use virt::sys;
 
 use crate::errors::{Explain, Virt, optional};
-use crate::interfaces::bridge_of;
 use crate::libvirt::Libvirt;
 use crate::xml::{self, Element};
 
@@ -44,7 +43,11 @@ impl Libvirt {
             has_lease: has_lease(&domain, node),
             ..xml::guest::parse(&root)
         };
-        if vm.card == Card::Plugged && parsed.tap.as_deref().and_then(bridge_of).is_none() {
+        if vm.card == Card::Plugged
+            && !self
+                .system
+                .is_on_a_bridge(&parsed.tap.unwrap_or_default())?
+        {
             vm.card = Card::Unplugged;
         }
         Ok(vm)

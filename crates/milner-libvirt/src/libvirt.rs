@@ -1,29 +1,69 @@
 //! The connection to libvirt, and the calls on it that several tools make.
 
 use std::path::Path;
+use std::sync::{Once, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use milner_model::record::Record;
 use milner_model::{Result, names, spec};
 use virt::connect::Connect;
 use virt::domain::Domain;
+use virt::event::{event_register_default_impl, event_run_default_impl};
 use virt::network::Network;
 use virt::storage_pool::StoragePool;
 
 use crate::errors::{Explain, Virt, cannot_connect, optional};
+use crate::system::System;
 use crate::xml::{self, Element};
+
+/// libvirt's own ssh has no time limit.
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+/// A host is lost after this many checks without an answer, which are this many seconds apart.
+const KEEP_ALIVE: (u32, i32) = (6, 5);
 
 pub struct Libvirt {
     pub connection: Connect,
+    pub system: System,
 }
 
 impl Libvirt {
     pub fn connect(host: &spec::Host) -> Result<Self> {
         // Otherwise libvirt prints every error, the expected ones too.
         virt::error::clear_error_callback();
-        match Connect::open(Some(&host.uri)) {
-            Ok(connection) => Ok(Self { connection }),
-            Err(cause) => Err(cannot_connect(&host.uri, cause.message())),
+        if let Some(url) = host.remote() {
+            return Self::connect_over_ssh(host, url.into());
         }
+        let connection = Connect::open(Some(&host.uri));
+        Ok(Self {
+            connection: connection.map_err(|cause| cannot_connect(host, cause.message()))?,
+            system: System::open(host)?,
+        })
+    }
+
+    /// The shell connects at the same time, and is the first to tell that the host is away.
+    fn connect_over_ssh(host: &spec::Host, uri: String) -> Result<Self> {
+        static EVENT_LOOP: Once = Once::new();
+        EVENT_LOOP.call_once(|| {
+            if event_register_default_impl().is_ok() {
+                thread::spawn(|| while event_run_default_impl().is_ok() {});
+            }
+        });
+        let separator = if uri.contains('?') { '&' } else { '?' };
+        let (sender, connection) = mpsc::channel();
+        thread::spawn(move || {
+            sender.send(Connect::open(Some(&format!("{uri}{separator}no_tty=1"))))
+        });
+        let system = System::open(host)?;
+        let connection = connection
+            .recv_timeout(CONNECT_LIMIT)
+            .map_err(|_| cannot_connect(host, "it does not answer"))?
+            .map_err(|cause| cannot_connect(host, cause.message()))?;
+        let (checks, interval) = KEEP_ALIVE;
+        connection
+            .set_keep_alive(interval, checks)
+            .to("watch the connection")?;
+        Ok(Self { connection, system })
     }
 
     pub(crate) fn capabilities(&self) -> Result<Element> {
@@ -82,7 +122,7 @@ impl Libvirt {
     /// Stores the record in one step. One that lists nothing is removed.
     pub fn save_record(&self, cluster: &str, record: &Record) -> Result<()> {
         let name = names::record_network(cluster);
-        if record.pools.is_empty() && record.adopted.is_empty() {
+        if record.pools.is_empty() && record.adopted.is_empty() && record.roster.is_empty() {
             return self.remove_network(&name);
         }
         let xml = xml::record::render(cluster, self.network_uuid(&name)?.as_deref(), record)?;

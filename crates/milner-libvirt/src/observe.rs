@@ -5,21 +5,17 @@ mod networks;
 mod pools;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::thread;
 
 use milner_model::record::{Class, ISO_PREFIX, Record};
 use milner_model::spec::Schematic;
-use milner_model::{Error, HostStatus, Result, Scope, Size, names};
-use procfs_core::{FromRead, Meminfo};
+use milner_model::{Error, HostStatus, Result, Scope, names};
 
+use crate::folders;
 use crate::libvirt::Libvirt;
 use crate::xml::capabilities;
-use crate::{folders, interfaces};
-
-/// The names of an Arm board and of its chip, each ended by a NUL. Other machines have no such file.
-const BOARD: &str = "/sys/firmware/devicetree/base/compatible";
 
 /// The name of the wanted ISO in the pool. It changes whenever the ISO would, and needs no download.
 pub fn iso_name(scope: Scope) -> String {
@@ -67,66 +63,52 @@ impl Libvirt {
         self.look(scope, true)
     }
 
+    /// What does not hang on another answer is asked at the same time, since a host may be far away.
     fn look(&self, scope: Scope, all: bool) -> Result<HostStatus> {
+        let (connection, system) = (&self.connection, &self.system);
         let mut host = HostStatus {
             cluster: scope.spec.cluster.name.clone(),
             iso: iso_name(scope),
+            ssh: system.ssh,
+            has_link_hook: system.has_link_hook,
             ..HostStatus::default()
         };
-        networks::observe(&self.connection, &mut host, all)?;
-        domains::observe(&self.connection, &mut host)?;
+        let (domains, pools, offered) = thread::scope(|threads| {
+            let domains = threads.spawn(|| domains::list(connection));
+            let pools = threads.spawn(|| pools::list(connection));
+            let offered = threads.spawn(|| (!scope.is_given_up()).then(|| self.capabilities()));
+            networks::observe(connection, &mut host, all)?;
+            Ok::<_, Error>((
+                outcome(domains)?,
+                outcome(pools)?,
+                outcome(offered).transpose()?,
+            ))
+        })?;
+        // After the VMs, so that each one that runs has its tap.
+        system.observe_network(&mut host)?;
+        domains::observe(domains, &mut host)?;
+
         let mut own_folders = BTreeSet::new();
         if let Some(record) = &host.stored_record {
             own_folders.extend(record.folders().map(PathBuf::from));
         }
-        if !scope.spec.teardown {
+        if let Some(offered) = offered {
             own_folders.extend(Class::ALL.map(|class| scope.folder(class)));
-            let offered = self.capabilities()?;
             host.has_kvm = capabilities::offers(&offered, scope.host.arch, "kvm");
             host.has_emulator = capabilities::offers(&offered, scope.host.arch, "qemu");
-            host.has_few_buses = is_base_apple_chip(&fs::read(BOARD).unwrap_or_default());
-            host.interfaces = interfaces::all()?;
-            host.memory = Some(memory()?);
+            host.has_few_buses = system.has_few_buses;
+            host.memory = Some(system.memory);
         }
-        pools::observe(&self.connection, &mut host, &mut own_folders, all)?;
-        folders::observe(scope, &mut host, &own_folders)?;
+        pools::observe(pools, &mut host, &mut own_folders, all)?;
+        folders::observe(system, scope, &mut host, &own_folders)?;
         host.record = host.reconciled();
         host.iso = recorded_iso_name(scope, &host.record).unwrap_or(host.iso);
         Ok(host)
     }
 }
 
-/// The M1 (t8103) and M2 (t8112) give a guest 36 address bits. The Pro, Max and Ultra (t60xx) give it 42.
-fn is_base_apple_chip(board: &[u8]) -> bool {
-    let mut names = board.split(|byte| *byte == 0);
-    names.any(|name| name == b"apple,t8103" || name == b"apple,t8112")
-}
-
-/// All the memory that this machine has.
-pub fn memory() -> Result<Size> {
-    let path = "/proc/meminfo";
-    let table =
-        Meminfo::from_file(path).map_err(|cause| Error::io("read", path.as_ref(), cause))?;
-    Ok(Size(table.mem_total))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mac_mini_is_told_by_its_chip() {
-        assert!(is_base_apple_chip(
-            b"apple,j473\0apple,t8112\0apple,arm-platform\0"
-        ));
-        assert!(!is_base_apple_chip(
-            b"apple,j474s\0apple,t6020\0apple,arm-platform\0"
-        ));
-        assert!(!is_base_apple_chip(b""));
-    }
-
-    #[test]
-    fn this_machines_memory_is_read_in_bytes() {
-        assert!(memory().unwrap() > Size::mib(256));
-    }
+fn outcome<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|payload| std::panic::resume_unwind(payload))
 }

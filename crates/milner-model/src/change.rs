@@ -33,6 +33,7 @@ pub enum Impact {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Resource {
+    Host,
     Image,
     Network,
     Reservation,

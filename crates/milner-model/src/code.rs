@@ -526,6 +526,30 @@ pub enum Code {
     ///
     /// Upgrade milner, or delete the ConfigMap that the message names.
     BadInventory,
+    /// A host does not answer over SSH, or its libvirt does not.
+    ///
+    /// Bring it back, or run `just forget-host NAME`.
+    HostUnreachable,
+    /// A host lacks the one-time set-up for the link between hosts.
+    ///
+    /// Run `scripts/setup host NAME`.
+    LinkNotSetUp,
+    /// The link between hosts would run over a path that is neither Tailscale nor WireGuard.
+    ///
+    /// Set each host's `address`, or `network.trusted_lan`.
+    LinkNotEncrypted,
+    /// No packet crosses the link between two hosts.
+    ///
+    /// Open UDP port 4789 between them.
+    LinkBlocked,
+    /// Only small packets cross the link between two hosts.
+    ///
+    /// Lower the MTU of the interface to what the path carries.
+    LinkMtu,
+    /// A node's volume is on another host than the node is to run on.
+    ///
+    /// Run `just restore-volume NAME`.
+    VolumeElsewhere,
     /// An extension service keeps the boot from ending, so the node reboots every 70 minutes.
     ///
     /// Add its `ExtensionServiceConfig`.

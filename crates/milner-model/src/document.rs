@@ -4,13 +4,12 @@
 
 pub mod json;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::host::HostStatus;
 use crate::{
-    Change, Code, Error, Node, Plan, ResolvedImage, Result, Role, Run, Scope, Spec, Status,
-    TalosVersion,
+    Change, Code, Error, Node, Observed, Plan, ResolvedImage, Result, Role, Run, Scope, Spec,
+    Status, TalosVersion, Unseen,
 };
 
 pub const API_VERSION: &str = "milner/v1";
@@ -23,6 +22,8 @@ pub struct Document {
     pub plan: Arc<Plan>,
     pub run: Run,
     pub unknown: json::UnknownFields,
+    /// Within a tool, the host that this copy is for. See [`Document::for_host`].
+    pub host: Option<String>,
 }
 
 /// Nothing is seen or planned yet, and every node is selected.
@@ -38,16 +39,21 @@ impl From<Spec> for Document {
                 ..Run::default()
             },
             unknown: json::UnknownFields::default(),
+            host: None,
         }
     }
 }
 
 impl Document {
     pub fn scope(&self) -> Scope<'_> {
+        let host = self
+            .host
+            .as_ref()
+            .and_then(|name| self.spec.host_named(name));
         Scope {
             spec: &self.spec,
             status: &self.status,
-            host: self.spec.hosts.only(),
+            host: host.unwrap_or(&self.spec.host),
             select: &self.run.select,
             filtered: self.run.filtered,
             is_restore: self.run.restore.is_some(),
@@ -59,15 +65,47 @@ impl Document {
         self.status.validate(&self.spec)
     }
 
-    /// Takes a look at the host into the status, and hands it back.
-    pub fn see(&mut self, host: HostStatus) -> HostStatus {
-        self.status = self.scope().status_with(&host).into();
-        host
+    /// A copy for the work on one host, whose scope is that host's.
+    pub fn for_host(&self, name: &str) -> Self {
+        let mut part = self.clone();
+        part.host = Some(name.into());
+        part.run.done.clear();
+        part
     }
 
-    pub fn see_image(&mut self, image: Option<ResolvedImage>) {
+    /// Takes in what such a copy has seen of its host, and what it has done.
+    pub fn absorb(&mut self, part: Self) {
+        let name = &part.scope().host.name;
+        let seen = part.status.hosts.get_key_value(name);
+        self.see_hosts(seen.map(|(name, seen)| (name.clone(), seen.clone())));
+        self.run.done.extend(part.run.done);
+    }
+
+    /// Takes a look at the scope's host into the status, and hands it back.
+    pub fn see(&mut self, seen: HostStatus) -> HostStatus {
+        self.see_hosts([(
+            self.scope().host.name.clone(),
+            Observed::Present(seen.clone()),
+        )]);
+        seen
+    }
+
+    pub fn see_hosts(&mut self, hosts: impl IntoIterator<Item = (String, Observed<HostStatus>)>) {
+        self.status = self.scope().status_with(hosts).into();
+    }
+
+    /// Notes that a host does not answer. What is known of the nodes stays as it is until the next look.
+    pub fn see_silence(&mut self, host: &str, reason: String) {
+        let mut status = Status::clone(&self.status);
+        status
+            .hosts
+            .insert(host.into(), Observed::Unknown(Unseen::Failed(reason)));
+        self.status = status.into();
+    }
+
+    pub fn see_images(&mut self, images: Vec<ResolvedImage>) {
         self.status = Arc::new(Status {
-            image,
+            images,
             ..Status::clone(&self.status)
         });
     }
@@ -83,14 +121,18 @@ impl Document {
         let mut spec = Spec::clone(&self.spec);
         spec.cluster.talos_version = version;
         self.spec = spec.into();
-        self.see_image(None);
+        self.see_images(Vec::new());
     }
 
-    /// Goes by the secrets folder that the host's record names, for a teardown without a config.
-    pub fn use_secrets_dir(&mut self, folder: PathBuf) {
-        let mut spec = Spec::clone(&self.spec);
-        spec.cluster.secrets_dir = folder;
-        self.spec = spec.into();
+    /// A teardown may have no config, so it goes by the secrets folder that this machine's record names.
+    pub fn use_recorded_secrets_dir(&mut self) {
+        let own = self.spec.hosts().find(|host| host.remote().is_none());
+        let own = own.and_then(|host| self.status.host(&host.name));
+        if let Some(folder) = own.and_then(|seen| seen.record.secrets_dir.clone())
+            && self.spec.teardown
+        {
+            Arc::make_mut(&mut self.spec).cluster.secrets_dir = folder;
+        }
     }
 
     pub fn is_selected(&self, name: &str) -> bool {

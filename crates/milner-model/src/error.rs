@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Code;
+use crate::{Code, Spec};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -80,6 +80,18 @@ impl Error {
             format!("cannot {action} {}: {cause}", path.display()),
             "check the path, its permissions and the free space",
         )
+    }
+
+    /// Names the host, where the cluster has several, and the keys of its own table.
+    pub fn on_host(self, spec: &Spec, name: &str) -> Self {
+        let Some(host) = spec.host_named(name).filter(|_| spec.has_several_hosts()) else {
+            return self;
+        };
+        Self {
+            message: format!("on the host {name}: {}", host.reword(&self.message)),
+            hint: host.reword(&self.hint),
+            ..self
+        }
     }
 
     /// Folds the failures of work that carried on past each one into a single report.

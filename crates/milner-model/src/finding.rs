@@ -5,7 +5,7 @@ use std::fmt::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Error};
+use crate::{Code, Error, Spec};
 
 #[derive(
     Clone,
@@ -57,6 +57,17 @@ impl Finding {
     pub fn on(self, node: &str) -> Self {
         Self {
             node: Some(node.to_owned()),
+            ..self
+        }
+    }
+
+    /// As [`Error::on_host`].
+    pub fn on_host(self, spec: &Spec, name: &str) -> Self {
+        let Error { message, hint, .. } =
+            Error::failed(self.code, self.message, self.fix).on_host(spec, name);
+        Self {
+            message,
+            fix: hint,
             ..self
         }
     }

@@ -1,5 +1,6 @@
 //! What the libvirt host looks like, as seen for one cluster.
 
+mod link;
 mod markers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +8,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
+pub use link::{Card, Link, SshEnds};
 
 use crate::record::{Adopted, Class, File, FileState, Record};
 use crate::{Arch, Code, Error, Mac, Size, VmState, names};
@@ -31,6 +33,11 @@ pub struct HostStatus {
     pub backing: BTreeMap<PathBuf, PathBuf>,
     /// Network interfaces, with the subnets that are routed to each.
     pub interfaces: BTreeMap<String, Vec<Ipv4Net>>,
+    pub cards: Vec<Card>,
+    /// `None` on this machine.
+    pub ssh: Option<SshEnds>,
+    /// It has the hook that makes the link to the other hosts.
+    pub has_link_hook: bool,
     /// How guests of the wanted architecture can run.
     pub has_kvm: bool,
     pub has_emulator: bool,
@@ -64,6 +71,7 @@ pub struct Wiring {
     /// The host's address in each subnet.
     pub addresses: Vec<Ipv4Net>,
     pub reservations: Vec<Reservation>,
+    pub link: Option<Link>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,6 +146,8 @@ pub struct Hardware {
     pub address: Option<Ipv4Net>,
     pub mac: Option<Mac>,
     pub network: Option<String>,
+    /// Of its network card, where a link between hosts leaves less than the usual.
+    pub mtu: Option<u32>,
     /// The network or bridge of each card that `network` does not name.
     pub other_links: Vec<String>,
     /// The system disk first.

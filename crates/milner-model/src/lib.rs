@@ -26,6 +26,7 @@ mod plan;
 pub mod publishing;
 pub mod readiness;
 pub mod record;
+pub mod roster;
 mod run;
 mod scope;
 pub mod settings;

@@ -25,6 +25,8 @@ pub enum Request {
     DeleteVolume(String),
     /// Give up the pools whose drive is missing.
     ForgetDrive,
+    /// Give up a host that does not answer, with its nodes.
+    ForgetHost(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

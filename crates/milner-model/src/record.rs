@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::roster::Roster;
 use crate::{Arch, Code, Error, Resource, Timestamp, names};
 
 /// The version of all that milner stores in libvirt: the record, ownership metadata and markers.
@@ -36,6 +37,8 @@ pub struct Record {
     /// When each volume was made, empty, by its file name. A backup tells from it that one has replaced another.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub made: BTreeMap<String, Timestamp>,
+    #[serde(default, skip_serializing_if = "Roster::is_empty")]
+    pub roster: Roster,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

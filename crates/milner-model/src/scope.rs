@@ -1,20 +1,21 @@
 //! What a piece of work is about: the spec, what was seen, one host and the selected nodes.
 
-use std::collections::BTreeMap;
+mod machines;
+
 use std::path::PathBuf;
 
 use crate::cluster::{Cluster, Talos};
 use crate::host::HostStatus;
 use crate::record::Class;
 use crate::spec::Host;
-use crate::{Machine, Node, Observed, Retired, Role, Spec, Status, Unseen, Vm, names};
+use crate::{Node, Role, Spec, Status, names};
 
 /// A view that libraries are given. It cannot change anything, and holds no consent.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub spec: &'a Spec,
     pub status: &'a Status,
-    /// As the config wants it.
+    /// The one that the work is on; for work on the whole cluster, the default one.
     pub host: &'a Host,
     /// The nodes, wanted or retired, to act on.
     pub select: &'a [String],
@@ -35,6 +36,58 @@ impl<'a> Scope<'a> {
             .nodes
             .iter()
             .filter(move |node| self.is_selected(&node.name))
+    }
+
+    /// The same view of another host.
+    pub fn on(self, host: &'a Host) -> Self {
+        Self { host, ..self }
+    }
+
+    /// The view of each host that has answered, with what was seen there.
+    pub fn each_host(self) -> impl Iterator<Item = (Self, &'a HostStatus)> {
+        let hosts = self.spec.hosts();
+        hosts.filter_map(move |host| Some((self.on(host), self.status.host(&host.name)?)))
+    }
+
+    /// The nodes that the config wants on this host.
+    pub fn nodes_here(self) -> impl Iterator<Item = &'a Node> {
+        let nodes = self.spec.nodes.iter();
+        nodes.filter(move |node| node.host == self.host.name)
+    }
+
+    pub fn selected_here(self) -> impl Iterator<Item = &'a Node> {
+        self.nodes_here()
+            .filter(move |node| self.is_selected(&node.name))
+    }
+
+    /// The host that a node is on now. One that is nowhere counts as being where the config wants it.
+    pub fn home_of(self, node: &str) -> &'a Host {
+        let seen = self
+            .status
+            .machines
+            .get(node)
+            .and_then(|it| it.host.as_ref());
+        let name = seen.or(self.spec.node(node).map(|node| &node.host));
+        name.and_then(|name| self.spec.host_named(name))
+            .unwrap_or(&self.spec.host)
+    }
+
+    /// What was seen of that host.
+    pub fn seen_home_of(self, node: &str) -> Option<&'a HostStatus> {
+        self.status.host(&self.home_of(node).name)
+    }
+
+    /// A note, with the name of this host where there are several.
+    pub fn about_host(self, note: String) -> String {
+        if !self.spec.has_several_hosts() {
+            return note;
+        }
+        format!("on the host {}, {note}", self.host.name)
+    }
+
+    /// Nothing is wanted on this host, so only what it holds counts.
+    pub fn is_given_up(self) -> bool {
+        self.spec.teardown || self.host.is_retired
     }
 
     pub fn selects_all(self) -> bool {
@@ -104,74 +157,5 @@ impl<'a> Scope<'a> {
     /// The folder of the persistent volumes.
     pub fn volumes_dir(self) -> PathBuf {
         self.folder(Class::Persistent)
-    }
-
-    /// The status after a look at the host, which tells of each node's machine and of the retired nodes.
-    pub fn status_with(self, seen: &HostStatus) -> Status {
-        let mut status = Status {
-            machines: BTreeMap::new(),
-            retired: Vec::new(),
-            ..self.status.clone()
-        };
-        status
-            .hosts
-            .insert(self.host.name.clone(), Observed::Present(seen.clone()));
-        for node in &self.spec.nodes {
-            let mut machine = machine(seen, &node.name);
-            if let Observed::Present(vm) = &mut machine.vm {
-                let is_on = seen.running(&node.name).is_some();
-                vm.address = seen
-                    .address_of(&node.name)
-                    .filter(|address| is_on && *address != node.ip);
-                vm.devices = self.status.devices(&node.name);
-            }
-            status.machines.insert(node.name.clone(), machine);
-        }
-
-        // A selected one stays listed when nothing of it is left, so that later stages can finish with it.
-        let mut names = seen.node_names();
-        let earlier = self.status.retired.iter().map(|node| node.name.clone());
-        names.extend(earlier.filter(|name| self.is_selected(name)));
-        for name in names
-            .into_iter()
-            .filter(|name| self.spec.node(name).is_none())
-        {
-            status.machines.insert(name.clone(), machine(seen, &name));
-            let role = names::role_of(&seen.cluster, &name);
-            status.retired.push(Retired {
-                role,
-                ip: seen.address_of(&name),
-                name,
-            });
-        }
-        status
-    }
-
-    /// The status after a look at the host has failed. No address is dialled then.
-    pub fn status_without_host(self, reason: &str) -> Status {
-        let unseen = || Unseen::Failed(reason.to_owned());
-        let mut status = Status {
-            machines: BTreeMap::new(),
-            retired: Vec::new(),
-            ..self.status.clone()
-        };
-        status
-            .hosts
-            .insert(self.host.name.clone(), Observed::Unknown(unseen()));
-        for node in &self.spec.nodes {
-            let machine = Machine {
-                vm: Observed::Unknown(unseen()),
-                disk: Observed::Unknown(unseen()),
-            };
-            status.machines.insert(node.name.clone(), machine);
-        }
-        status
-    }
-}
-
-fn machine(host: &HostStatus, node: &str) -> Machine {
-    Machine {
-        vm: Observed::seen(host.own_domain(node).map(|domain| Vm::new(domain.state))),
-        disk: Observed::seen(host.has_disk(node).then_some(())),
     }
 }

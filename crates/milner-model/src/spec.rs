@@ -1,6 +1,7 @@
 //! What is wanted: the config, with every default filled in.
 
 mod apps;
+mod host;
 mod publish;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,8 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 pub use apps::{Chart, ChartSource, Storage};
+use host::default_host;
+pub use host::{DEFAULT_HOST, Host};
 use ipnet::Ipv4Net;
 pub use publish::{Destination, KUBERNETES, NodePort, Published, ServicePort, TALOS};
 use schemars::JsonSchema;
@@ -16,8 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::backup::Keep;
 use crate::labels::Labels;
 use crate::{
-    Accel, Arch, Boot, Endpoint, KubernetesVersion, Mac, Patch, Role, Size, Taint, TalosVersion,
-    names,
+    Arch, Boot, Endpoint, KubernetesVersion, Mac, Patch, Role, Size, Taint, TalosVersion, names,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,8 +31,10 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sets: Vec<String>,
     pub cluster: Cluster,
-    #[serde(rename = "host")]
-    pub hosts: Hosts,
+    /// That of every node which names no other.
+    pub host: Host,
+    #[serde(rename = "hosts", default, skip_serializing_if = "Vec::is_empty")]
+    pub other_hosts: Vec<Host>,
     pub image: Image,
     pub network: Network,
     #[serde(default)]
@@ -64,58 +68,6 @@ pub struct Cluster {
     /// Files and folders of Kubernetes objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub manifests: Vec<PathBuf>,
-}
-
-/// The name of the host that `[host]` describes.
-pub const DEFAULT_HOST: &str = "default";
-
-fn default_host() -> String {
-    DEFAULT_HOST.to_owned()
-}
-
-/// The libvirt hosts, by name. A cluster has exactly one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Hosts(Host);
-
-impl From<Host> for Hosts {
-    fn from(host: Host) -> Self {
-        Self(host)
-    }
-}
-
-impl Hosts {
-    pub fn get(&self, name: &str) -> Option<&Host> {
-        (self.0.name == name).then_some(&self.0)
-    }
-
-    /// Code that calls this assumes that all nodes share one host.
-    pub fn only(&self) -> &Host {
-        &self.0
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Host {
-    #[serde(default = "default_host")]
-    pub name: String,
-    pub uri: String,
-    pub data_root: PathBuf,
-    pub arch: Arch,
-    pub accel: Accel,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub overcommit: bool,
-    /// The pool of the ISO and the system disks.
-    pub pool: String,
-    /// The pool of the persistent volumes.
-    pub volume_pool: String,
-}
-
-impl Host {
-    /// A virsh command for the user to paste. It always carries the URI.
-    pub fn virsh(&self, arguments: impl std::fmt::Display) -> String {
-        format!("`virsh -c {} {arguments}`", names::shell_word(&self.uri))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -156,10 +108,13 @@ pub struct Network {
     /// The config does not set `vip`, so a running cluster keeps the one it has.
     #[serde(default)]
     pub vip_is_default: bool,
+    /// The link between the hosts may run over a path that is not encrypted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trusted_lan: bool,
 }
 
 impl Network {
-    /// The host's own address on the bridge.
+    /// The first host's own address on the bridge.
     pub fn gateway(&self) -> Ipv4Addr {
         address_in(self.cidr, 1)
     }
@@ -246,11 +201,12 @@ impl Node {
 
     /// The names of the files of its system disk and its volumes.
     pub fn disk_files(&self) -> impl Iterator<Item = String> {
-        let volumes = self
-            .volumes
-            .keys()
-            .map(|volume| names::volume_file(&self.name, volume));
-        std::iter::once(names::system_disk(&self.name)).chain(volumes)
+        std::iter::once(names::system_disk(&self.name)).chain(self.volume_files())
+    }
+
+    pub fn volume_files(&self) -> impl Iterator<Item = String> {
+        let volumes = self.volumes.keys();
+        volumes.map(|volume| names::volume_file(&self.name, volume))
     }
 
     /// The hostname for its machine config, with any domain.
@@ -262,6 +218,50 @@ impl Node {
 impl Spec {
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// The default one first.
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
+        std::iter::once(&self.host).chain(&self.other_hosts)
+    }
+
+    pub fn hosts_mut(&mut self) -> impl Iterator<Item = &mut Host> {
+        std::iter::once(&mut self.host).chain(&mut self.other_hosts)
+    }
+
+    pub fn host_named(&self, name: &str) -> Option<&Host> {
+        self.hosts().find(|host| host.name == name)
+    }
+
+    /// Where the config wants a node.
+    pub fn host_of(&self, node: &Node) -> &Host {
+        self.host_named(&node.host).unwrap_or(&self.host)
+    }
+
+    pub fn has_several_hosts(&self) -> bool {
+        !self.other_hosts.is_empty()
+    }
+
+    /// Otherwise this machine has no route to the nodes.
+    pub fn has_this_machine_as_host(&self) -> bool {
+        self.hosts().any(|host| host.remote().is_none())
+    }
+
+    /// Those that need an image, each once and the default host's first.
+    pub fn architectures(&self) -> Vec<Arch> {
+        let mut all = Vec::new();
+        for host in self.hosts().filter(|host| !host.is_retired) {
+            if !all.contains(&host.arch) {
+                all.push(host.arch);
+            }
+        }
+        all
+    }
+
+    /// The node that the config gives a volume to, by the name of the volume's file.
+    pub fn node_with_volume(&self, file: &str) -> Option<&Node> {
+        let mut nodes = self.nodes.iter();
+        nodes.find(|node| node.volume_files().any(|own| own == file))
     }
 
     pub fn control_planes(&self) -> impl Iterator<Item = &Node> {

@@ -17,6 +17,7 @@ use crate::configs::Configs;
 use crate::host::HostStatus;
 use crate::images::Releases;
 use crate::publishing::Publishing;
+use crate::roster::Roster;
 use crate::{
     Arch, Boot, Code, Error, Observed, Result, Role, Settings, TalosVersion, Unseen, VmState,
 };
@@ -39,8 +40,8 @@ pub struct Status {
     pub publishing: Observed<Publishing>,
     /// What the running cluster has, where `milner-state` can tell.
     pub settings: Option<Settings>,
-    /// From `milner-image fetch`.
-    pub image: Option<ResolvedImage>,
+    /// From `milner-image fetch`, one for each architecture.
+    pub images: Vec<ResolvedImage>,
     /// From `milner-image releases`.
     pub releases: Option<Releases>,
 }
@@ -51,6 +52,8 @@ pub struct Machine {
     pub vm: Observed<Vm>,
     /// Its system disk, which may hold a config and etcd data.
     pub disk: Observed<()>,
+    /// Which of several hosts it is on now.
+    pub host: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +112,59 @@ impl Status {
         }
     }
 
+    /// `None` unless it has answered.
+    pub fn host(&self, name: &str) -> Option<&HostStatus> {
+        self.hosts.get(name)?.as_ref().present()
+    }
+
+    pub fn answering_hosts(&self) -> impl Iterator<Item = &HostStatus> {
+        self.hosts
+            .values()
+            .filter_map(|host| host.as_ref().present())
+    }
+
+    /// The name of each host that was asked in vain, with the reason.
+    pub fn silent_hosts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.hosts.iter().filter_map(|(name, host)| match host {
+            Observed::Unknown(Unseen::Failed(reason)) => Some((name.as_str(), reason.as_str())),
+            _ => None,
+        })
+    }
+
+    /// One for each host that does not answer.
+    pub fn host_errors(&self) -> impl Iterator<Item = Error> {
+        self.silent_hosts().map(|(name, reason)| {
+            let hint = format!(
+                "bring it back, and run the same command again; if it is gone for good, run `just forget-host {name}`"
+            );
+            Error::failed(Code::HostUnreachable, reason, hint)
+        })
+    }
+
+    pub fn check_hosts_answer(&self) -> Result<()> {
+        Error::gather(self.host_errors())
+    }
+
+    /// The newest that the hosts have.
+    pub fn roster(&self) -> Roster {
+        let all = self.answering_hosts().map(|host| &host.record.roster);
+        all.max_by_key(|it| it.revision)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// Whether all of the cluster may be on a host that does not answer, with no other to tell of it.
+    pub fn may_be_elsewhere(&self) -> bool {
+        self.silent_hosts().next().is_some()
+            && self
+                .answering_hosts()
+                .all(|host| host.stored_record.is_none())
+    }
+
+    pub fn image(&self, arch: Arch) -> Option<&ResolvedImage> {
+        self.images.iter().find(|image| image.arch == arch)
+    }
+
     pub fn vm(&self, node: &str) -> Observed<&Vm> {
         self.machines
             .get(node)
@@ -154,8 +210,11 @@ impl Status {
         self.retired.iter().find(|retired| retired.name == node)
     }
 
-    /// Fails where an earlier stage could not ask libvirt. That is not the same as the VMs being off.
+    /// Fails where an earlier stage could not ask any libvirt. That is not the same as the VMs being off.
     pub fn check_libvirt_answered(&self) -> Result<()> {
+        if self.machines.values().any(|it| !it.vm.is_unknown()) {
+            return Ok(());
+        }
         for machine in self.machines.values() {
             if let Observed::Unknown(Unseen::Failed(reason)) = &machine.vm {
                 return Err(Error::failed(

@@ -1,6 +1,7 @@
 //! The rules that a document obeys, whether it came from a config or from a stranger.
 
 mod apps;
+mod hosts;
 mod nodes;
 mod publish;
 
@@ -10,9 +11,9 @@ pub use nodes::check_node_count;
 use url::Url;
 
 use crate::backup::Periods;
-use crate::fault::{Blame, Checked, bad_config, ensure};
+use crate::fault::{Blame, Checked, ensure};
 use crate::names::LABEL_RULE;
-use crate::spec::{Backup, Cluster, Host, Network, Schematic};
+use crate::spec::{Backup, Cluster, Network, Schematic};
 use crate::{Boot, Image, Minor, ResolvedImage, Result, Spec, Status, names};
 
 impl Spec {
@@ -23,7 +24,7 @@ impl Spec {
     /// As [`Spec::validate`], with the keys of the config that are to blame.
     pub fn check(&self) -> Checked {
         check_cluster(&self.cluster)?;
-        check_host(self.hosts.only())?;
+        hosts::check_all(self)?;
         check_image(&self.image)?;
         check_network(&self.network)?;
         check_backup(&self.backup)?;
@@ -46,10 +47,9 @@ impl Status {
                 "list each node once",
             )?;
         }
-        match &self.image {
-            Some(image) => check_resolved_image(image, spec),
-            None => Ok(()),
-        }
+        self.images
+            .iter()
+            .try_for_each(|image| check_resolved_image(image, spec))
     }
 }
 
@@ -71,49 +71,6 @@ fn check_cluster(cluster: &Cluster) -> Checked {
         check_path("cluster.manifests", path)?;
     }
     Ok(())
-}
-
-fn check_host(host: &Host) -> Checked {
-    check_path("host.data_root", &host.data_root)?;
-    check_uri(&host.uri).at("host.uri")?;
-    check_object_name("host.pool", &host.pool, 64)?;
-    check_object_name("host.volume_pool", &host.volume_pool, 64)?;
-    ensure(
-        host.pool != host.volume_pool,
-        format!(
-            "host.pool and host.volume_pool have the same name, {}",
-            host.pool
-        ),
-        "give one of them another name",
-    )
-    .at("host.volume_pool")
-    .at("host.pool")
-}
-
-fn check_uri(uri: &str) -> Result<()> {
-    let is_plain =
-        uri.contains("://") && !uri.contains(|c: char| c.is_control() || c.is_whitespace());
-    let url = match Url::parse(uri) {
-        Ok(url) if is_plain => url,
-        _ => {
-            return Err(bad_config(
-                format!("host.uri is {uri:?}"),
-                "give a libvirt URI such as \"qemu:///system\"",
-            ));
-        }
-    };
-    // milner would take this machine's drives, routes and addresses for those of the other one.
-    let machine = url.host_str().unwrap_or_default();
-    ensure(
-        machine.is_empty(),
-        format!("host.uri names the machine {machine}, and milner cannot manage a remote libvirt"),
-        "run milner on that machine, with \"qemu:///system\"",
-    )?;
-    ensure(
-        url.path() != "/session",
-        format!("host.uri is {uri}, which cannot create a NAT network"),
-        "use \"qemu:///system\" and join the group libvirt",
-    )
 }
 
 fn check_image(image: &Image) -> Checked {
@@ -158,7 +115,8 @@ fn check_resolved_image(image: &ResolvedImage, spec: &Spec) -> Result<()> {
         "run `milner-image fetch` after changing it",
     )?;
     ensure(
-        image.version == spec.cluster.talos_version && image.arch == spec.hosts.only().arch,
+        image.version == spec.cluster.talos_version
+            && spec.hosts().any(|host| host.arch == image.arch),
         "image.resolved is for another Talos version or architecture",
         "run `milner-image fetch` after changing them",
     )

@@ -8,6 +8,7 @@ mod apps;
 mod backups;
 mod configure;
 mod groups;
+mod held;
 mod memory;
 mod notes;
 mod publish;
@@ -15,41 +16,66 @@ mod situation;
 mod steps;
 mod wipes;
 
+use held::Held;
 use milner_diagnose::talos::caveats;
 use milner_model::configs::Configs;
 use milner_model::record::{Class, File};
 use milner_model::{
-    Cluster, Code, Error, HostStatus, Request, Resource, Result, Role, Scope, Settings, Severity,
-    StepKind,
+    Cluster, Code, Error, Finding, HostStatus, Request, Resource, Result, Role, Scope, Settings,
+    Severity, StepKind,
 };
 use situation::Situation;
 use wipes::Wipes;
 
-use crate::op::{Draft, Op, Planned};
+use crate::op::{self, Draft, Op, Planned};
 use crate::{
-    domains, files, losses, machines, network, nodes, pools, quorum, safekeeping, seen, taints,
-    upgrades,
+    domains, files, link, losses, machines, network, nodes, placement, pools, quorum, roster,
+    safekeeping, seen, taints, teardown, upgrades,
 };
 
 /// The settings that the cluster has once a request that converges is done.
 pub fn settings_for(scope: Scope, request: &Request) -> Result<Settings> {
     let cluster = seen::cluster(scope)?;
-    Wipes::find(scope, seen::host(scope)?, cluster, request)?.settings_after(scope, cluster)
+    let held = Held::find(scope);
+    let scope = held.narrow(scope);
+    Wipes::find(scope, cluster, request, &held.leaving)?.settings_after(scope, cluster)
 }
 
-pub fn draft(scope: Scope, host: &HostStatus, request: &Request) -> Result<Draft> {
+/// Plans for the nodes that can be worked on, and says why the others cannot.
+pub fn draft(scope: Scope, request: &Request) -> Result<Draft> {
+    placement::check_cluster_is_found(scope)?;
+    let held = Held::find(scope);
+    let outcome = match held.stalls(scope) {
+        true => Ok(Draft::default()),
+        false => for_selected(held.narrow(scope), request, &held.leaving),
+    };
+    let mut draft = outcome.map_err(|refusal| held.explain(refusal))?;
+    draft
+        .unmet
+        .extend(held.reasons.into_iter().map(Finding::from));
+    draft.notes.extend(placement::quorum_notes(scope));
+    Ok(draft)
+}
+
+fn for_selected(scope: Scope, request: &Request, leaving: &[String]) -> Result<Draft> {
     let cluster = seen::cluster(scope)?;
     // A missing drive makes everything else look wrong, so it is reported first.
-    for folder in host.record.pools.keys() {
-        host.check_drive(folder)?;
-    }
+    for_each_host(scope.each_host(), |_, host| {
+        let mut folders = host.record.pools.keys();
+        folders
+            .try_for_each(|folder| host.check_drive(folder))
+            .map(|()| None::<()>)
+    })?;
     check_selection(scope, request)?;
-    if may_recover_secrets(scope, host, cluster) {
-        return recover_secrets(scope, host);
+    if scope
+        .each_host()
+        .any(|(here, host)| may_recover_secrets(here, host, cluster))
+    {
+        return recover_secrets(scope);
     }
     nodes::check_trust(scope, cluster)?;
     quorum::check_one_cluster(cluster)?;
-    let situation = &Situation::new(scope, host, cluster, request)?;
+    let situation = &Situation::new(scope, cluster, request, leaving)?;
     let configs = seen::configs(scope)?;
 
     // First, because their refusals name the way out, and those of a new node's config would not.
@@ -66,16 +92,24 @@ pub fn draft(scope: Scope, host: &HostStatus, request: &Request) -> Result<Draft
     }
 
     let mut planned = situation.wipes.planned(scope);
-    planned.extend(on_host(scope, &situation.host)?);
+    planned.extend(for_each_host(situation.each_host(), on_host)?);
     planned.extend(configure::diff(situation, configs)?);
     announce::restarts(situation, &mut planned);
     planned.extend(announce::upgrades(situation, &upgrades));
     if wipes::prunes(scope, request) {
-        let will_be_free = |file: &File| will_be_free(&situation.host, &planned, file);
-        planned.extend(files::tidy(scope, &situation.host, will_be_free)?);
+        planned.extend(for_each_host(situation.each_host(), |here, host| {
+            let tidying = files::tidy(here, host, |file| will_be_free(host, &planned, file))?;
+            Ok(op::on_host(here, tidying))
+        })?);
     }
-    files::check_space(scope, &situation.host, &planned)?;
-    let memory = memory::check(scope, host, &situation.host)?;
+    let host_notes = for_each_host(situation.each_host(), |here, host| {
+        let mut own = planned.clone();
+        own.retain(|it| it.change.host.as_ref() == Some(&here.host.name));
+        files::check_space(here, host, &own)?;
+        let mut notes = Vec::from_iter(memory::check(here, host)?);
+        notes.extend(notes::file_systems(host, &own));
+        Ok(notes.into_iter().map(move |note| here.about_host(note)))
+    })?;
 
     let mut steps = steps::order(situation, &planned, &upgrades);
     if !steps.is_empty() {
@@ -84,11 +118,10 @@ pub fn draft(scope: Scope, host: &HostStatus, request: &Request) -> Result<Draft
 
     planned.extend(Op::Deploy.makes_each(apps::changes(scope)));
     apps::add_step(situation, &mut steps);
-    let losses = losses::of_nodes(host, cluster, situation.wipes.names());
+    let losses = losses::of_nodes(scope, cluster, situation.wipes.names());
     let mut notes = losses.notes;
     notes.extend(upgrades.notes);
-    notes.extend(memory);
-    notes.extend(notes::file_systems(host, &planned));
+    notes.extend(host_notes);
     notes.extend(notes::about(situation));
     notes.extend(apps::notes(scope));
     planned.extend(Op::Lose.makes_each(losses.changes));
@@ -101,9 +134,21 @@ pub fn draft(scope: Scope, host: &HostStatus, request: &Request) -> Result<Draft
     };
     publish::add(situation, &mut draft);
     if draft.steps.is_empty() {
-        finish(&mut draft, scope, host, cluster, configs);
+        finish(&mut draft, scope, cluster, configs);
     }
     Ok(draft)
+}
+
+/// Gathers what `work` finds on each host. Its error names the host.
+fn for_each_host<'a, T: IntoIterator>(
+    hosts: impl Iterator<Item = (Scope<'a>, &'a HostStatus)>,
+    work: impl Fn(Scope<'a>, &'a HostStatus) -> Result<T>,
+) -> Result<Vec<T::Item>> {
+    let mut all = Vec::new();
+    for (here, host) in hosts {
+        all.extend(work(here, host).map_err(|error| error.on_host(here.spec, &here.host.name))?);
+    }
+    Ok(all)
 }
 
 /// What is asked for by name must not come to nothing.
@@ -127,10 +172,16 @@ fn may_recover_secrets(scope: Scope, host: &HostStatus, cluster: &Cluster) -> bo
 }
 
 /// Without the secrets no node can be asked, so this plan only opens the pools and looks there for their copy.
-fn recover_secrets(scope: Scope, host: &HostStatus) -> Result<Draft> {
-    let mut planned = pools::diff(scope, host)?;
-    planned.extend(files::shared(scope, host)?);
-    if let Some(copy) = safekeeping::whole_copy(host) {
+fn recover_secrets(scope: Scope) -> Result<Draft> {
+    let hosts = scope.each_host().filter(|(it, _)| !it.host.is_retired);
+    let mut planned = for_each_host(hosts, |here, host| {
+        Ok([pools::diff(here, host)?, files::shared(here, host)?].concat())
+    })?;
+    if let Some(copy) = scope
+        .status
+        .answering_hosts()
+        .find_map(safekeeping::whole_copy)
+    {
         planned.push(Op::Configure.makes(safekeeping::recovery(scope, &copy)));
     }
     let note = "the secrets are missing; the plan is made again once the copy beside the disks has been looked for";
@@ -144,6 +195,9 @@ fn recover_secrets(scope: Scope, host: &HostStatus) -> Result<Draft> {
 
 /// The changes that libvirt makes: the network, the pools, the files and the VMs.
 fn on_host(scope: Scope, host: &HostStatus) -> Result<Vec<Planned>> {
+    if link::has_left(scope) {
+        return Ok(op::on_host(scope, teardown::networks(host)));
+    }
     let mut planned = network::diff(scope, host)?.planned;
     if network::is_made_anew(&planned) {
         // Those that are cut off already are in the diff of the machines.
@@ -154,10 +208,7 @@ fn on_host(scope: Scope, host: &HostStatus) -> Result<Vec<Planned>> {
         }
     }
     planned.extend(machines::diff(scope, host)?);
-    for Planned { change, .. } in &mut planned {
-        change.host = Some(scope.host.name.clone());
-    }
-    Ok(planned)
+    Ok(op::on_host(scope, planned))
 }
 
 /// Whether every VM will have let go of a file once the planned changes are made.
@@ -192,13 +243,7 @@ fn check_workers_can_join(situation: &Situation) -> Result<()> {
 
 /// What only a plan without steps looks at. Steps may cure what a node lacks, and they see to the
 /// copies beside the disks on their way.
-fn finish(
-    draft: &mut Draft,
-    scope: Scope,
-    host: &HostStatus,
-    cluster: &Cluster,
-    configs: &Configs,
-) {
+fn finish(draft: &mut Draft, scope: Scope, cluster: &Cluster, configs: &Configs) {
     for node in scope.selected() {
         draft.unmet.extend(taints::unmet(cluster, node));
         for finding in caveats(cluster, node) {
@@ -207,9 +252,11 @@ fn finish(
             }
         }
     }
-    if let Some(digest) = &configs.secrets_digest
-        && safekeeping::is_due(scope, host, digest)
-    {
+    let lacks_a_copy = |(here, host)| {
+        let digest = configs.secrets_digest.as_ref();
+        digest.is_some_and(|digest| safekeeping::is_due(here, host, digest))
+    };
+    if scope.each_host().any(lacks_a_copy) || roster::is_due(scope) {
         draft.steps.push(steps::without_nodes(StepKind::Safekeep));
     }
 }

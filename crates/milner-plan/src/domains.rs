@@ -8,6 +8,7 @@ use milner_model::host::{Disk, Domain, Hardware, HostStatus, not_ours};
 use milner_model::{Accel, Action, Change, Impact, Node, Resource, Result, Scope, VmState, shown};
 
 use crate::files::{self, Wanted};
+use crate::link;
 use crate::op::{Field, Op, Planned, enable, updates};
 
 /// The VM that a node should have, on its disks where they are now.
@@ -32,6 +33,7 @@ pub fn hardware(scope: Scope, host: &HostStatus, node: &Node) -> Hardware {
             arch: Some(scope.host.arch),
             kvm: scope.host.accel == Accel::Kvm
                 || (scope.host.accel == Accel::Auto && host.has_kvm),
+            mtu: link::mtu(scope),
             iso: files::images::iso_of(scope, host, node).map(|iso| iso.path()),
             ..Hardware::default()
         },
@@ -147,6 +149,7 @@ fn cold_fields(from: &Hardware, to: &Hardware) -> Vec<Field> {
         ("vcpus", from.vcpus.to_string(), to.vcpus.to_string()),
         ("ip", shown(from.address), shown(to.address)),
         ("mac", shown(from.mac), shown(to.mac)),
+        ("mtu", shown(from.mtu), shown(to.mtu)),
         ("disks", disks(from), disks(to)),
     ];
     for part in &from.edited {

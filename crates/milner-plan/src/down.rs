@@ -1,39 +1,49 @@
 //! The plan of `just down`. It has no steps, since its two halves carry on past each other's failure.
 
+use std::collections::BTreeSet;
+
 use milner_model::{Code, Error, HostStatus, Result, Scope, names};
 
-use crate::op::{Draft, Op};
+use crate::op::{self, Draft, Op};
 use crate::{adopt, losses, pools, publish, seen, teardown};
 
-pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
+pub fn draft(scope: Scope) -> Result<Draft> {
+    // The others' records are all that tells of a silent host's nodes.
+    scope.status.check_hosts_answer()?;
     let cluster = seen::cluster(scope)?;
-    let losses = losses::of_nodes(host, cluster, &host.node_names());
+    let nodes = BTreeSet::from_iter(
+        scope
+            .status
+            .answering_hosts()
+            .flat_map(HostStatus::node_names),
+    );
+    let losses = losses::of_nodes(scope, cluster, &nodes);
     let mut notes = losses.notes;
-    notes.extend(what_stays(host));
+    let mut planned = Vec::new();
+    for (here, host) in scope.each_host() {
+        notes.extend(
+            what_stays(host)
+                .into_iter()
+                .map(|note| here.about_host(note)),
+        );
+        planned.extend(op::on_host(here, teardown::everything(here, host)));
+    }
     if cluster.has_secrets {
         let folder = scope.spec.cluster.secrets_dir.display();
         notes.push(format!("keeps the secrets in {folder}"));
     }
 
-    let mut planned = teardown::everything(scope, host);
     if let Some(publishing) = scope.status.publishing.as_ref().present() {
         for own in &publishing.forwarders {
             planned.push(Op::Publish.makes(publish::removal(own)));
         }
     }
-    if planned.is_empty() && !host.neighbours.is_empty() {
-        check_is_no_node(host)?;
-        let others = Vec::from_iter(host.neighbours.keys().cloned()).join(", ");
-        notes.push(format!(
-            "other clusters on this host: {others}; `just down NAME` removes one"
-        ));
-    }
-    let has_namesakes = !adopt::changes(scope, host).is_ok_and(|claims| claims.is_empty());
-    if planned.is_empty() && has_namesakes {
-        notes.push(
-            "what has this cluster's names is not milner's; `just adopt` claims it for the next `just down`"
-                .into(),
-        );
+    if let Some(host) = scope
+        .status
+        .host(&scope.host.name)
+        .filter(|_| planned.is_empty())
+    {
+        notes.extend(what_may_be_meant(scope, host)?);
     }
     planned.extend(Op::Lose.makes_each(losses.changes));
     Ok(Draft {
@@ -41,6 +51,25 @@ pub fn draft(scope: Scope, host: &HostStatus) -> Result<Draft> {
         notes,
         ..Draft::default()
     })
+}
+
+/// For a cluster of which nothing is found.
+fn what_may_be_meant(scope: Scope, host: &HostStatus) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    if !host.neighbours.is_empty() {
+        check_is_no_node(host)?;
+        let others = Vec::from_iter(host.neighbours.keys().cloned()).join(", ");
+        notes.push(format!(
+            "other clusters on this host: {others}; `just down NAME` removes one"
+        ));
+    }
+    if !adopt::changes(scope, host).is_ok_and(|claims| claims.is_empty()) {
+        notes.push(
+            "what has this cluster's names is not milner's; `just adopt` claims it for the next `just down`"
+                .into(),
+        );
+    }
+    Ok(notes)
 }
 
 /// The missing drives, the persistent volumes, the images that others need, and the folders that hold someone else's files.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use milner_model::cluster::{Cluster, PersistentVolume, Storage};
 use milner_model::host::Domain;
-use milner_model::{Action, Change, HostStatus, Impact, Resource, names};
+use milner_model::{Action, Change, HostStatus, Impact, Resource, Scope, names};
 
 use crate::teardown;
 
@@ -81,13 +81,16 @@ pub fn in_kubernetes(cluster: &Cluster, doomed: &[Doomed]) -> Losses {
 
 /// The same for nodes as the host has them, and what was attached to their VMs by hand.
 pub(crate) fn of_nodes<'a>(
-    host: &HostStatus,
+    scope: Scope,
     cluster: &Cluster,
     nodes: impl IntoIterator<Item = &'a String>,
 ) -> Losses {
     let mut doomed = Vec::new();
     let mut notes = Vec::new();
     for node in nodes {
+        let Some(host) = scope.seen_home_of(node) else {
+            continue;
+        };
         if host.has_disk(node) {
             doomed.push(Doomed {
                 node: node.clone(),

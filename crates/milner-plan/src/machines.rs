@@ -7,11 +7,16 @@ use crate::op::{Op, Planned};
 use crate::{domains, files, pools, rebuild};
 
 pub fn diff(scope: Scope, host: &HostStatus) -> Result<Vec<Planned>> {
-    domains::check_host(scope, host)?;
-    check_secrets_dir(scope, host)?;
-    let mut planned = pools::diff(scope, host)?;
-    planned.extend(files::shared(scope, host)?);
-    for node in scope.selected() {
+    let mut planned = Vec::new();
+    if !scope.host.is_retired {
+        domains::check_host(scope, host)?;
+        if scope.host.remote().is_none() {
+            check_secrets_dir(scope, host)?;
+        }
+        planned.extend(pools::diff(scope, host)?);
+        planned.extend(files::shared(scope, host)?);
+    }
+    for node in scope.selected_here() {
         planned.extend(of_node(scope, host, node)?);
     }
     // A network restart cuts off every guest, selected or not.

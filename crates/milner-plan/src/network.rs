@@ -4,9 +4,14 @@ mod clashes;
 
 pub use clashes::{clashes, obstacles, overlap};
 use ipnet::Ipv4Net;
-use milner_model::host::{Domain, Hardware, HostStatus, Network, Reservation, Wiring, not_ours};
-use milner_model::{Action, Change, Error, Impact, Mac, Node, Resource, Result, Scope, shown};
+use milner_model::host::{
+    Domain, Hardware, HostStatus, Link, Network, Reservation, Wiring, not_ours,
+};
+use milner_model::{
+    Action, Change, Code, Error, Impact, Mac, Node, Resource, Result, Scope, shown,
+};
 
+use crate::link;
 use crate::op::{Op, Planned, enable, updates};
 
 pub struct Diff {
@@ -17,10 +22,14 @@ pub struct Diff {
 
 pub fn diff(scope: Scope, host: &HostStatus) -> Result<Diff> {
     refuse_first(clashes(scope, host))?;
+    check_gateway_is_free(scope)?;
     let name = &scope.spec.network.name;
     let named = host.own_networks().find(|network| network.name == *name);
     let current = named.or(host.own_networks().next());
-    let wiring = wiring(scope, reservations(scope, host, current)?);
+    let wiring = Wiring {
+        link: link::wanted(scope, host)?,
+        ..wiring(scope, reservations(scope, host, current)?)
+    };
 
     let mut planned = match current {
         Some(network) => update(scope, host, network, &wiring)?,
@@ -33,7 +42,7 @@ pub fn diff(scope: Scope, host: &HostStatus) -> Result<Diff> {
     if is_made_anew(&planned) || current.is_some_and(|network| network.live.is_none()) {
         refuse_first(obstacles(scope, host))?;
     }
-    for node in scope.selected() {
+    for node in scope.selected_here() {
         if let Some(change) = reservation_change(host, current, node) {
             planned.push(Op::RepairNetwork.on(&node.name, change));
         }
@@ -58,10 +67,11 @@ pub fn wiring(scope: Scope, reservations: Vec<Reservation>) -> Wiring {
         bridge: network.bridge.clone(),
         nat: true,
         addresses: vec![Ipv4Net::new_assert(
-            network.gateway(),
+            scope.host.gateway(network.cidr),
             network.cidr.prefix_len(),
         )],
         reservations,
+        link: None,
     }
 }
 
@@ -101,8 +111,11 @@ fn recreations(scope: Scope, host: &HostStatus, network: &Network, wanted: &Wiri
     if let Some(wiring) = network.wiring() {
         changes.extend(rewirings(name, wiring, wanted));
     }
+    if changes.is_empty() && network.live.is_some() && lacks_its_link(host, wanted) {
+        changes.push(update.clone().field("link", "down", "up"));
+    }
     // No call releases a lease, and dnsmasq withholds a reserved address while another MAC has one.
-    for node in scope.selected() {
+    for node in scope.selected_here() {
         if let Some(old) = stale_lease(network, node) {
             changes.push(
                 update
@@ -112,6 +125,25 @@ fn recreations(scope: Scope, host: &HostStatus, network: &Network, wanted: &Wiri
         }
     }
     changes
+}
+
+/// Whether a running network is without the device that the hook makes when it starts.
+pub fn lacks_its_link(host: &HostStatus, wiring: &Wiring) -> bool {
+    wiring.link.is_some() && host.master_of(&Link::device(&host.cluster)) != Some(&wiring.bridge)
+}
+
+/// A host keeps its address, so a node that is given it later must yield.
+fn check_gateway_is_free(scope: Scope) -> Result<()> {
+    let network = &scope.spec.network;
+    let gateway = scope.host.gateway(network.cidr);
+    let is_taken =
+        network.vip == Some(gateway) || scope.spec.nodes.iter().any(|node| node.ip == gateway);
+    if !is_taken && gateway >= network.gateway() {
+        return Ok(());
+    }
+    let message = format!("this host needs the address {gateway} on the nodes' subnet");
+    let hint = "give the node or the VIP that has it another, or widen network.cidr";
+    Err(Error::input(Code::BadConfig, message, hint))
 }
 
 fn cost_of_recreation(scope: Scope, host: &HostStatus) -> Option<(Impact, &'static str)> {
@@ -153,6 +185,7 @@ fn rewirings(name: &str, from: &Wiring, to: &Wiring) -> Vec<Change> {
         ("bridge", from.bridge.clone(), to.bridge.clone()),
         ("address", subnets(from), subnets(to)),
         ("nat", from.nat.to_string(), to.nat.to_string()),
+        ("link", shown(from.link.as_ref()), shown(to.link.as_ref())),
     ];
     updates(Resource::Network, name, fields)
 }
@@ -177,7 +210,7 @@ fn reservations(
     current: Option<&Network>,
 ) -> Result<Vec<Reservation>> {
     let network = &scope.spec.network;
-    let mut all: Vec<Reservation> = scope.selected().map(reservation).collect();
+    let mut all: Vec<Reservation> = scope.selected_here().map(reservation).collect();
     for old in current.into_iter().flat_map(Network::reservations) {
         let same_mac = |new: &Reservation| new.mac.is_some() && new.mac == old.mac;
         let same_name = |new: &Reservation| new.name.is_some() && new.name == old.name;

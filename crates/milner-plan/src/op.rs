@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use milner_model::record::{Class, File};
-use milner_model::{Action, Change, Finding, Resource, Size, Step};
+use milner_model::{Action, Change, Finding, Resource, Scope, Size, Step};
 
 /// A plan that still has the operation behind each change.
 #[derive(Clone, Debug, Default)]
@@ -115,6 +115,14 @@ impl Planned {
     pub fn is_for(&self, node: &str) -> bool {
         self.node.as_deref() == Some(node)
     }
+}
+
+/// Says of each change on which host it is made.
+pub(crate) fn on_host(scope: Scope, mut planned: Vec<Planned>) -> Vec<Planned> {
+    for Planned { change, .. } in &mut planned {
+        change.host = Some(scope.host.name.clone());
+    }
+    planned
 }
 
 pub fn changes<'a>(

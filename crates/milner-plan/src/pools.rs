@@ -89,7 +89,7 @@ fn is_needed(scope: Scope, host: &HostStatus, class: Class) -> bool {
     let recorded = host.record.pools.get(&folder);
     let is_unread = recorded.is_none_or(|pool| pool.state == PoolState::Opening);
     class == Class::Disposable
-        || scope.spec.nodes.iter().any(|node| !node.volumes.is_empty())
+        || scope.nodes_here().any(|node| !node.volumes.is_empty())
         || host.record.ready_files().any(|file| file.class == class)
         || !host.record.awaited.is_empty()
         || (is_unread && host.has_marker(&folder, class))
@@ -128,6 +128,9 @@ pub fn is_ours(host: &HostStatus, pool: &Pool) -> bool {
 
 /// Whether a stopped or undefined pool may hold files, so that a plan cannot be sure of the disks.
 pub fn hides_files(scope: Scope, host: &HostStatus) -> bool {
+    if scope.host.is_retired {
+        return false;
+    }
     for (folder, pool) in &host.record.pools {
         if !pool.files.is_empty() && host.listing(folder).is_none() {
             return true;

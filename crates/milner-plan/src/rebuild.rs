@@ -27,6 +27,8 @@ pub enum Reason {
     Evicted,
     /// The cluster that it belongs to is replaced by one at another address.
     ClusterMoves,
+    /// The config puts it on another host.
+    Host,
 }
 
 impl fmt::Display for Reason {
@@ -39,6 +41,7 @@ impl fmt::Display for Reason {
             Self::Address { from, to } => {
                 write!(f, "a control plane cannot move from {from} to {to}")
             }
+            Self::Host => f.write_str("it moves to another host; its volumes stay where they are"),
             Self::Evicted => f.write_str("etcd no longer accepts its data"),
             Self::ClusterMoves => f.write_str("the whole cluster is rebuilt"),
         }

@@ -2,7 +2,10 @@
 
 use milner_model::backup::Refill;
 use milner_model::record::{Class, File};
+use milner_model::spec::Host;
 use milner_model::{Action, Change, HostStatus, Impact, Resource, Scope};
+
+use crate::roster;
 
 /// One volume that is written.
 pub struct Target {
@@ -17,6 +20,17 @@ impl Target {
     pub fn replaces(&self) -> bool {
         self.change.impact == Impact::Destroy
     }
+}
+
+/// Where a volume goes: to its node's host, or else to the one that has it.
+pub fn host_for<'a>(scope: Scope<'a>, refill: &Refill) -> &'a Host {
+    let name = refill.copy.file_name();
+    if let Some(node) = scope.spec.node_with_volume(&name) {
+        return scope.spec.host_of(node);
+    }
+    roster::home_of_volume(scope, &name)
+        .filter(|host| !host.is_retired)
+        .unwrap_or(&scope.spec.host)
 }
 
 /// `None` for a volume that is kept.

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use milner_model::record::{Class, FORMAT, File};
-use milner_model::{Action, Change, HostStatus, Resource, Scope, Size, names};
+use milner_model::{Action, Change, HostStatus, Resource, Role, Scope, Size, names};
 
 use crate::nodes;
 
@@ -90,7 +90,11 @@ pub fn missing_copy(scope: Scope, host: &HostStatus, secrets_digest: &str) -> Op
     let copy = File::new(Class::Disposable, &scope.images_dir(), &name);
     let is_open =
         host.record.pools.contains_key(&copy.folder) && host.listing(&copy.folder).is_some();
-    (is_open && !is_whole(host, &copy)).then_some(copy)
+    // A host with only workers has none of these keys otherwise.
+    let has_the_keys = scope
+        .nodes_here()
+        .any(|node| node.role == Role::ControlPlane);
+    (has_the_keys && is_open && !is_whole(host, &copy)).then_some(copy)
 }
 
 /// The folders that hold a volume of this node.

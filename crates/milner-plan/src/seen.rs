@@ -1,11 +1,11 @@
 //! The parts of the status that a plan cannot do without. Nothing is planned on a guess.
 
 use milner_model::configs::Configs;
-use milner_model::{Cluster, Code, Error, HostStatus, Observed, Result, Scope};
+use milner_model::{Cluster, Code, Error, Observed, Result, Scope};
 
-pub fn host(scope: Scope<'_>) -> Result<&HostStatus> {
-    let host = scope.status.hosts.get(&scope.host.name);
-    required(host.map(Observed::as_ref).unwrap_or_default(), "the host")
+pub fn check_any_host(scope: Scope) -> Result<()> {
+    let first = scope.status.answering_hosts().next();
+    required(Observed::seen(first), "the host").map(drop)
 }
 
 pub fn cluster(scope: Scope<'_>) -> Result<&Cluster> {

@@ -19,23 +19,21 @@ pub fn check_learners(scope: Scope, cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// A control plane goes last, so that the workers can still tell it of their pods.
+/// Those of one role. The control planes go last, so that the workers can still tell them of their pods.
 /// Without a filter, the nodes that the config no longer names stop too.
-pub fn nodes(scope: Scope, host: &HostStatus, force: bool) -> Vec<Planned> {
+pub fn nodes(scope: Scope, host: &HostStatus, role: Role, force: bool) -> Vec<Planned> {
     let how = if force {
         "cleanly, or else by cutting its power"
     } else {
         "cleanly"
     };
     let mut planned = Vec::new();
-    for role in [Role::Worker, Role::ControlPlane] {
-        for domain in host.own_domains() {
-            let name = &domain.name;
-            let is_meant = scope.is_whole() || scope.is_selected(name);
-            if is_meant && domain.live.is_some() && names::role_of(&host.cluster, name) == role {
-                let change = Change::new(Action::Stop, Resource::Domain, name);
-                planned.push(Op::Stop.on(name, change.impact(Impact::Restart).note(how)));
-            }
+    for domain in host.own_domains() {
+        let name = &domain.name;
+        let is_meant = scope.is_whole() || scope.is_selected(name);
+        if is_meant && domain.live.is_some() && names::role_of(&host.cluster, name) == role {
+            let change = Change::new(Action::Stop, Resource::Domain, name);
+            planned.push(Op::Stop.on(name, change.impact(Impact::Restart).note(how)));
         }
     }
     planned

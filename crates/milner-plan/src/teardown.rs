@@ -2,11 +2,12 @@
 
 use milner_model::host::HostStatus;
 use milner_model::record::{Adopted, Class, File};
+use milner_model::spec::Host;
 use milner_model::{Action, Change, Code, Error, Impact, Resource, Result, Scope, names};
 
 pub use crate::network::check_no_strangers as check_networks;
 use crate::op::{Op, Planned};
-use crate::{files, pools, rebuild};
+use crate::{files, op, placement, pools, rebuild, roster};
 
 /// These nodes' VMs and system disks.
 pub fn nodes<'a>(
@@ -27,7 +28,9 @@ pub fn nodes<'a>(
                 parts.push(disk.to_string());
             }
         }
-        if !parts.is_empty() {
+        if placement::is_a_stray(scope, name) {
+            planned.push(Op::Remove.on(name, placement::stray_removal(scope, name)));
+        } else if !parts.is_empty() {
             let change = rebuild::removal(scope, name).note(parts.join(" and "));
             planned.push(Op::Remove.on(name, change));
         }
@@ -130,32 +133,86 @@ pub fn everything(scope: Scope, host: &HostStatus) -> Vec<Planned> {
     let mut planned = nodes(scope, host, &host.node_names());
     planned.extend(storage(host));
     planned.extend(networks(host));
-    let keeps_files = !kept_volumes(host).is_empty() || !kept_images(host).is_empty();
-    if host.stored_record.is_some() && !keeps_files {
+    let keeps_files = |it: &HostStatus| !kept_volumes(it).is_empty() || !kept_images(it).is_empty();
+    if host.stored_record.is_some() && !scope.status.answering_hosts().any(keeps_files) {
         let name = names::record_network(&host.cluster);
         planned.push(Op::SaveRecord.makes(Change::new(Action::Delete, Resource::Record, name)));
     }
     planned
 }
 
-/// The only way in which a persistent volume is ever deleted.
-pub fn volume(host: &HostStatus, name: &str) -> Result<Planned> {
-    let volumes = kept_volumes(host);
-    let label = name.trim_end_matches(".qcow2");
-    let named = |label: &str| volumes.iter().find(|file| file.label() == label);
-    let Some(file) = named(label).or_else(|| named(&format!("{}-{label}", host.cluster))) else {
-        let all: Vec<&str> = volumes.iter().map(File::label).collect();
-        let hint = if all.is_empty() {
-            "it has none".to_owned()
-        } else {
-            format!("it has {}", all.join(", "))
-        };
-        return Err(Error::input(
-            Code::UnknownVolume,
-            format!("cluster {} has no volume {name:?}", host.cluster),
-            hint,
-        ));
+/// The only way in which a persistent volume is ever deleted. `name` may start with `HOST:`.
+///
+/// With it comes the host, unless the volume was lost with its host and is only forgotten.
+pub fn find_volume<'a>(scope: Scope<'a>, name: &str) -> Result<(Option<&'a Host>, Planned)> {
+    let (on, label) = match name.split_once(':') {
+        Some((host, label)) => (Some(host), label),
+        None => (None, name),
     };
+    let cluster = &scope.spec.cluster.name;
+    let label = label.trim_end_matches(".qcow2");
+    let mut all = Vec::new();
+    for (here, host) in scope
+        .each_host()
+        .filter(|(it, _)| on.is_none_or(|on| on == it.host.name))
+    {
+        all.extend(
+            kept_volumes(host)
+                .into_iter()
+                .map(|file| (here, host, file)),
+        );
+    }
+    for label in [label.to_owned(), format!("{cluster}-{label}")] {
+        let mut copies = Vec::from_iter(all.iter().filter(|(.., file)| file.label() == label));
+        if copies
+            .iter()
+            .any(|(_, host, file)| host.user_of(file).is_none())
+        {
+            copies.retain(|(_, host, file)| host.user_of(file).is_none());
+        }
+        match copies[..] {
+            [] => {}
+            [(here, host, file)] => {
+                let planned = op::on_host(*here, vec![volume(host, file)?]).remove(0);
+                return Ok((Some(here.host), planned));
+            }
+            _ => {
+                let names = copies
+                    .iter()
+                    .map(|(it, ..)| format!("{}:{label}", it.host.name));
+                let hint = format!("name one of {}", Vec::from_iter(names).join(", "));
+                return Err(Error::input(
+                    Code::Usage,
+                    format!("several hosts have {label}"),
+                    hint,
+                ));
+            }
+        }
+        if on.is_none()
+            && roster::current(scope)
+                .volumes
+                .contains_key(&format!("{label}.qcow2"))
+        {
+            scope.status.check_hosts_answer()?;
+            let change =
+                Change::new(Action::Forget, Resource::Volume, label).impact(Impact::Destroy);
+            return Ok((
+                None,
+                Op::Lose.makes(change.note("an empty one may take its place")),
+            ));
+        }
+    }
+    let labels = Vec::from_iter(all.iter().map(|(.., file)| file.label()));
+    let hint = if labels.is_empty() {
+        "it has none".to_owned()
+    } else {
+        format!("it has {}", labels.join(", "))
+    };
+    let message = format!("cluster {cluster} has no volume {name:?}");
+    Err(Error::input(Code::UnknownVolume, message, hint))
+}
+
+fn volume(host: &HostStatus, file: &File) -> Result<Planned> {
     check_file(host, file)?;
     if let Some(domain) = host.user_of(file) {
         return Err(Error::failed(

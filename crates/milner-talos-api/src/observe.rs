@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use milner_model::cluster::{Cluster, Facts, Member, Talos};
 use milner_model::{Endpoint, Observed, Result, Role, Scope, TalosVersion, Unseen};
+use milner_shell::tunnel;
 use milner_talos_config::{Identity, Secrets};
 
 use crate::kubernetes::Api;
@@ -66,12 +67,14 @@ impl Observer {
             };
         }
         live.cluster.settings = settings::of_cluster(scope, &live)?;
+        tunnel::follow(scope, live.cluster.settings.as_ref().and_then(|it| it.vip));
         Ok(live)
     }
 
     /// Looks at the Talos of these nodes, and at nothing else.
     pub async fn ask_talos(&self, scope: Scope<'_>, nodes: &[(&str, Role)]) -> Live {
         self.pace.rest().await;
+        tunnel::follow(scope, None);
         let mut live = Live {
             cluster: Cluster {
                 has_secrets: self.secrets.is_some(),
@@ -217,6 +220,12 @@ async fn members_of_voter(client: &Client) -> Option<Vec<EtcdMember>> {
 /// The address at which a node may answer. One whose VM is known to be off is never dialled.
 fn address(scope: Scope<'_>, name: &str) -> Result<Ipv4Addr, String> {
     if matches!(scope.status.vm(name), Observed::Unknown(Unseen::Failed(_))) {
+        if scope.spec.has_several_hosts() {
+            return Err(format!(
+                "its host {} does not answer",
+                scope.home_of(name).name
+            ));
+        }
         return Err("the state of its VM is unknown".into());
     }
     if let Some(state) = scope.status.not_running(name) {

@@ -125,7 +125,7 @@ impl Generator<'_> {
             "nodeLabels" => self.labels(),
             "nodeAnnotations" => map! { CONTRACT => self.settings.contract.to_string() },
         };
-        if self.spec.hosts.only().arch == Arch::Arm64 {
+        if self.spec.host_of(self.node).arch == Arch::Arm64 {
             // As `talosctl cluster create` does for arm64 guests, where kexec is unreliable.
             machine.set("sysctls", map! { "kernel.kexec_load_disabled" => "1" });
         }

@@ -24,7 +24,7 @@ impl<'a> Renderer<'a> {
         Ok(Self {
             scope,
             secrets,
-            installer: milner_factory::installer(scope.spec, scope.status.image.as_ref())?,
+            installer: milner_factory::installer(scope.spec, scope.status.images.first())?,
             patches: Patches::default(),
             reference: OnceCell::new(),
         })

@@ -1,8 +1,9 @@
-//! The benchmark, which `just bench` runs in a lab. It prints the table of docs/benchmark.md.
+//! The benchmark, which `just bench` runs in a lab of one host, and then in one of three. It prints the rows of docs/benchmark.md.
 //!
-//! Arguments pick its parts: `cluster`, `memory`, `scale`, `volumes`. `timeline` adds each `up`'s events on stderr.
+//! Arguments pick its parts: `cluster`, `memory`, `scale`, `volumes`, `hosts`. `timeline` adds each `up`'s events on stderr.
 
 mod cluster;
+mod hosts;
 mod run;
 mod table;
 mod volumes;
@@ -109,6 +110,13 @@ fn main() -> Result<()> {
     let parts: Vec<String> = env::args().skip(1).collect();
     let has = |part: &str| parts.iter().any(|it| it == part);
     let wants = |part: &str| has(part) || parts.iter().all(|it| it == "timeline");
+    if env::var("LAB_HOSTS").is_ok_and(|hosts| !hosts.is_empty()) {
+        return if wants("hosts") {
+            hosts::measure()
+        } else {
+            Ok(())
+        };
+    }
     println!("| Work | Goal | milner | Baseline | |\n|---|---|---|---|---|");
     if wants("cluster") {
         cluster::measure("./baseline", has("timeline"))?;

@@ -40,6 +40,8 @@ pub struct Nic {
     /// Bus, slot and function.
     pub pci: [u32; 3],
     pub cable_in: bool,
+    /// virtio tells the guest of it, as its MTU and as the most that it may set.
+    pub mtu: Option<u16>,
 }
 
 /// A domain that has a QEMU process.
@@ -143,6 +145,7 @@ impl Domain {
                 tap: attribute(nic, "target", "dev").map(str::to_owned),
                 pci: pci(nic),
                 cable_in: attribute(nic, "link", "state") != Some("down"),
+                mtu: attribute(nic, "mtu", "size").and_then(|size| size.parse().ok()),
             })
         });
         Some(Self {

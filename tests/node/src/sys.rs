@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use time::OffsetDateTime;
@@ -14,7 +15,7 @@ pub const REPORTS: &str = "/run/lab/nodes";
 pub const FAULTS: &str = "/run/lab/faults";
 /// The id that the hook found on each domain's system disk.
 pub const DISK_IDS: &str = "/run/lab/disk-ids";
-/// What each node has told the discovery service.
+/// What each node has told the discovery service. All hosts share it, and the faults.
 pub const DISCOVERY: &str = "/run/lab/discovery";
 
 /// Go programs start on less CPU time with one thread and rarer garbage collection.
@@ -26,6 +27,19 @@ pub fn lab_folder(name: &str) -> Result<PathBuf> {
     let path = Path::new(&lab).join(name);
     fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;
     Ok(path)
+}
+
+/// The name of the lab's host that this runs on.
+pub fn host_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
+}
+
+/// When `lab-host cut` took this host off the network, if it is off.
+pub fn cut_off_since() -> Option<SystemTime> {
+    let lab = std::env::var_os("LAB_DIR")?;
+    let note = Path::new(&lab).join("cut").join(host_name());
+    fs::metadata(note).ok()?.modified().ok()
 }
 
 pub fn log_file(domain: &str, program: &str) -> Result<File> {

@@ -33,7 +33,10 @@ pub use desk::Desk;
 pub use factory::Factory;
 pub use handmade::HandmadeVm;
 pub use host::Snapshot;
-pub use lab::{Lab, big_lab, booted_lab, containers_lab, controllers_lab, lab, real_lab};
+pub use lab::{
+    Lab, big_hosts_lab, big_lab, booted_lab, containers_hosts_lab, containers_lab, controllers_lab,
+    hosts_lab, lab, real_lab,
+};
 pub use laptop::Laptop;
 pub use process::{Output, Running, eventually};
 pub use serde_json::{Value, json};

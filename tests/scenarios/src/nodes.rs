@@ -4,15 +4,20 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::{Lab, Running, eventually};
-
-pub(crate) const FOLDER: &str = "/run/lab/nodes";
+use crate::{Lab, Output, Running, eventually};
 
 impl Lab {
     /// The facts of a domain's stand-in node; `null` until it has started.
     pub fn node(&self, domain: &str) -> Value {
-        fs::read(format!("{FOLDER}/{domain}.json"))
+        fs::read(self.reports.join(format!("{domain}.json")))
             .map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap())
+    }
+
+    /// Runs a command as root, with the network of a running stand-in of this host.
+    #[track_caller]
+    pub fn in_node(&self, domain: &str, command: &str) -> Output {
+        let node = format!("pgrep --ns $$ --nslist uts -of '^[^ ]*lab-node boot {domain}( |$)'");
+        self.root(&format!("nsenter --net --target $({node}) {command}"))
     }
 
     /// Replaces a node's faults, even before its domain exists; `&[]` clears them. tests/node/src/faults.rs lists them.

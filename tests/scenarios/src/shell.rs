@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use std::{env, thread};
 
@@ -33,19 +33,27 @@ pub(crate) fn binaries() -> PathBuf {
 }
 
 pub struct Shell {
-    folder: tempfile::TempDir,
+    folder: Arc<tempfile::TempDir>,
+    /// The lab's machine that runs the lines, unless it is this one.
+    machine: Option<String>,
     logs: tempfile::TempDir,
-    env: Mutex<Vec<(String, String)>>,
+    env: Arc<Mutex<Vec<(String, String)>>>,
     history: Mutex<Vec<String>>,
     began: Instant,
 }
 
 impl Shell {
     pub(crate) fn new() -> Self {
+        Self::under(&env::temp_dir())
+    }
+
+    /// With its scratch folder in `parent`.
+    pub(crate) fn under(parent: &Path) -> Self {
         let shell = Self {
-            folder: tempfile::tempdir().unwrap(),
+            folder: Arc::new(tempfile::tempdir_in(parent).unwrap()),
+            machine: None,
             logs: tempfile::tempdir().unwrap(),
-            env: Mutex::default(),
+            env: Arc::default(),
             history: Mutex::default(),
             began: Instant::now(),
         };
@@ -53,6 +61,18 @@ impl Shell {
         shell.export("CHECKOUT", checkout().to_str().unwrap());
         shell.config("");
         shell
+    }
+
+    /// A shell with the same scratch folder and variables, whose lines run on another machine of the lab.
+    pub(crate) fn on_machine(&self, machine: &str) -> Self {
+        Self {
+            folder: Arc::clone(&self.folder),
+            machine: Some(machine.into()),
+            logs: tempfile::tempdir().unwrap(),
+            env: Arc::clone(&self.env),
+            history: Mutex::default(),
+            began: self.began,
+        }
     }
 
     /// A path in the scratch folder, where every line runs. An absolute path stays as it is.
@@ -119,7 +139,8 @@ impl Shell {
         let mut history = self.history.lock().unwrap();
         let log = self.logs.path().join(history.len().to_string());
         history.push(line.into());
-        println!("{:6.1}s $ {line}", self.began.elapsed().as_secs_f32());
+        let (seconds, machine) = (self.began.elapsed().as_secs_f32(), self.machine.as_deref());
+        println!("{seconds:6.1}s {}$ {line}", machine.unwrap_or_default());
         // A new session as well, so that nothing can ask on the terminal of whoever runs the tests.
         let mut command = Command::new("setsid");
         // `just env` in the caller's shell must not reach a scenario.
@@ -132,6 +153,9 @@ impl Shell {
             "TALOSCONFIG",
         ] {
             command.env_remove(name);
+        }
+        if let Some(machine) = machine {
+            command.args(["lab-on", machine]);
         }
         let child = command
             .args(["bash", "-o", "pipefail", "-c", line])

@@ -19,6 +19,9 @@ mod topics {
     mod front_door;
     mod guards;
     mod health;
+    mod host_loss;
+    mod host_moves;
+    mod hosts;
     mod image_cache;
     mod image_checks;
     mod image_factory;
@@ -50,6 +53,7 @@ mod topics {
     mod scale_workers;
     mod schematics;
     mod secrets_import;
+    mod setup_host;
     mod sops;
     mod support;
     mod sweep;
@@ -57,6 +61,7 @@ mod topics {
     mod talosctl;
     mod teardown;
     mod the_lab;
+    mod the_link;
     mod tutorial;
     mod typed;
     mod unmet;

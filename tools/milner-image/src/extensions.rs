@@ -21,7 +21,7 @@ struct Extensions<'a> {
 }
 
 pub async fn list(spec: &Spec, table: bool, timeout: Duration) -> Result<Output> {
-    let wanted = Wanted::of(spec)?;
+    let wanted = Wanted::of(spec, spec.host.arch)?;
     let configured = wanted.schematic.extensions(&wanted.memory);
     let configured = configured.unwrap_or_default();
     let mut extensions = Factory::new(spec, timeout)?.extensions().await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use milner_cli::progress;
 use milner_factory::{Recipe, is_digest};
-use milner_model::{Boot, Code, Error, Image, Result, Spec, TalosVersion};
+use milner_model::{Arch, Boot, Code, Error, Image, Result, Spec, TalosVersion};
 use serde::{Deserialize, Serialize};
 
 use crate::http::{Http, Received};
@@ -16,6 +16,7 @@ pub struct Factory<'a> {
     url: &'a str,
     spec: &'a Spec,
     image: &'a Image,
+    arch: Arch,
     http: Http,
 }
 
@@ -45,6 +46,7 @@ impl<'a> Factory<'a> {
             url: image.factory.trim_end_matches('/'),
             spec,
             image,
+            arch: spec.host.arch,
             http: Http::new("the Factory", image, timeout)?,
         })
     }
@@ -132,12 +134,14 @@ impl<'a> Factory<'a> {
         }
     }
 
+    /// Until then it is the default host's.
+    pub fn for_arch(self, arch: Arch) -> Self {
+        Self { arch, ..self }
+    }
+
     /// Downloads the ISO or the disk image into `path`.
     pub async fn download(&self, id: &str, path: &Path) -> Result<Received> {
-        let (version, arch) = (
-            &self.spec.cluster.talos_version,
-            self.spec.hosts.only().arch,
-        );
+        let (version, arch) = (&self.spec.cluster.talos_version, self.arch);
         let label = format!("downloading Talos {version} for {arch}");
         let (url, boot) = (self.image_url(id), self.image.boot);
         let trouble = match self.http.download(&url, path, boot, &label).await {
@@ -168,7 +172,7 @@ impl<'a> Factory<'a> {
 
     fn image_url(&self, id: &str) -> String {
         let version = &self.spec.cluster.talos_version;
-        let arch = self.spec.hosts.only().arch;
+        let arch = self.arch;
         let kind = match self.image.boot {
             Boot::Iso => "iso",
             Boot::Disk => "raw.zst",

@@ -14,7 +14,19 @@ use crate::flaw::Flaw;
 use crate::wanted::Wanted;
 
 pub async fn fetch(mut doc: Document, timeout: Duration) -> Result<Output> {
-    let wanted = Wanted::of(&doc.spec)?;
+    let mut images = Vec::new();
+    for wanted in Wanted::all(&doc.spec.clone())? {
+        images.push(fetch_one(&mut doc, wanted, timeout).await?);
+    }
+    doc.see_images(images);
+    Output::json(&doc)
+}
+
+async fn fetch_one(
+    doc: &mut Document,
+    wanted: Wanted<'_>,
+    timeout: Duration,
+) -> Result<ResolvedImage> {
     let image = if let Some(path) = &wanted.image.iso {
         let mut image = local(path, &wanted, Exit::BadInput)?;
         match register_for_installer(&wanted, timeout).await {
@@ -34,12 +46,16 @@ pub async fn fetch(mut doc: Document, timeout: Duration) -> Result<Output> {
         }
         image
     };
-    doc.see_image(Some(image));
-    Output::json(&doc)
+    Ok(image)
 }
 
 pub fn verify(mut doc: Document) -> Result<Output> {
-    let wanted = Wanted::of(&doc.spec)?;
+    let images = Wanted::all(&doc.spec)?.into_iter().map(verify_one);
+    doc.see_images(images.collect::<Result<_>>()?);
+    Output::json(&doc)
+}
+
+fn verify_one(wanted: Wanted) -> Result<ResolvedImage> {
     let image = if let Some(path) = &wanted.image.iso {
         local(path, &wanted, Exit::CheckFound)?
     } else if let Some(checked) = cached(&wanted) {
@@ -56,8 +72,7 @@ pub fn verify(mut doc: Document) -> Result<Output> {
     };
     let (path, checks) = (image.path.display(), image.checks.join(", "));
     progress::say(format_args!("{path} passed: {checks}"));
-    doc.see_image(Some(image));
-    Output::json(&doc)
+    Ok(image)
 }
 
 fn local(path: &Path, wanted: &Wanted, exit: Exit) -> Result<ResolvedImage> {
@@ -117,7 +132,7 @@ async fn download(
     writer: &Writer,
     timeout: Duration,
 ) -> Result<ResolvedImage> {
-    let factory = Factory::new(wanted.spec, timeout)?;
+    let factory = Factory::new(wanted.spec, timeout)?.for_arch(wanted.arch);
     register(&factory, wanted, writer).await?;
     let id = wanted.id();
     let received = factory.download(&id, &writer.draft).await?;
@@ -183,7 +198,7 @@ async fn register_for_installer(wanted: &Wanted<'_>, timeout: Duration) -> Resul
         return Ok(());
     }
     let writer = Writer::lock(memory.folder(), timeout).await?;
-    let factory = Factory::new(wanted.spec, timeout)?;
+    let factory = Factory::new(wanted.spec, timeout)?.for_arch(wanted.arch);
     let id = factory.post(recipe).await?;
     factory.check_extensions(&id, recipe.extensions()).await?;
     writer.note(&memory.id_file(recipe), &id)

@@ -72,7 +72,9 @@ pub async fn prune(mut doc: Document, options: &Options, timeout: Duration) -> R
             freed_bytes += size.0;
         }
     }
-    doc.see_image(doc.status.image.clone().filter(|image| image.path.exists()));
+    let mut images = doc.status.images.clone();
+    images.retain(|image| image.path.exists());
+    doc.see_images(images);
     let freed = Size(freed_bytes).rounded();
     progress::say(match options.dry_run {
         true => format!("would free {freed}"),
@@ -90,7 +92,11 @@ fn kept(spec: &Spec, options: &Options) -> Result<Vec<PathBuf>> {
     // A file that the config names is the user's, wherever it is.
     let mut kept = Vec::from_iter(spec.image.iso.clone());
     if !options.all {
-        kept.push(Entry::of(&Wanted::of(spec)?).path);
+        kept.extend(
+            Wanted::all(spec)?
+                .iter()
+                .map(|wanted| Entry::of(wanted).path),
+        );
     }
     Ok(kept.iter().flat_map(fs::canonicalize).collect())
 }

@@ -15,13 +15,19 @@ pub struct Wanted<'a> {
 }
 
 impl<'a> Wanted<'a> {
-    pub fn of(spec: &'a Spec) -> Result<Self> {
+    /// One for each architecture that the hosts have.
+    pub fn all(spec: &'a Spec) -> Result<Vec<Self>> {
+        let architectures = spec.architectures().into_iter();
+        architectures.map(|arch| Self::of(spec, arch)).collect()
+    }
+
+    pub fn of(spec: &'a Spec, arch: Arch) -> Result<Self> {
         Ok(Self {
             spec,
             image: &spec.image,
             boot: spec.image.boot,
             version: &spec.cluster.talos_version,
-            arch: spec.hosts.only().arch,
+            arch,
             schematic: Schematic::of(&spec.image)?,
             memory: Memory::of(&spec.image)?,
         })

@@ -1,19 +1,42 @@
 //! `milner-net apply`: defines and starts the network, and reserves the nodes' addresses.
 
 use milner_cli::{Input, RecordChange};
-use milner_libvirt::{Explain, Libvirt, xml};
+use milner_libvirt::{Explain, Hosts, Libvirt, xml};
 use milner_model::host::Wiring;
 use milner_model::{Code, Document, Error, HostStatus, Result, Scope};
-use milner_plan::{Op, network, op};
+use milner_plan::{Op, link, network, op, teardown};
 use virt::network::Network;
 
+use crate::remove;
 use crate::reservations::{self, DEFINED, LIVE};
 
-pub fn apply(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<()> {
-    let host = doc.see(libvirt.observe(doc.scope())?);
-    let network::Diff { wiring, planned } = network::diff(doc.scope(), &host)?;
-    input.require(doc, op::changes(&planned))?;
-    check_addresses_are_free(doc.scope(), &host)?;
+pub fn apply(hosts: &mut Hosts, doc: &mut Document, input: &Input) -> Result<()> {
+    // One host's refusal would leave the others with half a link.
+    hosts.on_each(doc, |_, doc, host| check(doc, &host, input))?;
+    // The others must know of a node before it is made.
+    hosts.keep_roster(doc)?;
+    hosts.on_each(doc, |libvirt, doc, host| change(libvirt, doc, &host))?;
+    // The wait for a node would otherwise be the first to show a broken link.
+    hosts.on_each(doc, |libvirt, doc, host| {
+        Error::gather(libvirt.try_link(doc.scope(), &host)?)
+    })?;
+    Ok(())
+}
+
+fn check(doc: &Document, host: &HostStatus, input: &Input) -> Result<()> {
+    let scope = doc.scope();
+    if link::has_left(scope) {
+        return teardown::check_networks(scope, host);
+    }
+    input.require(doc, op::changes(&network::diff(scope, host)?.planned))?;
+    check_addresses_are_free(scope, host)
+}
+
+fn change(libvirt: &Libvirt, doc: &mut Document, host: &HostStatus) -> Result<()> {
+    if link::has_left(doc.scope()) {
+        return remove::networks(libvirt, doc, host);
+    }
+    let network::Diff { wiring, planned } = network::diff(doc.scope(), host)?;
     if planned.is_empty() {
         return Ok(());
     }
@@ -96,7 +119,7 @@ fn define(
         return Ok(network);
     }
     let uuid = libvirt.network_uuid(name)?;
-    let xml = xml::network::render(scope, uuid.as_deref(), &wanted.reservations);
+    let xml = xml::network::render(scope, uuid.as_deref(), wanted);
     libvirt
         .connection
         .define_network_xml(&xml)

@@ -10,9 +10,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use milner_cli::{Input, Output, lock};
-use milner_libvirt::{Libvirt, xml};
+use milner_libvirt::{Hosts, xml};
 use milner_model::{Document, Result};
-use milner_plan::network;
+use milner_plan::{network, placement};
 
 /// Manages the cluster's libvirt network, and the ports that lead into it.
 #[derive(Parser)]
@@ -59,8 +59,9 @@ fn run(Cli { verb, input }: Cli) -> Result<Output> {
         Verb::Publish => without_libvirt(doc, &input, publish::publish),
         Verb::Unpublish => without_libvirt(doc, &input, publish::unpublish),
         Verb::Render => {
-            let reservations: Vec<_> = doc.selected().map(network::reservation).collect();
-            let xml = xml::network::render(doc.scope(), None, &reservations);
+            let scope = doc.scope();
+            let reservations = scope.selected_here().map(network::reservation).collect();
+            let xml = xml::network::render(scope, None, &network::wiring(scope, reservations));
             Ok(Output::text(xml))
         }
     }
@@ -69,10 +70,13 @@ fn run(Cli { verb, input }: Cli) -> Result<Output> {
 fn locked(
     mut doc: Document,
     input: &Input,
-    verb: fn(&Libvirt, &mut Document, &Input) -> Result<()>,
+    verb: fn(&mut Hosts, &mut Document, &Input) -> Result<()>,
 ) -> Result<Output> {
-    let _lock = lock::take(&doc, input.timeout)?;
-    verb(&Libvirt::connect(doc.spec.hosts.only())?, &mut doc, input)?;
+    let _lock = lock::take(&mut doc, input.timeout)?;
+    let mut hosts = Hosts::look(&mut doc)?;
+    placement::check_cluster_is_found(doc.scope())?;
+    verb(&mut hosts, &mut doc, input)?;
+    hosts.keep_roster(&mut doc)?;
     Output::json(&doc)
 }
 
@@ -81,7 +85,7 @@ fn without_libvirt(
     input: &Input,
     verb: fn(&mut Document) -> Result<()>,
 ) -> Result<Output> {
-    let _lock = lock::take(&doc, input.timeout)?;
+    let _lock = lock::take(&mut doc, input.timeout)?;
     verb(&mut doc)?;
     Output::json(&doc)
 }

@@ -1,16 +1,29 @@
 //! `milner-net release` and `milner-net destroy`: delete reservations, or the whole network.
 
 use milner_cli::{Input, RecordChange};
-use milner_libvirt::Libvirt;
-use milner_model::{Action, Change, Code, Document, Error, Impact, Resource, Result};
-use milner_plan::{op, teardown};
+use milner_libvirt::{Hosts, Libvirt};
+use milner_model::{Action, Change, Code, Document, Error, HostStatus, Impact, Resource, Result};
+use milner_plan::{op, placement, teardown};
 
 use crate::reservations::{self, DEFINED, LIVE};
 
-pub fn release(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<()> {
-    let host = doc.see(libvirt.observe(doc.scope())?);
+pub fn release(hosts: &mut Hosts, doc: &mut Document, input: &Input) -> Result<()> {
+    hosts
+        .on_each(doc, |libvirt, doc, host| {
+            release_here(libvirt, doc, &host, input)
+        })
+        .map(drop)
+}
+
+fn release_here(
+    libvirt: &Libvirt,
+    doc: &mut Document,
+    host: &HostStatus,
+    input: &Input,
+) -> Result<()> {
+    let nodes = placement::to_wipe_here(doc.scope());
     let mut changes = Vec::new();
-    for node in &doc.run.select {
+    for node in &nodes {
         let mut entries = host
             .own_networks()
             .flat_map(|network| network.reservations());
@@ -33,7 +46,7 @@ pub fn release(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<(
             let mut kept = wiring.reservations.clone();
             kept.retain(|entry| {
                 host.node_of(entry)
-                    .is_none_or(|node| !doc.is_selected(node))
+                    .is_none_or(|node| nodes.iter().all(|it| it != node))
             });
             reservations::change(&network, side, &wiring.reservations, &kept)?;
         }
@@ -44,7 +57,7 @@ pub fn release(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<(
     Ok(())
 }
 
-pub fn destroy(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<()> {
+pub fn destroy(hosts: &mut Hosts, doc: &mut Document, input: &Input) -> Result<()> {
     if !doc.scope().selects_all() {
         let message = "the network belongs to every node, and only some are selected";
         return Err(Error::input(
@@ -53,12 +66,17 @@ pub fn destroy(libvirt: &Libvirt, doc: &mut Document, input: &Input) -> Result<(
             "`milner-net release` deletes single nodes' reservations",
         ));
     }
-    let host = doc.see(libvirt.observe(doc.scope())?);
-    let planned = teardown::networks(&host);
-    input.require(doc, op::changes(&planned))?;
-    teardown::check_networks(doc.scope(), &host)?;
+    let outcome = hosts.on_each(doc, |libvirt, doc, host| {
+        input.require(doc, op::changes(&teardown::networks(&host)))?;
+        teardown::check_networks(doc.scope(), &host)?;
+        networks(libvirt, doc, &host)
+    });
+    outcome.and(doc.status.check_hosts_answer())
+}
+
+pub fn networks(libvirt: &Libvirt, doc: &mut Document, host: &HostStatus) -> Result<()> {
     let mut errors = Vec::new();
-    for planned in planned {
+    for planned in teardown::networks(host) {
         match libvirt.remove_network(&planned.change.name) {
             Ok(()) => doc.did(planned.change),
             Err(error) => errors.push(error),

@@ -10,7 +10,8 @@ use milner_plan::adopt;
 use milner_talos_api::Observer;
 
 pub fn plan(mut doc: Document, leftovers: bool) -> Result<Document> {
-    let host = Libvirt::connect(doc.spec.hosts.only())?.observe_all(doc.scope())?;
+    adopt::check_one_host(&doc.spec)?;
+    let host = Libvirt::connect(&doc.spec.host)?.observe_all(doc.scope())?;
     let host = doc.see(host);
     let is_all_milners = adopt::domains(doc.scope(), &host).next().is_none()
         && host.own_domains().next().is_some()
@@ -40,7 +41,7 @@ pub fn plan(mut doc: Document, leftovers: bool) -> Result<Document> {
 /// What follows the claims. It hangs on the Talos and the image that the survey has found.
 pub fn finishing(surveyed: &Document) -> Result<Vec<Change>> {
     let mut doc = surveyed.clone();
-    let host = Libvirt::connect(doc.spec.hosts.only())?.observe_all(doc.scope())?;
+    let host = Libvirt::connect(&doc.spec.host)?.observe_all(doc.scope())?;
     let claimed = doc.see(adopt::as_claimed(doc.scope(), &host));
     doc.spec = adopt::without_additions(&doc.spec, &claimed).into();
     adopt::finishing(doc.scope(), &claimed)
@@ -93,7 +94,7 @@ fn check_none_is_configured(doc: &Document, host: &HostStatus) -> Result<Vec<Str
             format!(
                 "take the cluster over with `just adopt FILE`, where FILE holds its secrets; to throw it away, first \
                  stop it with {}",
-                doc.spec.hosts.only().virsh(format!("destroy {name}"))
+                doc.spec.host.virsh(format!("destroy {name}"))
             ),
         ))),
         _ => Some(Ok(format!(

@@ -1,39 +1,27 @@
 //! What holds each node back, from its console and its Talos API.
 
-use std::io::ErrorKind;
-use std::net::Ipv4Addr;
-use std::time::Duration;
-
 use milner_diagnose::vm::Guest;
 use milner_diagnose::{Console, talos};
-use milner_libvirt::Libvirt;
 use milner_libvirt::console::Log;
+use milner_libvirt::{Hosts, Libvirt};
 use milner_model::cluster::Talos;
 use milner_model::guest::{Card, GuestVm, Power};
-use milner_model::{
-    Code, Error, Finding, HostStatus, Node, Readiness, Result, Scope, Severity, readiness,
-};
+use milner_model::{Code, Error, Finding, Node, Readiness, Result, Scope, Severity, readiness};
 use milner_plan::nodes;
 use milner_talos_api::Live;
 use milner_talos_api::talos::PORT;
-use tokio::net::TcpStream;
-use tokio::time::timeout;
 
-/// Long enough for a second ARP request.
-const DIAL_LIMIT: Duration = Duration::from_millis(1500);
+use milner_shell::Port;
 
 /// A healthy node has no finding, and nor has one that is yet to be made.
-pub async fn nodes(
-    scope: Scope<'_>,
-    libvirt: &Libvirt,
-    host: &HostStatus,
-    live: &Live,
-) -> Vec<Finding> {
+pub async fn nodes(scope: Scope<'_>, hosts: &Hosts, live: &Live) -> Vec<Finding> {
     let mut findings = Vec::new();
     for node in scope.selected() {
-        if host.own_domain(&node.name).is_none() {
+        let scope = scope.on(scope.home_of(&node.name));
+        let has_a_vm = scope.status.vm(&node.name).is_present();
+        let Some(libvirt) = hosts.get(&scope.host.name).filter(|_| has_a_vm) else {
             continue;
-        }
+        };
         if readiness::obstacle(&live.cluster, node).is_none() {
             findings.extend(talos::caveats(&live.cluster, node));
             continue;
@@ -108,18 +96,11 @@ async fn diagnose(guest: Guest<'_>, live: &Live) -> Option<Finding> {
             severity: Severity::Warning,
             ..talos::unconfigured(&node.name)
         }),
-        _ if guest.vm.card == Card::Plugged && is_on_the_network(node.ip).await => {
+        _ if guest.vm.card == Card::Plugged
+            && Port::probe(guest.scope.host, node.ip, PORT) != Port::Unreachable =>
+        {
             guest.stall().or_else(|| talos::stall(cluster, node, ""))
         }
         _ => Some(guest.absence(None)),
-    }
-}
-
-/// A refusal counts too: Talos closes its port while it installs.
-async fn is_on_the_network(ip: Ipv4Addr) -> bool {
-    match timeout(DIAL_LIMIT, TcpStream::connect((ip, PORT))).await {
-        Ok(Ok(_)) => true,
-        Ok(Err(cause)) => cause.kind() == ErrorKind::ConnectionRefused,
-        Err(_) => false,
     }
 }

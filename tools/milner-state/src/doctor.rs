@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use milner_cli::{Input, Output, progress};
-use milner_doctor::{Observation, Preflight, Purpose, System, describe, explain};
+use milner_doctor::{Preflight, Purpose, System, describe, explain};
+use milner_libvirt::Hosts;
 use milner_model::document::API_VERSION;
 use milner_model::{Code, Document, Error, Finding, Request, Result, Severity};
 use milner_talos_api::{Live, Observer};
@@ -47,7 +48,7 @@ impl Report {
 /// The report, and the looks at the host and at the nodes that it was made from.
 pub struct Examination {
     pub report: Report,
-    pub observation: Result<Observation>,
+    pub hosts: Result<Hosts>,
     pub live: Result<Live>,
 }
 
@@ -61,7 +62,7 @@ pub fn run(mut doc: Document, table: bool) -> Result<Output> {
     }
     let report = milner_talos_api::block_on(async { Ok(examine(&mut doc).await.report) })?;
     let output = if table {
-        Output::for_people(show(&doc.spec.hosts.only().uri, &report))
+        Output::for_people(show(&crate::show::hosts(&doc.spec), &report))
     } else {
         Output::report(&report)?
     };
@@ -89,19 +90,18 @@ pub fn read_despite(refusal: Error, input: &Input) -> Result<Document> {
 /// codes. They get the doctor's hints, which fit this distribution.
 pub fn checked_plan(mut doc: Document, request: &Request) -> Result<Document> {
     let system = System::read();
-    let observation = observe(&mut doc).map_err(|error| {
-        let Finding { code, fix, .. } = explain(doc.spec.hosts.only(), &system, &error);
+    let mut hosts = Hosts::default();
+    milner_doctor::reach(&mut hosts, &mut doc).map_err(|error| {
+        let Finding { code, fix, .. } = explain(&doc.spec.host, &system, &error);
         Error {
             code,
             hint: fix,
             ..error
         }
     })?;
-    let findings = |doc: &Document| {
-        milner_doctor::examine(Purpose::Preflight, doc.scope(), &system, Some(&observation))
-    };
-    let planned = plan_on(doc.clone(), &observation.host, request)
-        .map_err(|error| with_fix(error, findings(&doc)))?;
+    let findings =
+        |doc: &Document| milner_doctor::examine(Purpose::Preflight, doc.scope(), &system, &hosts);
+    let planned = plan_on(doc.clone(), request).map_err(|error| with_fix(error, findings(&doc)))?;
     if !planned.spec.teardown {
         heed(milner_doctor::preflight(findings(&planned), &planned.plan))?;
     }
@@ -133,12 +133,6 @@ fn heed(preflight: Preflight) -> Result<()> {
     Error::gather(preflight.errors)
 }
 
-fn observe(doc: &mut Document) -> Result<Observation> {
-    let observation = milner_doctor::reach(doc.scope())?;
-    doc.see(observation.host.clone());
-    Ok(observation)
-}
-
 async fn look_at_nodes(doc: &Document) -> Result<Live> {
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir)?;
     Observer::new(secrets)?.look(doc.scope(), |_| true).await
@@ -147,23 +141,27 @@ async fn look_at_nodes(doc: &Document) -> Result<Live> {
 /// Checks the host, and then the nodes.
 pub async fn examine(doc: &mut Document) -> Examination {
     let system = System::read();
-    let observation = observe(doc);
-    let mut findings = milner_doctor::examine(
-        Purpose::Doctor,
-        doc.scope(),
-        &system,
-        observation.as_ref().ok(),
-    );
-    let live = match &observation {
-        Ok(Observation { libvirt, host }) => {
+    let mut hosts = Hosts::default();
+    let reached = milner_doctor::reach(&mut hosts, doc);
+    let mut findings = milner_doctor::examine(Purpose::Doctor, doc.scope(), &system, &hosts);
+    let live = match &reached {
+        Ok(()) => {
+            for host in doc.spec.hosts() {
+                findings.extend(
+                    hosts
+                        .failures
+                        .get(&host.name)
+                        .map(|error| explain(host, &system, error)),
+                );
+            }
             let live = look_at_nodes(doc).await;
             if let Ok(live) = &live {
-                findings.extend(diagnose::nodes(doc.scope(), libvirt, host, live).await);
+                findings.extend(diagnose::nodes(doc.scope(), &hosts, live).await);
             }
             live
         }
         Err(error) => {
-            findings.insert(0, explain(doc.spec.hosts.only(), &system, error));
+            findings.insert(0, explain(&doc.spec.host, &system, error));
             Err(Error::failed(
                 Code::NodesUnchecked,
                 "libvirt does not answer",
@@ -184,7 +182,7 @@ pub async fn examine(doc: &mut Document) -> Examination {
     };
     Examination {
         report,
-        observation,
+        hosts: reached.map(|()| hosts),
         live,
     }
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use milner_cli::{Input, Output, progress};
+use milner_libvirt::Hosts;
 use milner_model::cluster::{Cluster, Member, Stage};
 use milner_model::document::json::Header;
 use milner_model::host::Folder;
@@ -18,7 +19,6 @@ use milner_talos_config::{SECRETS_FILE, Secrets};
 use serde::Serialize;
 
 use crate::backups::Last;
-use crate::look::look_at_host;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 const CALL_LIMIT: Duration = Duration::from_secs(4);
@@ -152,8 +152,17 @@ pub fn run(doc: &Document, input: &Input, options: &Options, table: bool) -> Res
 }
 
 fn examine(mut doc: Document) -> Result<Vec<Reason>> {
-    let host = look_at_host(&mut doc)?;
-    let mut reasons = of_drives(&host);
+    Hosts::look(&mut doc)?;
+    let mut reasons = Vec::from_iter(doc.status.host_errors().map(Reason::from));
+    for (here, host) in doc.scope().each_host() {
+        for reason in of_drives(host) {
+            reasons.push(Reason {
+                message: here.about_host(reason.message),
+                ..reason
+            });
+        }
+    }
+
     let Some(secrets) = Secrets::load(&doc.spec.cluster.secrets_dir)? else {
         let file = doc.spec.cluster.secrets_dir.join(SECRETS_FILE);
         reasons.extend(doc.selected().filter_map(|node| of_vm(&doc, node)));

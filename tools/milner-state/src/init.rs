@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ipnet::Ipv4Net;
 use milner_cli::{Input, Output, progress};
-use milner_libvirt::Libvirt;
+use milner_libvirt::{Libvirt, System};
 use milner_model::record::Class;
 use milner_model::{
     Code, Document, Error, HostStatus, Result, Role, Size, Spec, TalosVersion, names,
@@ -55,7 +55,7 @@ pub fn run(input: &Input) -> Result<Output> {
     }
 
     let host = observe(&file)?;
-    let nodes = size_nodes(capacity()?, memory_in_use(&host))?;
+    let nodes = size_nodes(capacity(&file)?, memory_in_use(&host))?;
     let text = render(&free_name(&host)?, free_subnet(&host)?, &nodes);
     let spec = milner_config::load_draft(&text, &file)?;
     milner_files::private::create(&file, text).map_err(|cause| Error::io("write", &file, cause))?;
@@ -86,11 +86,12 @@ fn observe(file: &Path) -> Result<HostStatus> {
     Ok(host)
 }
 
-/// All the memory and the processors that this machine has.
-fn capacity() -> Result<Resources> {
+/// All the memory of the host, and the processors of this machine.
+fn capacity(file: &Path) -> Result<Resources> {
+    let host = milner_config::load_draft("", file)?.host;
     let processors = std::thread::available_parallelism().map_or(1, usize::from);
     Ok(Resources {
-        memory: milner_libvirt::memory()?,
+        memory: System::open(&host)?.memory,
         vcpus: processors as u32,
     })
 }

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use milner_libvirt::Hosts;
 use milner_model::cluster::Talos;
 use milner_model::document::json::Extended;
 use milner_model::record::Class;
 use milner_model::{
-    Cluster, Document, Error, HostStatus, Layer, Obstacle, Result, Size, TalosVersion, readiness,
+    Cluster, Document, Error, HostStatus, Layer, Observed, Obstacle, Result, Scope, Size,
+    TalosVersion, Unseen, readiness,
 };
 use milner_plan::{nodes, teardown};
 use milner_talos_api::Observer;
@@ -14,7 +16,6 @@ use milner_talos_config::Secrets;
 use serde::Serialize;
 
 use crate::backups::Last;
-use crate::look::look_at_host;
 
 /// It is still a document, so it can start a pipe.
 #[derive(Clone)]
@@ -29,10 +30,20 @@ pub struct LiveFields {
     pub nodes: Vec<NodeState>,
     pub retired: Vec<NodeState>,
     pub network: NetworkState,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host_states: Vec<HostState>,
     pub pools: Option<Vec<PoolState>>,
     pub volumes: Option<Vec<VolumeState>>,
     pub etcd: EtcdState,
     pub last_backup: Last,
+}
+
+#[derive(Clone, Serialize)]
+pub struct HostState {
+    pub name: String,
+    pub answers: bool,
+    pub network: NetworkState,
+    pub link: Option<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -80,6 +91,8 @@ pub struct NetworkState {
 
 #[derive(Clone, Serialize)]
 pub struct PoolState {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub name: String,
     pub path: PathBuf,
     pub class: Class,
@@ -91,6 +104,8 @@ pub struct PoolState {
 
 #[derive(Clone, Serialize)]
 pub struct VolumeState {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub name: String,
     pub path: PathBuf,
     pub size: Option<Size>,
@@ -126,9 +141,12 @@ impl Serialize for State {
 }
 
 pub fn observe(mut doc: Document) -> Result<State> {
-    let host = look_at_host(&mut doc);
-    if let Err(error) = &host {
-        doc.status = doc.scope().status_without_host(&error.message).into();
+    let failure = Hosts::look(&mut doc).err();
+    if let Some(error) = &failure {
+        let mut unseen = Vec::from_iter(doc.spec.hosts().map(|host| host.name.clone()));
+        unseen.retain(|name| !doc.status.hosts.contains_key(name));
+        let unknown = Observed::Unknown(Unseen::Failed(error.message.clone()));
+        doc.see_hosts(unseen.into_iter().map(|name| (name, unknown.clone())));
     }
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir);
     let observer = Observer::new(secrets.clone().unwrap_or_default())?;
@@ -140,6 +158,8 @@ pub fn observe(mut doc: Document) -> Result<State> {
         talos: talos(&doc, &cluster, secrets.as_ref().err(), name),
         kubernetes: kubernetes(&doc, &cluster, name),
     };
+    let scope = doc.scope();
+    let has_seen_any = failure.is_none();
     let live = LiveFields {
         nodes: doc
             .spec
@@ -153,9 +173,14 @@ pub fn observe(mut doc: Document) -> Result<State> {
             .iter()
             .map(|retired| node(&retired.name))
             .collect(),
-        network: network(&host, &doc.spec.network.name),
-        pools: host.as_ref().ok().map(pools),
-        volumes: host.as_ref().ok().map(volumes),
+        network: network(scope),
+        host_states: doc
+            .spec
+            .hosts()
+            .filter_map(|host| host_state(scope.on(host)))
+            .collect(),
+        pools: has_seen_any.then(|| scope.each_host().flat_map(pools).collect()),
+        volumes: has_seen_any.then(|| scope.each_host().flat_map(volumes).collect()),
         etcd: etcd(&cluster),
         last_backup: Last::of(&doc.spec),
     };
@@ -220,16 +245,36 @@ fn kubernetes(doc: &Document, cluster: &Cluster, name: &str) -> KubernetesState 
     }
 }
 
-fn network(host: &Result<HostStatus>, name: &str) -> NetworkState {
-    let host = match host {
-        Ok(host) => host,
-        Err(error) => {
-            return NetworkState {
-                state: None,
-                reason: Some(error.message.clone()),
-            };
-        }
+/// `None` in a cluster on one host.
+fn host_state(scope: Scope) -> Option<HostState> {
+    let seen = scope.status.host(&scope.host.name);
+    Some(HostState {
+        name: host_name(scope)?,
+        answers: seen.is_some(),
+        link: seen.and_then(HostStatus::link).map(ToString::to_string),
+        network: network(scope),
+    })
+}
+
+fn host_name(scope: Scope) -> Option<String> {
+    scope
+        .spec
+        .has_several_hosts()
+        .then(|| scope.host.name.clone())
+}
+
+fn network(scope: Scope) -> NetworkState {
+    let Some(host) = scope.status.host(&scope.host.name) else {
+        let silence = scope
+            .status
+            .silent_hosts()
+            .find(|(name, _)| *name == scope.host.name);
+        return NetworkState {
+            state: None,
+            reason: silence.map(|(_, reason)| reason.into()),
+        };
     };
+    let name = scope.spec.network.name.as_str();
     let state = match host.own_networks().find(|network| network.name == name) {
         None => Activity::Absent,
         Some(network) if network.live.is_none() => Activity::Stopped,
@@ -241,7 +286,7 @@ fn network(host: &Result<HostStatus>, name: &str) -> NetworkState {
     }
 }
 
-fn pools(host: &HostStatus) -> Vec<PoolState> {
+fn pools((scope, host): (Scope, &HostStatus)) -> Vec<PoolState> {
     let mut pools = Vec::new();
     for (path, recorded) in &host.record.pools {
         let state = match host.pool_at(path) {
@@ -256,6 +301,7 @@ fn pools(host: &HostStatus) -> Vec<PoolState> {
             .and_then(|folder| folder.free)
             .filter(|_| reason.is_none());
         pools.push(PoolState {
+            host: host_name(scope),
             name: recorded.name.clone(),
             path: path.clone(),
             class: recorded.class,
@@ -268,7 +314,7 @@ fn pools(host: &HostStatus) -> Vec<PoolState> {
     pools
 }
 
-fn volumes(host: &HostStatus) -> Vec<VolumeState> {
+fn volumes((scope, host): (Scope, &HostStatus)) -> Vec<VolumeState> {
     let mut volumes = Vec::new();
     for file in teardown::kept_volumes(host) {
         let (size, used) = host
@@ -277,6 +323,7 @@ fn volumes(host: &HostStatus) -> Vec<VolumeState> {
             .unzip();
         let node = host.user_of(&file).map(|domain| domain.name.clone());
         volumes.push(VolumeState {
+            host: host_name(scope),
             name: file.label().to_owned(),
             path: file.path(),
             size,

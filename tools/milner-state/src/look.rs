@@ -5,36 +5,33 @@ mod publish;
 
 use std::collections::BTreeMap;
 
-use milner_libvirt::Libvirt;
+use milner_libvirt::Hosts;
 use milner_model::cluster::Talos;
 use milner_model::configs::Configs;
-use milner_model::{Document, HostStatus, Request, Resource, Result, Settings, Step, settings};
+use milner_model::{Document, Request, Resource, Result, Settings, Step, settings};
 use milner_plan::upgrades;
 use milner_talos_api::kubernetes::deprecated_apis;
 use milner_talos_api::{Live, Observer, block_on};
 use milner_talos_config::{Renderer, Secrets, kubeconfig_is_current, talosconfig_is_current};
 
-pub fn look_at_host(doc: &mut Document) -> Result<HostStatus> {
-    let host = Libvirt::connect(doc.spec.hosts.only())?.observe(doc.scope())?;
-    Ok(doc.see(host))
-}
-
 pub fn plan(mut doc: Document, request: &Request) -> Result<Document> {
-    let host = look_at_host(&mut doc)?;
-    plan_on(doc, &host, request)
+    Hosts::look(&mut doc)?;
+    plan_on(doc, request)
 }
 
-/// The same, for a document that has just seen this host.
-pub fn plan_on(mut doc: Document, host: &HostStatus, request: &Request) -> Result<Document> {
+/// The same, for a document that has just seen the hosts.
+pub fn plan_on(mut doc: Document, request: &Request) -> Result<Document> {
     match request {
         Request::Up | Request::Reboot | Request::Replace | Request::Rebuild => {
-            look_at_nodes(&mut doc, host, request)?
+            look_at_nodes(&mut doc, request)?
         }
         Request::Down => {
-            look_at_control_planes(&mut doc, host)?;
+            look_at_control_planes(&mut doc)?;
             publish::look_at_files(&mut doc)?;
         }
-        Request::Stop { force: false } => look_at_control_planes(&mut doc, host)?,
+        Request::Stop { force: false } | Request::ForgetHost(_) => {
+            look_at_control_planes(&mut doc)?
+        }
         Request::Stop { force: true } | Request::DeleteVolume(_) | Request::ForgetDrive => {}
     }
     doc.plan = milner_plan::plan(doc.scope(), request)?.into();
@@ -49,19 +46,15 @@ async fn look(doc: &Document, secrets: Option<Secrets>, with_workers: bool) -> R
 }
 
 /// A teardown and a stop only look for reasons to be careful, so they do without the secrets.
-fn look_at_control_planes(doc: &mut Document, host: &HostStatus) -> Result<()> {
-    if doc.spec.teardown
-        && let Some(folder) = &host.record.secrets_dir
-    {
-        doc.use_secrets_dir(folder.clone());
-    }
+fn look_at_control_planes(doc: &mut Document) -> Result<()> {
+    doc.use_recorded_secrets_dir();
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir).ok().flatten();
     let live = block_on(look(doc, secrets, false)).or_else(|_| block_on(look(doc, None, false)))?;
     doc.status = doc.status.with_cluster(live.cluster).into();
     Ok(())
 }
 
-fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Result<()> {
+fn look_at_nodes(doc: &mut Document, request: &Request) -> Result<()> {
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir)?;
     let (mut live, apps) = block_on(async {
         let live = look(doc, secrets.clone(), true).await?;
@@ -89,10 +82,14 @@ fn look_at_nodes(doc: &mut Document, host: &HostStatus, request: &Request) -> Re
         kubernetes.deprecated_apis = block_on(asked)?;
     }
     doc.status = doc.status.with_cluster(live.cluster.clone()).into();
-    if let Some(version) = upgrades::version_to_follow(doc.scope(), &live.cluster, Some(host)) {
+    let host = doc
+        .status
+        .answering_hosts()
+        .find(|host| !host.record.pools.is_empty());
+    if let Some(version) = upgrades::version_to_follow(doc.scope(), &live.cluster, host) {
         doc.use_talos(version);
         // The name of the wanted ISO hangs on the version.
-        look_at_host(doc)?;
+        Hosts::look(doc)?;
     }
     // Where there are no settings to render with, the planner says why.
     if let Ok(settings) = milner_plan::settings_for(doc.scope(), request) {
@@ -150,6 +147,6 @@ pub fn for_step(doc: &Document, step: &Step) -> Result<Document> {
     };
     doc.run.select.clone_from(&step.select);
     doc.narrow(None, &[])?;
-    look_at_host(&mut doc)?;
+    Hosts::look(&mut doc)?;
     Ok(doc)
 }

@@ -106,6 +106,11 @@ enum Recipe {
         /// The cluster. With its name, no config is needed
         name: Option<String>,
     },
+    /// Give up a host that is gone for good, and take its nodes out of the cluster
+    ForgetHost {
+        /// The NAME of its [hosts.NAME], or `default`
+        name: String,
+    },
 }
 
 pub fn run(options: &Options) -> Result<Output> {
@@ -158,6 +163,7 @@ pub fn run(options: &Options) -> Result<Output> {
         Recipe::DeleteVolume { volume, name } => {
             remove::delete_volume(driver, &input.destroying(), name.as_deref(), &volume)
         }
+        Recipe::ForgetHost { name } => remove::forget_host(driver, &input.destroying(), &name),
         Recipe::ForgetDrive { name } => {
             remove::forget_drive(driver, &input.destroying(), name.as_deref())
         }

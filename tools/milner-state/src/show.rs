@@ -1,7 +1,7 @@
 //! The spec, the plan and the live state, for people.
 
 use milner_cli::text::table;
-use milner_model::{Document, Impact, Node, Size, Step, StepKind, names};
+use milner_model::{Document, Impact, Node, Size, Spec, Step, StepKind, names};
 
 use crate::live::{EtcdState, LiveFields, NodeState, State};
 
@@ -9,12 +9,17 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
+pub fn hosts(spec: &Spec) -> String {
+    Vec::from_iter(spec.hosts().map(|host| host.uri.as_str())).join(" and ")
+}
+
+/// As a cell's ending, where there are several hosts.
+fn on(host: Option<&String>) -> String {
+    host.map(|name| format!(" on {name}")).unwrap_or_default()
+}
+
 fn title(doc: &Document) -> String {
-    let mut title = format!(
-        "cluster {} on {}",
-        doc.spec.cluster.name,
-        doc.spec.hosts.only().uri
-    );
+    let mut title = format!("cluster {} on {}", doc.spec.cluster.name, hosts(&doc.spec));
     if !doc.spec.files.is_empty() {
         let files: Vec<String> = doc
             .spec
@@ -87,8 +92,12 @@ fn changes(doc: &Document) -> String {
             (Some((_, file)), detail) => (file, format!("{}; {detail}", change.name)),
             (None, detail) => (change.name.as_str(), detail),
         };
+        let host = on(change
+            .host
+            .as_ref()
+            .filter(|_| doc.spec.has_several_hosts()));
         rows.push(format!(
-            "{}\t{} {}\t{name}\t{detail}",
+            "{}\t{} {}\t{name}{host}\t{detail}",
             change.impact, change.action, change.resource
         ));
     }
@@ -199,7 +208,12 @@ fn node_row(
         both_names,
         names::role_of(&doc.spec.cluster.name, name).to_string(),
         or_dash(ip),
-        or_dash(vm),
+        or_dash(vm)
+            + &on(doc
+                .status
+                .machines
+                .get(name)
+                .and_then(|it| it.host.as_ref())),
         or_dash(talos.version.as_ref()),
         or_dash(talos.stage.as_ref()),
         or_dash(kubernetes.version.as_ref()),
@@ -236,6 +250,18 @@ fn shared_rows(doc: &Document, live: &LiveFields) -> Vec<String> {
         format!("etcd\t{}", members(&live.etcd)),
         format!("backup\t{}", live.last_backup.show()),
     ];
+    for host in &live.host_states {
+        let state = host
+            .network
+            .reason
+            .clone()
+            .or(host.link.as_ref().map(|link| format!("linked from {link}")));
+        rows.push(format!(
+            "host\t{}: {}",
+            host.name,
+            state.unwrap_or("not linked".into())
+        ));
+    }
     for pool in live.pools.iter().flatten() {
         let usual = format!(
             "{}, {} free",
@@ -243,8 +269,9 @@ fn shared_rows(doc: &Document, live: &LiveFields) -> Vec<String> {
             or_dash(pool.free.map(Size::rounded))
         );
         rows.push(format!(
-            "pool\t{}, {}: {}",
+            "pool\t{}{}, {}: {}",
             pool.name,
+            on(pool.host.as_ref()),
             pool.path.display(),
             pool.reason.clone().unwrap_or(usual)
         ));
@@ -256,8 +283,9 @@ fn shared_rows(doc: &Document, live: &LiveFields) -> Vec<String> {
             .map_or("unattached".into(), |node| format!("on {node}"));
         let used = or_dash(volume.used.map(Size::rounded));
         rows.push(format!(
-            "volume\t{}: {used} of {} used, {place}",
+            "volume\t{}{}: {used} of {} used, {place}",
             volume.name,
+            on(volume.host.as_ref()),
             or_dash(volume.size)
         ));
     }

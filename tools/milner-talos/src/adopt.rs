@@ -40,7 +40,7 @@ pub fn run(input: &Input, options: Options) -> Result<Output> {
         .known()
         .any(|(name, _)| doc.status.devices(name).is_some())
     {
-        let _lock = lock::take(&doc, input.timeout)?;
+        let _lock = lock::take(&mut doc, input.timeout)?;
         milner_talos_api::block_on(adopt(input, &options, &mut doc, &secrets))?;
     }
     Output::json(&doc)

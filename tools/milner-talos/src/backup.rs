@@ -71,7 +71,7 @@ pub fn run(input: &Input, options: Options) -> Result<Output> {
     } else {
         input.read()?
     };
-    let _lock = lock::take(&doc, input.timeout)?;
+    let _lock = lock::take(&mut doc, input.timeout)?;
     let outcome = milner_talos_api::block_on(back_up(&mut doc, &options));
     match outcome {
         Ok(Outcome::Stored) => {}

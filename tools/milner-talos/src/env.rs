@@ -29,7 +29,7 @@ pub fn run(input: &Input, options: Options) -> Result<Output> {
     let folder = &doc.spec.cluster.secrets_dir;
     exports += &export("KUBECONFIG", folder.join(KUBECONFIG_FILE).display());
     exports += &export("TALOSCONFIG", folder.join(TALOSCONFIG_FILE).display());
-    exports += &export("LIBVIRT_DEFAULT_URI", &doc.spec.hosts.only().uri);
+    exports += &export("LIBVIRT_DEFAULT_URI", &doc.spec.host.uri);
     Ok(Output::text(exports))
 }
 

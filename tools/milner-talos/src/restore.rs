@@ -74,7 +74,7 @@ fn absolute(path: &Path) -> Result<PathBuf> {
 /// Reads the document, and runs a stage on it under the cluster's lock.
 fn locked(input: &Input, stage: impl FnOnce(&mut Document) -> Result<()>) -> Result<Document> {
     let mut doc = input.read()?;
-    let _lock = lock::take(&doc, input.timeout)?;
+    let _lock = lock::take(&mut doc, input.timeout)?;
     stage(&mut doc)?;
     Ok(doc)
 }

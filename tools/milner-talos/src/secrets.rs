@@ -26,7 +26,7 @@ pub fn run(input: &Input, verb: Option<Verb>) -> Result<Output> {
     let mut doc = input.read()?;
     if let Some(Verb::Import { file, resource }) = verb {
         let secrets = Secrets::import_resource(&file, resource.as_deref())?;
-        let _lock = lock::take(&doc, input.timeout)?;
+        let _lock = lock::take(&mut doc, input.timeout)?;
         import(&mut doc, &secrets, &file)?;
     } else {
         stored_secrets::load_or_create(input, &mut doc)?;

@@ -56,7 +56,7 @@ impl Session {
         relay: Option<&mut Relay>,
         verb: impl AsyncFnOnce(&mut Self) -> Result<()>,
     ) -> Result<Document> {
-        let _lock = lock::take(&doc, input.timeout)?;
+        let _lock = lock::take(&mut doc, input.timeout)?;
         board::resume(&doc);
         doc.run.reached.clear();
         let observer = stored_secrets::observer(&doc.spec)?;

@@ -13,6 +13,7 @@ use crate::session::Session;
 
 impl Session {
     pub fn adopt(&mut self) -> Result<()> {
+        adopt::check_one_host(&self.doc.spec)?;
         self.observe_all()?;
         let claims = adopt::changes(self.doc.scope(), &self.host)?;
         let ours = claims

@@ -5,18 +5,38 @@ use std::collections::BTreeMap;
 
 use milner_cli::progress;
 use milner_model::{Change, Code, Error, Exit, Node, Result};
-use milner_plan::{Op, Planned, domains, network};
+use milner_plan::{Op, Planned, domains, link, network, placement};
 
+use crate::fleet::Fleet;
 use crate::session::{Session, names};
 use crate::shutdown::PowerCut;
 
 /// The first error of each node that has one.
 type Failures = BTreeMap<String, Error>;
 
+impl Fleet {
+    /// Runs a verb that makes or starts nodes, if each can run where the config wants it.
+    pub fn bring_up(&mut self, verb: impl Fn(&mut Session) -> Result<()> + Sync) -> Result<()> {
+        let scope = self.doc.scope();
+        Error::gather(
+            scope
+                .selected()
+                .filter_map(|node| placement::check(scope, node).err()),
+        )?;
+        self.on_each(|host| {
+            if link::has_left(host.doc.scope()) {
+                Ok(())
+            } else {
+                verb(host)
+            }
+        })
+    }
+}
+
 impl Session {
     pub fn apply(&mut self) -> Result<()> {
         let plan = self.begin(|op| matches!(op, Op::CreateFile(..)))?;
-        let nodes: Vec<Node> = self.doc.selected().cloned().collect();
+        let nodes: Vec<Node> = self.doc.scope().selected_here().cloned().collect();
         let mut failures = Failures::new();
         for node in nodes {
             let changed = match self.host.running(&node.name) {
@@ -33,7 +53,7 @@ impl Session {
     /// Each VM is defined anew while it is off, so a restart and a replacement differ only in
     /// their `consent`.
     pub fn restart(&mut self, consent: fn(&str) -> Change) -> Result<()> {
-        let nodes: Vec<Node> = self.doc.selected().cloned().collect();
+        let nodes: Vec<Node> = self.doc.scope().selected_here().cloned().collect();
         let restarts: Vec<Planned> = nodes
             .iter()
             .map(|node| Op::Restart.on(&node.name, consent(&node.name)))

@@ -15,11 +15,12 @@ use milner_cli::progress;
 use milner_model::backup::{Copied, Owner, VolumeCopy};
 use milner_model::record::File;
 use milner_model::{Code, Error, Result, Size, Timestamp, names};
-use milner_plan::{domains, safekeeping, teardown};
+use milner_plan::{domains, roster, safekeeping};
 use milner_talos_config::Secrets;
 use qcow2::Image;
 use room::Room;
 
+use crate::fleet::Fleet;
 use crate::session::Session;
 
 const CHUNK: usize = 256 * 1024;
@@ -31,67 +32,36 @@ struct Target {
     tag: String,
 }
 
-impl Session {
+impl Fleet {
     pub fn backup(&mut self) -> Result<()> {
         let began = SystemTime::now();
-        self.check_none_is_awaited()?;
+        self.check_volumes_are_in_reach()?;
+        let files = self.gather(Session::volumes_to_copy)?;
         let mut volumes = Vec::new();
-        if !teardown::kept_volumes(&self.host).is_empty() {
-            let files = self.volumes_to_copy()?;
-            let target = self.open_repository(&files, &id_at(began))?;
-            for (node, files) in self.by_running_node(files)? {
-                volumes.extend(match node {
-                    Some(node) => self.copy_running(&target, &node, &files)?,
-                    None => self.copy_at_rest(&target, &files)?,
-                });
-            }
+        if files.iter().any(|files| !files.is_empty()) {
+            let target = self.open_repository(&id_at(began))?;
+            volumes = self.gather(|host| host.copy_all(&target))?.concat();
         }
         let began = Timestamp(began);
         self.doc.run.copied = Some(Copied { began, volumes });
         Ok(())
     }
 
-    fn check_none_is_awaited(&self) -> Result<()> {
-        for name in self.doc.spec.volume_names() {
-            if self.host.record.awaited.contains(&format!("{name}.qcow2")) {
-                let hint = format!("`just restore-volume {name}` finishes it");
-                return Err(not_copied(&name, "its restore was cut short", hint));
+    fn check_volumes_are_in_reach(&self) -> Result<()> {
+        let scope = self.doc.scope();
+        for file in roster::current(scope).volumes.keys() {
+            if let Some(home) = roster::home_of_volume(scope, file)
+                && scope.status.host(&home.name).is_none()
+            {
+                let why = format!("the host {} does not answer", home.name);
+                let hint = "bring it back; `just backup --no-volumes` does without the volumes";
+                return Err(not_copied(file.trim_end_matches(".qcow2"), why, hint));
             }
         }
         Ok(())
     }
 
-    /// Refuses unless every volume is there, and is one file.
-    fn volumes_to_copy(&mut self) -> Result<Vec<File>> {
-        for file in teardown::kept_volumes(&self.host) {
-            self.host.check_drive(&file.folder)?;
-        }
-        Error::gather(self.open_recorded_pools())?;
-        self.observe()?;
-        self.clear_scratch()?;
-        for domain in self.host.own_domains() {
-            domains::check_no_volume_overlay(self.doc.scope(), &self.host, &domain.name)?;
-        }
-        let files = teardown::kept_volumes(&self.host);
-        for file in &files {
-            let name = file.label();
-            if self.host.volume(file).is_none() {
-                let hint = format!("`just restore-volume {name}` brings it back");
-                return Err(not_copied(name, format!("{file} is gone"), hint));
-            }
-            if let Some(base) = self.host.backing.get(&file.path()) {
-                let why = format!("it is an overlay on {}", base.display());
-                return Err(not_copied(
-                    name,
-                    why,
-                    "make it whole with `virsh blockpull`",
-                ));
-            }
-        }
-        Ok(files)
-    }
-
-    fn open_repository(&self, files: &[File], id: &str) -> Result<Target> {
+    fn open_repository(&self, id: &str) -> Result<Target> {
         let spec = &self.doc.spec;
         let cluster = &spec.cluster.name;
         let secrets = Secrets::load(&spec.cluster.secrets_dir)?.ok_or_else(|| {
@@ -109,10 +79,71 @@ impl Session {
         let repository = Repository::current(spec, &secrets)?;
         let earlier = Catalog::read(&folder, cluster)?.backups;
         store::reclaim(&folder, cluster, &repository)?;
-        room::check(&self.host, files, &repository, &earlier)?;
+        room::check(self.doc.scope(), &self.hosts, &repository, &earlier)?;
         store::begin(&folder, cluster, id, &repository)?;
         let tag = key(cluster, id);
         Ok(Target { repository, tag })
+    }
+}
+
+impl Session {
+    fn copy_all(&mut self, target: &Target) -> Result<Vec<VolumeCopy>> {
+        let mut volumes = Vec::new();
+        for (node, files) in self.by_running_node(self.current_volumes())? {
+            volumes.extend(match node {
+                Some(node) => self.copy_running(target, &node, &files)?,
+                None => self.copy_at_rest(target, &files)?,
+            });
+        }
+        Ok(volumes)
+    }
+
+    fn current_volumes(&self) -> Vec<File> {
+        roster::current_volumes(self.doc.scope(), &self.host)
+    }
+
+    fn check_none_is_awaited(&self) -> Result<()> {
+        for name in self.doc.spec.volume_names() {
+            if self.host.record.awaited.contains(&format!("{name}.qcow2")) {
+                let hint = format!("`just restore-volume {name}` finishes it");
+                return Err(not_copied(&name, "its restore was cut short", hint));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses unless every volume is there, and is one file.
+    fn volumes_to_copy(&mut self) -> Result<Vec<File>> {
+        self.check_none_is_awaited()?;
+        if self.current_volumes().is_empty() {
+            return Ok(Vec::new());
+        }
+        for file in self.current_volumes() {
+            self.host.check_drive(&file.folder)?;
+        }
+        Error::gather(self.open_recorded_pools())?;
+        self.observe()?;
+        self.clear_scratch()?;
+        for domain in self.host.own_domains() {
+            domains::check_no_volume_overlay(self.doc.scope(), &self.host, &domain.name)?;
+        }
+        let files = self.current_volumes();
+        for file in &files {
+            let name = file.label();
+            if self.host.volume(file).is_none() {
+                let hint = format!("`just restore-volume {name}` brings it back");
+                return Err(not_copied(name, format!("{file} is gone"), hint));
+            }
+            if let Some(base) = self.host.backing.get(&file.path()) {
+                let why = format!("it is an overlay on {}", base.display());
+                return Err(not_copied(
+                    name,
+                    why,
+                    "make it whole with `virsh blockpull`",
+                ));
+            }
+        }
+        Ok(files)
     }
 
     /// The volumes that each running VM has open, and those that none has.
@@ -142,7 +173,10 @@ impl Session {
 
     fn copy_at_rest(&mut self, target: &Target, files: &[File]) -> Result<Vec<VolumeCopy>> {
         let mut copies = Vec::new();
-        let before = Vec::from_iter(files.iter().map(changed_at));
+        let before: Vec<_> = files
+            .iter()
+            .map(|file| self.changed_at(file))
+            .collect::<Result<_>>()?;
         for file in files {
             let volume = self.volume(self.find_file(file)?);
             let length = volume.length()?.0;
@@ -150,7 +184,7 @@ impl Session {
         }
         self.observe()?;
         for (file, before) in files.iter().zip(before) {
-            if room::open_in(&self.host, file).is_some() || changed_at(file) != before {
+            if room::open_in(&self.host, file).is_some() || self.changed_at(file)? != before {
                 return Err(not_copied(
                     file.label(),
                     "its VM was started meanwhile",
@@ -214,11 +248,10 @@ impl Session {
         let (node, uuid) = uuids.rfind(|(node, _)| names::short(node, &file.name).is_some())?;
         Some(Owner { node, uuid })
     }
-}
 
-/// A pool's folder is closed to listing, but a file's time can be read by its name.
-fn changed_at(file: &File) -> Option<SystemTime> {
-    file.path().metadata().ok()?.modified().ok()
+    fn changed_at(&self, file: &File) -> Result<Option<String>> {
+        self.libvirt.system.changed_at(&file.path())
+    }
 }
 
 /// Fails unless the image has exactly this length.

@@ -51,7 +51,7 @@ pub fn follow(mut console: StreamReader, mut take: impl FnMut(&[u8]) -> bool) {
 pub fn run(input: &Input, options: &Options) -> Result<Output> {
     let doc = input.with_nodes(options.name.as_slice()).read()?;
     let node = doc.only_selected()?;
-    let libvirt = Libvirt::connect(doc.spec.hosts.only())?;
+    let libvirt = Libvirt::connect(doc.scope().home_of(&node.name))?;
     if options.log {
         let log = libvirt.console_log(doc.scope(), node)?;
         return Ok(Output::text(milner_diagnose::console::readable(&log)));

@@ -1,19 +1,62 @@
-//! The verbs that remove things: `wipe`, `destroy`, `delete-volume` and `forget-drive`.
+//! The verbs that remove things: `wipe`, `destroy` and `delete-volume`.
 
-use milner_cli::progress;
+use milner_cli::{RecordChange, progress};
 use milner_model::record::File;
 use milner_model::{Error, Result};
-use milner_plan::{Planned, domains, safekeeping, teardown};
+use milner_plan::{Planned, domains, placement, safekeeping, teardown};
 
+use crate::fleet::Fleet;
 use crate::session::{Session, names};
 use crate::shutdown::PowerCut;
+
+impl Fleet {
+    /// Runs a verb that deletes nodes, if none of them is on a host that does not answer.
+    pub fn take_down(&mut self, verb: fn(&mut Session) -> Result<()>) -> Result<()> {
+        let scope = self.doc.scope();
+        if scope.spec.teardown
+            || scope
+                .select
+                .iter()
+                .any(|node| placement::is_out_of_reach(scope, node))
+        {
+            scope.status.check_hosts_answer()?;
+        }
+        self.on_each(|host| host.require(&host.plan_removals()))?;
+        self.on_each(verb)
+    }
+
+    pub fn delete_volume(&mut self, name: &str) -> Result<()> {
+        let (host, planned) = teardown::find_volume(self.doc.scope(), name)?;
+        let number = host.map(|host| host.number);
+        self.input.require(&self.doc, [&planned.change])?;
+        self.on_each(|host| match Some(host.doc.scope().host.number) == number {
+            true => host.delete_volume(&planned),
+            false => Ok(()),
+        })?;
+
+        let file = format!("{}.qcow2", planned.change.name);
+        self.hosts.edit_roster(&mut self.doc, |roster| {
+            if number.is_none() || roster.volumes.get(&file) == number.as_ref() {
+                roster.volumes.remove(&file);
+            }
+        })?;
+        if number.is_none() {
+            self.doc.did(planned.change);
+        }
+        Ok(())
+    }
+}
 
 impl Session {
     fn plan_removals(&self) -> Vec<Planned> {
         if self.doc.spec.teardown {
             teardown::nodes(self.doc.scope(), &self.host, &self.host.node_names())
         } else {
-            teardown::nodes(self.doc.scope(), &self.host, &self.doc.run.select)
+            teardown::nodes(
+                self.doc.scope(),
+                &self.host,
+                &placement::to_wipe_here(self.doc.scope()),
+            )
         }
     }
 
@@ -115,18 +158,10 @@ impl Session {
         Ok(())
     }
 
-    pub fn delete_volume(&mut self, name: &str) -> Result<()> {
-        let planned = teardown::volume(&self.host, name)?;
-        self.require([&planned])?;
+    fn delete_volume(&mut self, planned: &Planned) -> Result<()> {
         Error::gather(self.open_recorded_pools())?;
-        Error::gather(self.remove_storage(&[planned]))?;
+        Error::gather(self.remove_storage(std::slice::from_ref(planned)))?;
         self.keep_uuids()?;
         Error::gather(self.remove_storage(&teardown::empty_volume_pools(&self.host)))
-    }
-
-    pub fn forget_drive(&mut self) -> Result<()> {
-        let planned = teardown::missing_drives(&self.host);
-        self.require(&planned)?;
-        Error::gather(self.remove_storage(&planned))
     }
 }

@@ -165,7 +165,7 @@ impl Session {
             files.find_map(|(file, entry)| entry.installed.filter(|_| file.node() == Some(name)));
         let arch = match installed {
             Some(installed) => installed.arch,
-            None => self.doc.spec.hosts.only().arch,
+            None => self.doc.scope().host.arch,
         };
         let hardware = Hardware {
             arch: Some(arch),

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use milner_cli::progress;
 use milner_libvirt::{Explain, xml};
 use milner_model::record::{File, FileState, Installed, RecordedFile};
-use milner_model::{Code, Error, Node, Resource, Result, Size, Spec, Timestamp};
+use milner_model::{Code, Error, Node, ResolvedImage, Resource, Result, Size, Spec, Timestamp};
 use milner_plan::files::images;
 use milner_plan::teardown;
 use virt::storage_vol::StorageVol;
@@ -109,7 +109,7 @@ impl Session {
             self.delete_file(&gone)?;
         }
         let installed = (file.resource() == Resource::Disk).then_some(Installed {
-            arch: self.doc.spec.hosts.only().arch,
+            arch: self.doc.scope().host.arch,
             ip: node.ip,
         });
         let base = installed.and(images::new_base(self.doc.scope(), &self.host));
@@ -125,15 +125,19 @@ impl Session {
         self.save_record()
     }
 
+    pub fn image(&self) -> Option<&ResolvedImage> {
+        self.doc.status.image(self.doc.scope().host.arch)
+    }
+
     pub fn upload_iso(&mut self, file: &File) -> Result<()> {
-        let Some(iso) = self.doc.status.image.clone() else {
+        let Some(iso) = self.image().cloned() else {
             return Err(no_iso(&self.doc.spec));
         };
         let without_holes = match iso.path.metadata() {
             Ok(metadata) => iso.bytes.min(metadata.blocks() * 512),
             Err(_) => iso.bytes,
         };
-        transfer::check_room(&file.path(), Size(without_holes))?;
+        transfer::check_room(&self.libvirt, &file.path(), Size(without_holes))?;
         let xml = xml::storage::raw(&file.name, Size(iso.bytes));
         self.create_pending(file, &xml, None, |target| transfer::upload(&iso, target))?;
         self.host.record.set_state(file, FileState::Ready);

@@ -8,9 +8,11 @@ mod destroy;
 mod domains;
 mod download;
 mod files;
+mod fleet;
+mod forget;
 mod moves;
 mod pools;
-mod port;
+
 mod power;
 mod prepare;
 mod remove;
@@ -29,6 +31,7 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use fleet::Fleet;
 use milner_cli::{Input, Output};
 use milner_model::Result;
 use milner_plan::domains::{replace, restart};
@@ -85,6 +88,11 @@ enum Verb {
     },
     /// Give up the pools whose drive is missing; touches no file
     ForgetDrive,
+    /// Give up a host that does not answer; its nodes must have left the cluster
+    ForgetHost {
+        /// The NAME of its [hosts.NAME], or `default`
+        name: String,
+    },
     /// Mark the VMs, the pool and the files that `milner-state adopt` lists as this cluster's
     Adopt,
     /// Follow consoles and leases, and fail as soon as a guest is stuck
@@ -101,21 +109,26 @@ fn main() -> ExitCode {
 
 fn run(Cli { verb, input }: Cli) -> Result<Output> {
     match verb {
-        Verb::Apply => change(input, Session::apply),
-        Verb::Prepare => change(input, |session| session.prepare().map(drop)),
-        Verb::Restart => change(input, |session| session.restart(restart)),
-        Verb::Replace => change(input, |session| session.restart(replace)),
-        Verb::Stop { force } => change(input, |session| session.stop(force)),
-        Verb::Start => change(input, Session::start),
-        Verb::Tidy => change(input, Session::tidy),
-        Verb::Backup => change(input, Session::backup),
-        Verb::Restore { beside } => change(input.destroying(), |session| session.restore(beside)),
-        Verb::Adopt => change(input, Session::adopt),
-        Verb::Safekeep => Session::run(input.read_for_removal()?, input, Session::safekeep),
-        Verb::Wipe => delete(input, Session::wipe),
-        Verb::Destroy => delete(input, Session::destroy),
-        Verb::DeleteVolume { name } => delete(input, |session| session.delete_volume(&name)),
-        Verb::ForgetDrive => delete(input, Session::forget_drive),
+        Verb::Apply => change(input, |fleet| fleet.bring_up(Session::apply)),
+        Verb::Prepare => change(input, |fleet| {
+            fleet.on_each(|host| host.prepare().map(drop))
+        }),
+        Verb::Restart => change(input, |fleet| fleet.bring_up(|host| host.restart(restart))),
+        Verb::Replace => change(input, |fleet| fleet.bring_up(|host| host.restart(replace))),
+        Verb::Stop { force } => change(input, |fleet| fleet.stop(force)),
+        Verb::Start => change(input, Fleet::start),
+        Verb::Tidy => change(input, |fleet| fleet.on_each(Session::tidy)),
+        Verb::Backup => change(input, Fleet::backup),
+        Verb::Restore { beside } => change(input.destroying(), |fleet| fleet.restore(beside)),
+        Verb::Adopt => change(input, |fleet| fleet.on_each(Session::adopt)),
+        Verb::Safekeep => Fleet::run(input.read_for_removal()?, input, |fleet| {
+            fleet.on_each(Session::safekeep)
+        }),
+        Verb::Wipe => delete(input, |fleet| fleet.take_down(Session::wipe)),
+        Verb::Destroy => delete(input, |fleet| fleet.take_down(Session::destroy)),
+        Verb::DeleteVolume { name } => delete(input, |fleet| fleet.delete_volume(&name)),
+        Verb::ForgetDrive => delete(input, Fleet::forget_drive),
+        Verb::ForgetHost { name } => delete(input, |fleet| fleet.forget_host(&name)),
         Verb::Watch(options) => watch::run(&input, &options),
         Verb::Console(options) => console::run(&input, &options),
         Verb::Render => Ok(render::render(input.read()?.scope())),
@@ -123,11 +136,11 @@ fn run(Cli { verb, input }: Cli) -> Result<Output> {
 }
 
 /// Runs a verb that goes by the config.
-fn change(input: Input, verb: impl FnOnce(&mut Session) -> Result<()>) -> Result<Output> {
-    Session::run(input.read()?, input, verb)
+fn change(input: Input, verb: impl FnOnce(&mut Fleet) -> Result<()>) -> Result<Output> {
+    Fleet::run(input.read()?, input, verb)
 }
 
 /// Runs a verb whose purpose is to delete.
-fn delete(input: Input, verb: impl FnOnce(&mut Session) -> Result<()>) -> Result<Output> {
-    Session::run(input.read_for_removal()?, input.destroying(), verb)
+fn delete(input: Input, verb: impl FnOnce(&mut Fleet) -> Result<()>) -> Result<Output> {
+    Fleet::run(input.read_for_removal()?, input.destroying(), verb)
 }

@@ -67,7 +67,7 @@ impl Session {
     /// Makes a verified copy, which the record lists as pending.
     pub fn copy(&mut self, from: &File, to: &File) -> Result<()> {
         // On one connection, the client would buffer the whole download while it sends.
-        let reader = Libvirt::connect(self.doc.spec.hosts.only())?;
+        let reader = Libvirt::connect(self.doc.scope().host)?;
         let path = from.path();
         let found = reader
             .connection
@@ -79,7 +79,7 @@ impl Session {
         let length = source.length()?;
         // The plan checked too, but that may have been a long drain ago.
         let allocation = self.host.volume(from).map(|volume| volume.allocation);
-        transfer::check_room(&to.path(), allocation.unwrap_or_default())?;
+        transfer::check_room(&self.libvirt, &to.path(), allocation.unwrap_or_default())?;
         let installed = self
             .host
             .record

@@ -22,7 +22,7 @@ impl Session {
         if let Some(pool) = self.libvirt.pool_at(name, folder)? {
             return Ok(pool);
         }
-        let list = self.doc.spec.hosts.only().virsh("pool-list --all");
+        let list = self.doc.scope().host.virsh("pool-list --all");
         Err(Error::failed(
             Code::NotOurs,
             format!(

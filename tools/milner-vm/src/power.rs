@@ -1,9 +1,8 @@
 //! Turns virtual machines on, and cuts their power.
 
-use std::{panic, thread};
-
 use milner_libvirt::{Explain, optional};
 use milner_model::Result;
+use milner_shell::in_parallel;
 use virt::domain::{Domain, DomainState};
 use virt::error::ErrorNumber;
 use virt::sys;
@@ -70,22 +69,4 @@ fn boot(domain: &Domain) -> VirtResult<()> {
         }
         outcome => outcome,
     }
-}
-
-/// Runs `work` for all nodes at once and returns each one's outcome, in order.
-pub fn in_parallel(names: &[&str], work: impl Fn(&str) -> Result<()> + Sync) -> Vec<Result<()>> {
-    thread::scope(|scope| {
-        let mut threads = Vec::new();
-        for name in names {
-            threads.push(scope.spawn(|| work(name)));
-        }
-        let mut outcomes = Vec::new();
-        for thread in threads {
-            match thread.join() {
-                Ok(outcome) => outcomes.push(outcome),
-                Err(payload) => panic::resume_unwind(payload),
-            }
-        }
-        outcomes
-    })
 }

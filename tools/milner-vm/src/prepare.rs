@@ -18,7 +18,7 @@ impl Session {
     /// Returns the plan for the VMs and their disks.
     pub fn prepare(&mut self) -> Result<Vec<Planned>> {
         let mut plan = self.diff()?;
-        let has_image = self.doc.status.image.is_some();
+        let has_image = self.image().is_some();
         if uploads(&plan) && !has_image && !pools::hides_files(self.doc.scope(), &self.host) {
             return Err(no_iso(&self.doc.spec));
         }

@@ -9,14 +9,15 @@ use milner_plan::domains;
 
 /// Without a daemon to ask, `accel = "auto"` goes by this machine's own KVM.
 pub fn render(scope: Scope) -> Output {
-    let host = HostStatus {
-        cluster: scope.spec.cluster.name.clone(),
-        has_kvm: Arch::native() == Some(scope.host.arch) && Path::new("/dev/kvm").exists(),
-        iso: iso_name(scope),
-        ..HostStatus::default()
-    };
     let mut text = String::new();
     for node in scope.selected() {
+        let scope = scope.on(scope.spec.host_of(node));
+        let host = HostStatus {
+            cluster: scope.spec.cluster.name.clone(),
+            has_kvm: Arch::native() == Some(scope.host.arch) && Path::new("/dev/kvm").exists(),
+            iso: iso_name(scope),
+            ..HostStatus::default()
+        };
         let hardware = domains::hardware(scope, &host, node);
         text += &xml::domain::render(
             &host.cluster,

@@ -3,6 +3,8 @@
 //! One that exists goes only once its successor stands verified beside it. libvirt renames no file, so that is
 //! then copied into place. Until a volume is whole the record awaits it, and no empty one is made unasked.
 
+use std::collections::BTreeMap;
+
 use milner_backup::Repository;
 use milner_cli::{RecordChange, progress};
 use milner_libvirt::{Explain, xml};
@@ -12,6 +14,7 @@ use milner_model::{Error, Result, Size};
 use milner_plan::refills::{self, Target};
 use milner_plan::{Op, pools, teardown};
 
+use crate::fleet::Fleet;
 use crate::prepare::POOL_PASSES;
 use crate::session::Session;
 use crate::shutdown::PowerCut;
@@ -19,15 +22,43 @@ use crate::transfer;
 
 const BESIDE: &str = ".restored";
 
-impl Session {
+impl Fleet {
     /// With `only_beside`, nothing is stopped or replaced yet.
     pub fn restore(&mut self, only_beside: bool) -> Result<()> {
-        let mut all = self.doc.run.refills.clone();
+        let scope = self.doc.scope();
+        let mut homes = BTreeMap::new();
+        for refill in &self.doc.run.refills {
+            let host = refills::host_for(scope, refill);
+            if scope.status.host(&host.name).is_none() {
+                scope.status.check_hosts_answer()?;
+            }
+            homes.insert(refill.copy.file_name(), host.number);
+        }
+        if homes.is_empty() {
+            return Ok(());
+        }
+        let refills = self.gather(|session| {
+            let mut own = session.doc.run.refills.clone();
+            let number = session.doc.scope().host.number;
+            own.retain(|refill| homes.get(&refill.copy.file_name()) == Some(&number));
+            session.restore(&mut own, only_beside).map(|()| own)
+        })?;
+        self.doc.run.refills = refills.concat();
+        if only_beside {
+            return Ok(());
+        }
+        self.hosts
+            .edit_roster(&mut self.doc, |roster| roster.volumes.extend(homes))
+    }
+}
+
+impl Session {
+    fn restore(&mut self, all: &mut [Refill], only_beside: bool) -> Result<()> {
         if all.is_empty() {
             return Ok(());
         }
-        self.open_volume_pool(&all)?;
-        for refill in &mut all {
+        self.open_volume_pool(all)?;
+        for refill in all {
             let Some(target) = refills::target(self.doc.scope(), &self.host, refill) else {
                 continue;
             };
@@ -47,7 +78,7 @@ impl Session {
             self.doc.did(target.change);
             refill.replaces = false;
         }
-        self.doc.run.refills = all;
+
         self.keep_uuids()
     }
 
@@ -105,7 +136,11 @@ impl Session {
             .unwrap_or_default()
             .allocation;
         let bytes = refill.copy.bytes;
-        transfer::check_room(&beside.path(), Size(bytes + bytes.saturating_sub(freed)))?;
+        transfer::check_room(
+            &self.libvirt,
+            &beside.path(),
+            Size(bytes + bytes.saturating_sub(freed)),
+        )?;
         self.download(refill, &beside)?;
         refill.is_beside = true;
         Ok(())
@@ -116,7 +151,7 @@ impl Session {
         let repository = Repository::of_refill(&self.doc.spec, refill)?;
         let length = Size(refill.copy.bytes);
         self.delete_if_recorded(file)?;
-        transfer::check_room(&file.path(), length)?;
+        transfer::check_room(&self.libvirt, &file.path(), length)?;
         self.create_pending(
             file,
             &xml::storage::raw(&file.name, length),

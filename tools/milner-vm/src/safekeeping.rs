@@ -1,5 +1,7 @@
 //! `milner-vm safekeep`: writes and reads what [`milner_plan::safekeeping`] keeps beside the disks.
 
+use std::sync::Mutex;
+
 use milner_cli::{RecordChange, progress};
 use milner_model::record::File;
 use milner_model::{Code, Error, Result, Size};
@@ -25,7 +27,9 @@ impl Session {
 
     /// Secrets that are there, even damaged or wrong ones, stay as they are.
     pub fn recover_secrets(&mut self) -> Result<()> {
-        self.doc.use_secrets_dir(self.secrets_dir());
+        // Several hosts may have a copy.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
         if !self.has_lost_the_secrets() {
             return Ok(());
         }
@@ -52,7 +56,7 @@ impl Session {
     }
 
     fn has_lost_the_secrets(&self) -> bool {
-        matches!(Secrets::load(&self.secrets_dir()), Ok(None))
+        matches!(Secrets::load(&self.doc.spec.cluster.secrets_dir), Ok(None))
     }
 
     fn keep_secrets(&self) -> Result<()> {
@@ -91,7 +95,7 @@ impl Session {
             .into_iter()
             .partition(|copy| safekeeping::is_whole(&self.host, copy));
         self.delete_all(&unfilled)?;
-        transfer::check_room(&copy.path(), Size(0))?;
+        transfer::check_room(&self.libvirt, &copy.path(), Size(0))?;
         let target = self.volume(self.create_in_pool(&copy.folder, &copy.name, UNFILLED)?);
         if let Err(error) = transfer::write_text("the secrets", &secrets.stored_text(), &target) {
             let _ = self.delete_all(&[copy]);

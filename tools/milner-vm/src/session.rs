@@ -1,59 +1,29 @@
-//! One locked run against libvirt: what was observed, kept current as the run acts.
+//! The work on one host: what was observed, kept current as the run acts.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
-use milner_cli::{Input, Output, RecordChange, lock};
+use milner_cli::{Input, RecordChange};
 use milner_libvirt::Libvirt;
 use milner_model::{Document, HostStatus, Result};
 use milner_plan::{Planned, op};
 
 pub struct Session {
-    pub libvirt: Libvirt,
+    pub libvirt: Arc<Libvirt>,
     pub input: Input,
+    /// Its scope is this host's.
     pub doc: Document,
     pub host: HostStatus,
 }
 
 impl Session {
-    pub fn run(
-        mut doc: Document,
-        input: Input,
-        verb: impl FnOnce(&mut Session) -> Result<()>,
-    ) -> Result<Output> {
-        let _lock = lock::take(&doc, input.timeout)?;
-        let libvirt = Libvirt::connect(doc.spec.hosts.only())?;
-        libvirt.close_console_pool();
-        let host = doc.see(libvirt.observe(doc.scope())?);
-        let mut session = Session {
-            libvirt,
-            input,
-            doc,
-            host,
-        };
-        let before = session.doc.run.done.len();
-        verb(&mut session)?;
-        // The next stage goes by what the document says of each VM.
-        if session.doc.run.done.len() > before {
-            session.observe()?;
-        }
-        Output::json(&session.doc)
-    }
-
     pub fn observe(&mut self) -> Result<()> {
         self.host = self.doc.see(self.libvirt.observe(self.doc.scope())?);
         Ok(())
     }
 
-    /// A teardown may have no config to say where the secrets are.
-    pub fn secrets_dir(&self) -> PathBuf {
-        match &self.host.record.secrets_dir {
-            Some(recorded) if self.doc.spec.teardown => recorded.clone(),
-            _ => self.doc.spec.cluster.secrets_dir.clone(),
-        }
-    }
-
     pub fn save_record(&mut self) -> Result<()> {
-        if !self.doc.spec.teardown {
+        // The folder is on this machine, and means nothing on another.
+        if !self.doc.spec.teardown && self.libvirt.system.is_this_machine() {
             self.host.record.secrets_dir = Some(self.doc.spec.cluster.secrets_dir.clone());
         }
         self.libvirt

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use milner_cli::progress;
 use milner_libvirt::Explain;
 use milner_model::{Code, Error, Result};
+use milner_shell::{Port, in_parallel};
+use milner_talos_api::talos::PORT;
 use virt::domain::Domain;
 use virt::sys;
 
-use crate::port::Port;
-use crate::power::{VirtResult, in_parallel, is_on, power_off, power_on};
+use crate::power::{VirtResult, is_on, power_off, power_on};
 use crate::session::Session;
 use crate::talos::Answer;
 
@@ -109,7 +110,9 @@ impl Session {
             if goes_off_within(domain, PRESS_AGAIN.min(limit / 2))? {
                 return Ok(Outcome::Off);
             }
-            let answers = address.is_some_and(|ip| Port::probe(ip) != Port::Unreachable);
+            let answers = address.is_some_and(|ip| {
+                Port::probe(self.doc.scope().host, ip, PORT) != Port::Unreachable
+            });
             let earlier_writes = writes;
             writes = count_writes(domain);
             let is_alive = answers || writes != earlier_writes;

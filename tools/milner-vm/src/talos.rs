@@ -50,10 +50,11 @@ impl Session {
 
     /// A node whose VM is off is not dialled.
     async fn probe(&self, node: &str) -> Result<Option<Probe>> {
-        let Some(ip) = self.host.running(node).and(self.host.address_of(node)) else {
+        let home = self.doc.scope().seen_home_of(node);
+        let Some(ip) = home.and_then(|host| host.running(node).and(host.address_of(node))) else {
             return Ok(None);
         };
-        let secrets = Secrets::load(&self.secrets_dir())?;
+        let secrets = Secrets::load(&self.doc.spec.cluster.secrets_dir)?;
         let identity = secrets.as_ref().map(Secrets::talos_admin).transpose()?;
         Ok(Some(probe(ip, identity.as_ref(), LIMIT).await))
     }

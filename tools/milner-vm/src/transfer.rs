@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use milner_cli::progress;
-use milner_libvirt::{Explain, free_space, send_hole};
+use milner_libvirt::{Explain, Libvirt, send_hole};
 use milner_model::{Boot, Code, Error, ResolvedImage, Result, Size};
 use sha2::{Digest, Sha256};
 use virt::stream::Stream;
@@ -20,12 +20,15 @@ use crate::download::Volume;
 const CHUNK: usize = 128 * 1024;
 /// More than libvirt can have taken from a stream and not yet written.
 const IN_FLIGHT: u64 = Size::mib(2).0;
+/// Running guests may be filling the same drive.
+const BETWEEN_CHECKS: u64 = Size::mib(64).0;
 static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
 /// Refuses a write that would fill the drive. libvirt may hang, crash or report success when a
 /// stream does.
-pub fn check_room(file: &Path, needed: Size) -> Result<()> {
-    match free_space(file) {
+/// Returns how much may be written before the next check.
+pub fn check_room(libvirt: &Libvirt, file: &Path, needed: Size) -> Result<u64> {
+    match libvirt.system.space(file).map(|space| space.free) {
         Some(free) if free.0 < needed.0.saturating_add(IN_FLIGHT) => Err(Error::failed(
             Code::NoSpace,
             format!(
@@ -35,7 +38,7 @@ pub fn check_room(file: &Path, needed: Size) -> Result<()> {
             ),
             "free some space under host.data_root, then run the same command again",
         )),
-        _ => Ok(()),
+        free => Ok(free.map_or(u64::MAX, |it| it.0 / 4).min(BETWEEN_CHECKS)),
     }
 }
 
@@ -142,10 +145,16 @@ impl<'a> Transfer<'a> {
         let action = format!("write {}", self.path.display());
         let mut upload = Upload::begin(self.target).to(&action)?;
         let label = format!("{verb} {}", self.name);
+        let mut allowance = 0;
         let sent = read_chunks(&label, self.length.0, source, |chunk| {
             inspect(chunk);
-            // Running guests may be filling the same drive.
-            check_room(&self.path, Size(0))?;
+            if !is_zero(chunk) {
+                allowance = match allowance {
+                    0 => check_room(self.target.libvirt, &self.path, Size(0))?,
+                    left => left,
+                }
+                .saturating_sub(chunk.len() as u64);
+            }
             upload.send(chunk).to(&action)
         });
         if sent.is_err() {
@@ -155,7 +164,7 @@ impl<'a> Transfer<'a> {
         upload.end_hole().to(&action)?;
         upload.stream.finish().to(&action)?;
         // libvirt leaves the bytes in the page cache, and the record is about to call them good.
-        rustix::fs::sync();
+        self.target.libvirt.system.sync()?;
         sent
     }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use milner_cli::relay::{self, Event};
 use milner_cli::{Input, Output, board, reader_leaves_within};
 use milner_libvirt::Libvirt;
+use milner_model::spec::Host;
 use milner_model::{Document, Error, Result};
 use monitor::{Limits, Monitor};
 use signals::Signals;
@@ -44,13 +45,24 @@ pub fn run(input: &Input, options: &Options) -> Result<Output> {
     };
     let mut watch = Watch {
         doc: &doc,
-        libvirt: Some(Libvirt::connect(doc.spec.hosts.only())?),
-        monitors: doc
-            .selected()
-            .map(|node| Monitor::new(doc.scope(), node, limits))
-            .collect(),
+        hosts: Vec::new(),
         signals,
     };
+    let scope = doc.scope();
+    for host in scope.spec.hosts() {
+        let nodes = scope
+            .selected()
+            .filter(|node| scope.home_of(&node.name) == host);
+        let monitors = Vec::from_iter(nodes.map(|node| Monitor::new(scope.on(host), node, limits)));
+        if !monitors.is_empty() {
+            let libvirt = Some(Libvirt::connect(host)?);
+            watch.hosts.push(Guests {
+                host,
+                libvirt,
+                monitors,
+            });
+        }
+    }
     if options.relay {
         watch.relay()
     } else {
@@ -60,10 +72,16 @@ pub fn run(input: &Input, options: &Options) -> Result<Output> {
 
 struct Watch<'a> {
     doc: &'a Document,
+    hosts: Vec<Guests<'a>>,
+    signals: Signals,
+}
+
+/// Those of one host.
+struct Guests<'a> {
+    host: &'a Host,
     /// Guests outlive a restart of libvirt, so the watch does too.
     libvirt: Option<Libvirt>,
     monitors: Vec<Monitor<'a>>,
-    signals: Signals,
 }
 
 impl Watch<'_> {
@@ -79,9 +97,9 @@ impl Watch<'_> {
             for event in self.look() {
                 event.show()?;
             }
-            let is_over =
-                self.monitors.iter().all(Monitor::has_booted) || began.elapsed() > timeout;
-            if is_over && (!follow || self.monitors.is_empty()) {
+            let mut monitors = self.hosts.iter().flat_map(|guests| &guests.monitors);
+            let is_over = monitors.all(Monitor::has_booted) || began.elapsed() > timeout;
+            if is_over && (!follow || self.hosts.is_empty()) {
                 return Output::json(self.doc);
             }
             thread::sleep(TICK);
@@ -106,23 +124,34 @@ impl Watch<'_> {
     }
 
     fn look(&mut self) -> Vec<Event> {
-        let host = self.doc.spec.hosts.only();
-        let Some(libvirt) = self.libvirt.take().or_else(|| Libvirt::connect(host).ok()) else {
-            return Vec::new();
-        };
-        for monitor in &mut self.monitors {
-            if monitor.look(&libvirt, &self.signals).is_err() {
-                return Vec::new();
+        let (mut events, mut faults) = (Vec::new(), Vec::new());
+        for guests in &mut self.hosts {
+            if guests.look(&self.signals).is_ok() {
+                events.extend(guests.monitors.iter_mut().flat_map(Monitor::events));
+                faults.extend(
+                    guests
+                        .monitors
+                        .iter()
+                        .filter_map(Monitor::fault)
+                        .map(Error::from),
+                );
             }
         }
-        self.libvirt = Some(libvirt);
-        let mut events: Vec<Event> = self.monitors.iter_mut().flat_map(Monitor::events).collect();
-        let faults = self
-            .monitors
-            .iter()
-            .filter_map(Monitor::fault)
-            .map(Error::from);
         events.extend(Error::gather(faults).err().map(Event::Fault));
         events
+    }
+}
+
+impl Guests<'_> {
+    fn look(&mut self, signals: &Signals) -> Result<()> {
+        let libvirt = self
+            .libvirt
+            .take()
+            .map_or_else(|| Libvirt::connect(self.host), Ok)?;
+        for monitor in &mut self.monitors {
+            monitor.look(&libvirt, signals)?;
+        }
+        self.libvirt = Some(libvirt);
+        Ok(())
     }
 }

@@ -178,7 +178,12 @@ fn node(
     patches.extend(finder.of(&[table], &shared.patches)?);
     Ok(Node {
         name,
-        host: DEFAULT_HOST.to_owned(),
+        host: own
+            .host
+            .as_ref()
+            .or(shared.host.as_ref())
+            .map_or(DEFAULT_HOST, String::as_str)
+            .to_owned(),
         system: System::Talos,
         role,
         ip,

@@ -58,7 +58,7 @@ fn judge(scope: Scope, routing: &Routing, bridges: &[String], runs: bool) -> Opt
     let cidr = scope.spec.network.cidr;
     let is_libvirts =
         |route: &Route| matches!(&route.device, Some(device) if bridges.contains(device));
-    for node in scope.selected() {
+    for node in scope.selected_here() {
         let Some(route) = routing
             .rival(node.ip, cidr)
             .filter(|route| !is_libvirts(route))

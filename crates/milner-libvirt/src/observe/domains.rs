@@ -2,27 +2,32 @@
 
 use milner_model::host::Domain;
 use milner_model::{HostStatus, Result, VmState};
+use milner_shell::in_parallel;
 use virt::connect::Connect;
 use virt::domain::DomainState::{Crashed, PMSuspended, Paused, Shutoff};
 use virt::sys;
 
 use crate::errors::{Explain, Virt, optional};
-use crate::interfaces::bridge_of;
 use crate::xml::{Element, hardware};
 
 /// What libvirt says of a VM.
-struct Dump {
+pub(super) struct Dump {
     /// Without what only its XML tells.
     domain: Domain,
     live: Option<String>,
     defined: Option<String>,
 }
 
-pub(super) fn observe(connection: &Connect, host: &mut HostStatus) -> Result<()> {
-    for handle in connection.list_all_domains(0).to("list the VMs")? {
-        if let Some(dump) = optional(dump(&handle)).to("read a VM")? {
-            host.domains.push(parse(dump, &host.cluster)?);
-        }
+pub(super) fn list(connection: &Connect) -> Result<Vec<Dump>> {
+    let handles = connection.list_all_domains(0).to("list the VMs")?;
+    let dumps = in_parallel(&handles, |handle| optional(dump(handle)).to("read a VM"));
+    dumps.into_iter().filter_map(Result::transpose).collect()
+}
+
+pub(super) fn observe(dumps: Vec<Dump>, host: &mut HostStatus) -> Result<()> {
+    for dump in dumps {
+        let domain = parse(dump, host)?;
+        host.domains.push(domain);
     }
     host.domains.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(())
@@ -61,12 +66,16 @@ fn dump(handle: &virt::domain::Domain) -> Virt<Dump> {
 }
 
 /// Where the definition and the running VM both name an owner, the definition counts.
-fn parse(dump: Dump, cluster: &str) -> Result<Domain> {
+fn parse(dump: Dump, host: &HostStatus) -> Result<Domain> {
+    let cluster = &host.cluster;
     let mut domain = dump.domain;
     if let Some(xml) = dump.live {
         let live = hardware::parse(&Element::parse(&xml)?, cluster)?;
         domain.owner = live.owner_of(&domain.name);
-        domain.plugged_into = live.tap.as_deref().and_then(bridge_of);
+        domain.plugged_into = live
+            .tap
+            .as_ref()
+            .and_then(|tap| host.master_of(tap).cloned());
         domain.live = Some(live.hardware);
     }
     if let Some(xml) = dump.defined {

@@ -2,6 +2,7 @@
 
 use milner_model::host::{Network, not_ours};
 use milner_model::{HostStatus, Result, names};
+use milner_shell::in_parallel;
 use virt::connect::Connect;
 use virt::sys;
 
@@ -18,8 +19,9 @@ struct Dump {
 
 /// With `all`, it also reads the leases of networks that are not this cluster's.
 pub(super) fn observe(connection: &Connect, host: &mut HostStatus, all: bool) -> Result<()> {
-    for handle in connection.list_all_networks(0).to("list the networks")? {
-        let Some(dump) = optional(dump(&handle)).to("read a network")? else {
+    let handles = connection.list_all_networks(0).to("list the networks")?;
+    for (handle, dump) in handles.iter().zip(in_parallel(&handles, dump)) {
+        let Some(dump) = optional(dump).to("read a network")? else {
             continue;
         };
         if let Some(defined) = &dump.defined
@@ -39,7 +41,7 @@ pub(super) fn observe(connection: &Connect, host: &mut HostStatus, all: bool) ->
         let mut network = parse(dump, &host.cluster)?;
         if all || host.owns(&network.owner) {
             network.leases =
-                ffi::leases(&handle).to(format!("read the leases of {}", network.name))?;
+                ffi::leases(handle).to(format!("read the leases of {}", network.name))?;
         }
         host.networks.push(network);
     }

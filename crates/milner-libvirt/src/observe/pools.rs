@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use milner_model::host::{Domain, Hardware, Pool, Volume};
 use milner_model::record::{self, Class};
 use milner_model::{HostStatus, Result, Size};
+use milner_shell::in_parallel;
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
+use virt::storage_vol::StorageVol;
 
 use crate::errors::{Explain, Virt, optional};
 use crate::xml::storage;
@@ -16,37 +18,52 @@ use crate::xml::storage;
 /// that has both this cluster's marker and a disk of one of its VMs is added to `folders`. A marker
 /// alone may be in someone's backup.
 pub(super) fn observe(
-    connection: &Connect,
+    listed: Vec<(StoragePool, Pool)>,
     host: &mut HostStatus,
     folders: &mut BTreeSet<PathBuf>,
     all: bool,
 ) -> Result<()> {
-    let mut handles = Vec::new();
-    let mut pools = Vec::new();
-    for handle in connection.list_all_storage_pools(0).to("list the pools")? {
-        if let Some((mut pool, xml)) = optional(dump(&handle)).to("read a pool")? {
-            pool.folder = storage::pool_folder(&xml)?;
-            handles.push(handle);
-            pools.push(pool);
-        }
-    }
+    let (handles, pools): (Vec<_>, Vec<_>) = listed.into_iter().unzip();
     for domain in &mut host.domains {
         resolve_volumes(domain, &pools);
     }
-    for (handle, mut pool) in handles.iter().zip(pools) {
-        let holds_own_disk = users(host, &pool.folder).next().is_some();
-        let holds_adopted_disk = users(host, &pool.folder).any(|user| user.adopted);
-        if holds_own_disk && is_marked(handle, &host.cluster) {
-            folders.insert(pool.folder.clone());
-        }
-        if all || holds_adopted_disk || folders.contains(&pool.folder) {
-            let listing = optional(volumes(handle)).to(format!("list the pool {}", pool.name))?;
-            pool.volumes = listing.flatten();
-            read_backing(handle, &pool, host)?;
-        }
+    let seen = &*host;
+    let looks = in_parallel(
+        handles.iter().zip(pools),
+        |(handle, mut pool)| -> Result<_> {
+            let is_ours = folders.contains(&pool.folder)
+                || (users(seen, &pool.folder).next().is_some() && is_marked(handle, &seen.cluster));
+            let mut backing = Vec::new();
+            if all || is_ours || users(seen, &pool.folder).any(|user| user.adopted) {
+                let listing =
+                    optional(volumes(handle)).to(format!("list the pool {}", pool.name))?;
+                pool.volumes = listing.flatten();
+                backing = read_backing(handle, &pool, seen)?;
+            }
+            Ok((pool, is_ours, backing))
+        },
+    );
+    for look in looks {
+        let (pool, is_ours, backing) = look?;
+        folders.extend(is_ours.then(|| pool.folder.clone()));
+        host.backing.extend(backing);
         host.pools.push(pool);
     }
     Ok(())
+}
+
+/// Each pool, without its volumes.
+pub(super) fn list(connection: &Connect) -> Result<Vec<(StoragePool, Pool)>> {
+    let handles = connection.list_all_storage_pools(0).to("list the pools")?;
+    let dumps = in_parallel(&handles, dump);
+    let mut pools = Vec::new();
+    for (handle, dump) in handles.into_iter().zip(dumps) {
+        if let Some((mut pool, xml)) = optional(dump).to("read a pool")? {
+            pool.folder = storage::pool_folder(&xml)?;
+            pools.push((handle, pool));
+        }
+    }
+    Ok(pools)
 }
 
 /// A pool without its folder and its volumes, and its XML.
@@ -90,8 +107,9 @@ fn volumes(handle: &StoragePool) -> Virt<Option<BTreeMap<String, Volume>>> {
         return Ok(None);
     }
     let mut listing = BTreeMap::new();
-    for volume in handle.list_all_volumes(0)? {
-        if let Some(info) = optional(volume.info())? {
+    let volumes = handle.list_all_volumes(0)?;
+    for (volume, info) in volumes.iter().zip(in_parallel(&volumes, StorageVol::info)) {
+        if let Some(info) = optional(info)? {
             let sizes = Volume {
                 capacity: Size(info.capacity),
                 allocation: Size(info.allocation),
@@ -102,27 +120,34 @@ fn volumes(handle: &StoragePool) -> Virt<Option<BTreeMap<String, Volume>>> {
     Ok(Some(listing))
 }
 
-/// Notes the file that each overlay in a pool is on.
-fn read_backing(handle: &StoragePool, pool: &Pool, host: &mut HostStatus) -> Result<()> {
-    for (file, _) in pool.volumes.iter().flatten() {
-        // An adopted disk may have any name.
-        let path = pool.folder.join(file);
-        let is_in_use = host
-            .own_domains()
-            .any(|vm| vm.is_adopted() && vm.uses(&path));
-        if !file.ends_with(".qcow2") && !is_in_use {
-            continue;
-        }
-        let xml = handle
-            .lookup_storage_vol_by_name(file)
-            .and_then(|volume| volume.xml_desc(0));
+/// Each overlay in a pool, with the file that it is on.
+fn read_backing(
+    handle: &StoragePool,
+    pool: &Pool,
+    host: &HostStatus,
+) -> Result<Vec<(PathBuf, PathBuf)>> {
+    // An adopted disk may have any name.
+    let may_be_an_overlay = |file: &&String| {
+        let mut vms = host.own_domains();
+        file.ends_with(".qcow2")
+            || vms.any(|vm| vm.is_adopted() && vm.uses(&pool.folder.join(file)))
+    };
+    let files = Vec::from_iter(
+        pool.volumes
+            .iter()
+            .flat_map(BTreeMap::keys)
+            .filter(may_be_an_overlay),
+    );
+    let read = |file: &&String| handle.lookup_storage_vol_by_name(file)?.xml_desc(0);
+    let mut overlays = Vec::new();
+    for (file, xml) in files.iter().zip(in_parallel(&files, read)) {
         if let Some(xml) = optional(xml).to(format!("read {file} in the pool {}", pool.name))?
             && let Some(base) = storage::backing(&xml)?
         {
-            host.backing.insert(path, pool.folder.join(base));
+            overlays.push((pool.folder.join(file), pool.folder.join(base)));
         }
     }
-    Ok(())
+    Ok(overlays)
 }
 
 /// Turns each drive that is given as `pool/volume` into its path.

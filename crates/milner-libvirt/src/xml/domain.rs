@@ -184,6 +184,7 @@ fn network_card(hardware: &Hardware) -> Option<Element> {
     let card = interface(Link::Network(hardware.network.as_ref()?))
         .add(element("mac").with("address", hardware.mac?))
         .add(element("model").with("type", "virtio"))
+        .add(hardware.mtu.map(|size| element("mtu").with("size", size)))
         .add(element("rom").with("enabled", "no"));
     Some(card)
 }

@@ -41,6 +41,7 @@ pub(crate) fn parse(root: &Element, cluster: &str) -> Result<Parsed> {
         vcpus: parsed(root.get_at("vcpu", "current").or(root.text_at("vcpu"))).unwrap_or_default(),
         address: parsed(marked("address")),
         mac: parsed(all.get_at("interface/mac", "address")),
+        mtu: parsed(all.get_at("interface/mtu", "size")),
         network: all.get_at("interface/source", "network").map(str::to_owned),
         other_links: other_links(all),
         backing: all

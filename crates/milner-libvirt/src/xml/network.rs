@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use milner_model::host::{Reservation, Wiring};
+use milner_model::host::{Link, Reservation, Wiring};
 use milner_model::{Mac, Result, Scope};
 
 use super::element::{Element, element, parsed};
@@ -26,33 +26,73 @@ fn dhcp_host(entry: &Reservation) -> Element {
 
 /// There is no dynamic range, so a node gets its own address or none. The bridge's MAC is fixed, so
 /// that guests' ARP caches stay right when the network is made again.
-pub fn render(scope: Scope, uuid: Option<&str>, reservations: &[Reservation]) -> String {
-    let network = &scope.spec.network;
-    let mark = metadata::mark("network", &scope.spec.cluster.name);
+pub fn render(scope: Scope, uuid: Option<&str>, wiring: &Wiring) -> String {
+    let (network, cluster) = (&scope.spec.network, &scope.spec.cluster.name);
+    let gateway = scope.host.gateway(network.cidr);
+    let link = wiring.link.as_ref();
+    let mark = metadata::mark("network", cluster).add(link.map(|link| for_the_hook(cluster, link)));
     let bridge = element("bridge")
         .with("name", &network.bridge)
         .with("stp", "off")
         .with("delay", 0);
     let ip = element("ip")
-        .with("address", network.gateway())
+        .with("address", gateway)
         .with("prefix", network.cidr.prefix_len())
-        .add(element("dhcp").add(reservations.iter().map(dhcp_host)));
+        .add(element("dhcp").add(wiring.reservations.iter().map(dhcp_host)));
     metadata::object("network", &network.name, uuid, mark)
         .add(element("forward").with("mode", "nat"))
         .add(bridge)
-        .add(element("mac").with("address", Mac::for_ip(network.gateway())))
+        .add(element("mac").with("address", Mac::for_ip(gateway)))
         .add(ip)
+        .add(link.map(dnsmasq_options))
         .to_indented_xml()
+}
+
+fn for_the_hook(cluster: &str, link: &Link) -> Element {
+    let peers = Vec::from_iter(link.peers.iter().map(Ipv4Addr::to_string));
+    element("milner:link")
+        .with("device", Link::device(cluster))
+        .with("id", Link::id(cluster))
+        .with("address", link.address)
+        .with("over", &link.over)
+        .with("peers", peers.join(" "))
+        .with("mtu", link.mtu)
+}
+
+/// It must not answer the other hosts' guests, and tells its own of the MTU.
+fn dnsmasq_options(link: &Link) -> Element {
+    let options = [
+        "dhcp-ignore=tag:!known".into(),
+        format!("dhcp-option=26,{}", link.mtu),
+    ];
+    element("dnsmasq:options")
+        .with(
+            "xmlns:dnsmasq",
+            "http://libvirt.org/schemas/network/dnsmasq/1.0",
+        )
+        .add(options.map(|it: String| element("dnsmasq:option").with("value", it)))
+}
+
+fn parse_link(mark: &Element) -> Option<Link> {
+    let link = mark.children.iter().find(|it| it.name.ends_with("link"))?;
+    Some(Link {
+        address: parsed(link.get("address"))?,
+        over: link.get("over")?.into(),
+        peers: link.get("peers")?.split(' ').flat_map(str::parse).collect(),
+        mtu: parsed(link.get("mtu"))?,
+    })
 }
 
 /// The owning cluster, if any, and the wiring.
 pub(crate) fn parse(xml: &str, cluster: &str) -> Result<(Option<String>, Wiring)> {
     let root = Element::parse(xml)?;
-    let owner = metadata::find(&root, "network", cluster)?.and_then(|mark| mark.get("cluster"));
+    let mark = metadata::find(&root, "network", cluster)?;
+    let owner = mark.and_then(|mark| mark.get("cluster"));
     let mut wiring = Wiring {
         bridge: root.get_at("bridge", "name").unwrap_or_default().into(),
         nat: root.at("forward").is_some()
             && matches!(root.get_at("forward", "mode"), None | Some("nat")),
+        link: mark.and_then(parse_link),
         ..Wiring::default()
     };
     for ip in root.all("ip") {

@@ -127,8 +127,15 @@ fn a_host_device_and_a_shared_folder_are_kept_and_an_own_disk_without_its_serial
 fn a_network_is_read_back_as_it_was_rendered() {
     let (doc, _) = spec("arm64", "kvm");
     let reservations: Vec<_> = doc.spec.nodes.iter().map(wanted::reservation).collect();
-    let parsed =
-        network::parse(&network::render(doc.scope(), None, &reservations), "milner").unwrap();
+    let parsed = network::parse(
+        &network::render(
+            doc.scope(),
+            None,
+            &wanted::wiring(doc.scope(), reservations.clone()),
+        ),
+        "milner",
+    )
+    .unwrap();
     assert_eq!(
         parsed,
         (

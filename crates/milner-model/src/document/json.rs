@@ -114,6 +114,7 @@ pub fn parse(text: &str) -> Result<Document> {
         plan: plan.into(),
         run,
         unknown: UnknownFields::default(),
+        host: None,
     };
     doc.validate().map_err(|error| Error {
         code: Code::BadDocument,
@@ -142,6 +143,7 @@ impl<T: Serialize> Extended<'_, T> {
             plan,
             run,
             unknown,
+            ..
         } = self.doc;
         let mut json = serde_json::to_value(Header::of(KIND))?;
         add(&mut json, serde_json::to_value(&**spec)?);

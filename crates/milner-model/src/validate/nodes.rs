@@ -95,11 +95,16 @@ fn check_place(spec: &Spec, node: &Node) -> Checked {
     let Node {
         name, host, mac, ..
     } = node;
+    let hosts = Vec::from_iter(spec.hosts().map(|host| host.name.as_str()));
     ensure(
-        spec.hosts.get(host).is_some(),
+        hosts.contains(&host.as_str()),
         format!("{name} is on the host {host:?}, which the cluster does not have"),
-        format!("give it the host {:?}", spec.hosts.only().name),
-    )?;
+        format!(
+            "add [hosts.{host}] with its `uri`, or name one of {}",
+            hosts.join(", ")
+        ),
+    )
+    .at(key(spec, name, &["host"]))?;
     check_address(&spec.network, name, node.ip)
         .at(key(spec, name, &["ip"]))
         .at("network.cidr")?;

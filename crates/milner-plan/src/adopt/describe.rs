@@ -25,7 +25,7 @@ pub fn describe(scope: Scope, host: &HostStatus) -> Result<(Spec, Status)> {
     if let Some(arch) = first.hardware().and_then(|hardware| hardware.arch) {
         described_host.arch = arch;
     }
-    spec.hosts = described_host.into();
+    spec.host = described_host;
 
     let mut status = Status::default();
     spec.nodes.clear();
@@ -78,7 +78,7 @@ fn describe_network(scope: Scope, host: &HostStatus, first: &Domain) -> Result<s
             cidr: gateway.trunc(),
             // Only the nodes can tell.
             vip: None,
-            vip_is_default: scope.spec.network.vip_is_default,
+            ..scope.spec.network.clone()
         };
         if found.gateway() == gateway.addr() {
             return Ok(found);
@@ -211,5 +211,6 @@ fn machine(live: &Hardware) -> Machine {
     Machine {
         vm: Observed::Present(vm),
         disk: Observed::Present(()),
+        host: None,
     }
 }

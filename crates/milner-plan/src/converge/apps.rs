@@ -6,7 +6,12 @@ use milner_model::{Change, Scope, Step, StepKind};
 use super::situation::Situation;
 
 fn seen(scope: Scope<'_>) -> Option<&Apps> {
-    scope.status.apps.as_ref().present()
+    scope
+        .status
+        .apps
+        .as_ref()
+        .present()
+        .filter(|_| scope.is_whole())
 }
 
 pub fn changes(scope: Scope) -> Vec<Change> {

@@ -64,18 +64,15 @@ fn starts_empty(situation: &Situation) -> bool {
 
 /// Whether a running node may have booted from its ISO, and that is not the wanted one.
 fn is_stuck_on_old_iso(situation: &Situation, name: &str) -> bool {
-    let Situation {
-        scope,
-        host,
-        cluster,
-        ..
-    } = situation;
-    if let Some(domain) = host.own_domain(name)
+    let Situation { scope, cluster, .. } = *situation;
+    if let Some(host) = scope.seen_home_of(name)
+        && let Some(domain) = situation.domain(name)
         && let Some(live) = &domain.live
         && let Some(iso) = &live.iso
     {
-        let is_linked = domain.state == VmState::Running && !domains::is_cut_off(*scope, domain);
-        let is_old = !live.adopted && !iso.ends_with(files::images::iso_name(*scope, host));
+        let is_linked = domain.state == VmState::Running && !domains::is_cut_off(scope, domain);
+        let is_old = !live.adopted
+            && !iso.ends_with(files::images::iso_name(scope.on(scope.home_of(name)), host));
         return is_linked && is_old && may_need_iso(cluster, name);
     }
     false
@@ -95,7 +92,7 @@ fn may_need_iso(cluster: &Cluster, name: &str) -> bool {
 
 /// The restart or the new VM that `just reboot` or `just replace` asks for.
 fn requested(situation: &Situation, name: &str) -> Option<Planned> {
-    let domain = situation.host.own_domain(name)?;
+    let domain = situation.domain(name)?;
     match situation.request {
         // A saved guest that is only started goes on where it was.
         Request::Reboot if domain.live.is_some() || domain.saved => {

@@ -65,7 +65,7 @@ impl<'a> Groups<'a> {
         for name in wipes.names() {
             if is_wiped_at_once(situation, name) {
                 self.wiped.push(name);
-            } else if situation.scope.spec.node(name).is_none() {
+            } else if wipes.removals.contains(name) {
                 self.removed.push(name);
             }
         }
@@ -122,12 +122,11 @@ fn restarts(planned: &[Planned], node: &Node) -> bool {
 fn is_wiped_at_once(situation: &Situation, name: &str) -> bool {
     let Situation {
         scope,
-        host,
         cluster,
         wipes,
         ..
     } = situation;
-    let is_no_member = names::role_of(&host.cluster, name) == Role::Worker
+    let is_no_member = names::role_of(&scope.spec.cluster.name, name) == Role::Worker
         || scope.has_data(cluster, name) == Some(false);
     let is_in_the_way = scope
         .selected()
@@ -149,7 +148,7 @@ fn wants_address_of(situation: &Situation, node: &Node, holders: &[&str]) -> boo
 }
 
 fn is_readdressed(situation: &Situation, node: &Node) -> bool {
-    let Some(live) = situation.host.running(&node.name) else {
+    let Some(live) = situation.running(&node.name) else {
         return false;
     };
     live.mac != Some(node.mac) || live.ip().is_some_and(|ip| ip != node.ip)

@@ -12,7 +12,8 @@ fn claim(host: &HostStatus, domain: &Domain) -> u64 {
 }
 
 /// The note on a plan that changes the total. `after` is the host without the nodes that the plan wipes.
-pub fn check(scope: Scope, before: &HostStatus, after: &HostStatus) -> Result<Option<String>> {
+pub fn check(scope: Scope, after: &HostStatus) -> Result<Option<String>> {
+    let before = scope.status.host(&scope.host.name).unwrap_or(after);
     let Some(installed) = before.memory else {
         return Ok(None);
     };
@@ -21,12 +22,12 @@ pub fn check(scope: Scope, before: &HostStatus, after: &HostStatus) -> Result<Op
         now = now.saturating_add(claim(before, domain));
     }
     let mut wanted = 0_u64;
-    for node in scope.selected() {
+    for node in scope.selected_here() {
         wanted = wanted.saturating_add(node.memory.0);
     }
     let mut whose = "the VMs";
     for domain in &after.domains {
-        if scope.selected().all(|node| node.name != domain.name) {
+        if scope.selected_here().all(|node| node.name != domain.name) {
             wanted = wanted.saturating_add(claim(after, domain));
         }
         if !after.owns(&domain.owner) && domain.live.is_some() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use milner_model::host::Domain;
-use milner_model::{Endpoint, HostStatus, Node};
+use milner_model::{Endpoint, HostStatus, Node, Scope};
 
 use super::situation::Situation;
 use super::wipes;
@@ -41,7 +41,10 @@ pub fn about(situation: &Situation) -> Vec<String> {
     }
     notes.extend(endpoint(situation));
     notes.extend(scope.selected().filter_map(too_small));
-    notes.extend(situation.host.own_domains().filter_map(transient_device));
+    let domains = situation
+        .each_host()
+        .flat_map(|(_, host)| host.own_domains());
+    notes.extend(domains.filter_map(transient_device));
     if !wipes::prunes(scope, situation.request) {
         for node in &scope.status.retired {
             notes.push(format!(
@@ -50,7 +53,13 @@ pub fn about(situation: &Situation) -> Vec<String> {
             ));
         }
     }
-    notes.extend(kept_volumes(situation));
+    for (here, host) in situation.each_host() {
+        notes.extend(
+            kept_volumes(situation, here, host)
+                .into_iter()
+                .map(|it| here.about_host(it)),
+        );
+    }
     notes
 }
 
@@ -95,11 +104,11 @@ fn transient_device(domain: &Domain) -> Option<String> {
 }
 
 /// The volumes that someone might expect the plan to delete.
-fn kept_volumes(situation: &Situation) -> Vec<String> {
+fn kept_volumes(situation: &Situation, here: Scope, host: &HostStatus) -> Vec<String> {
     let mut notes = Vec::new();
-    for file in teardown::kept_volumes(&situation.host) {
+    for file in teardown::kept_volumes(host) {
         let label = file.label();
-        match files::wanted_by(situation.scope, &file) {
+        match files::wanted_by(here, &file) {
             None => notes.push(format!(
                 "keeps the unattached volume {label}; `just delete-volume {label}` deletes it"
             )),

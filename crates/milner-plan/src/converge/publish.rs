@@ -9,9 +9,18 @@ use crate::publish::{self, services};
 
 pub fn add(situation: &Situation, draft: &mut Draft) {
     let spec = situation.scope.spec;
+    if !spec.publish.is_empty() && !spec.has_this_machine_as_host() {
+        draft.notes.push(
+            "[publish] is left to a run on a host, where that host's uri is qemu:///system".into(),
+        );
+    }
+
     let Some(seen) = situation.scope.status.publishing.as_ref().present() else {
         return;
     };
+    if !situation.scope.is_whole() {
+        return;
+    }
     let known = seen.services.as_deref();
     let diff = known.map_or_else(Default::default, |known| services::diff(spec, known));
     // Until no other step is left, one of them may bring what is missing.

@@ -1,14 +1,15 @@
 //! What the parts of a plan are worked out from, and the questions that they share.
 
+use milner_model::host::{Domain, Hardware};
 use milner_model::{Cluster, HostStatus, Node, Request, Result, Role, Scope, Settings};
 
 use super::wipes::Wipes;
-use crate::{domains, network, pools};
+use crate::{domains, network, placement, pools};
 
 pub struct Situation<'a> {
     pub scope: Scope<'a>,
-    /// The host once the wiped nodes are gone.
-    pub host: HostStatus,
+    /// Those that answer, once the wiped nodes are gone.
+    hosts: Vec<(Scope<'a>, HostStatus)>,
     pub cluster: &'a Cluster,
     pub request: &'a Request,
     pub wipes: Wipes,
@@ -19,20 +20,28 @@ pub struct Situation<'a> {
 impl<'a> Situation<'a> {
     pub fn new(
         scope: Scope<'a>,
-        seen: &HostStatus,
         cluster: &'a Cluster,
         request: &'a Request,
+        leaving: &[String],
     ) -> Result<Self> {
-        let wipes = Wipes::find(scope, seen, cluster, request)?;
-        let mut host = seen.clone();
-        for name in wipes.names() {
-            domains::check_no_volume_overlay(scope, seen, name)?;
-            host.erase(name);
+        let wipes = Wipes::find(scope, cluster, request, leaving)?;
+        let mut hosts = Vec::new();
+        for (here, seen) in scope.each_host() {
+            let mut host = seen.clone();
+            let strays = wipes
+                .strays
+                .iter()
+                .filter(|name| placement::is_a_stray(here, name));
+            for name in wipes.names().chain(strays) {
+                domains::check_no_volume_overlay(here, seen, name)?;
+                host.erase(name);
+            }
+            hosts.push((here, host));
         }
         let settings = wipes.settings_after(scope, cluster)?;
         Ok(Self {
             scope,
-            host,
+            hosts,
             cluster,
             request,
             wipes,
@@ -40,13 +49,29 @@ impl<'a> Situation<'a> {
         })
     }
 
+    pub fn each_host(&self) -> impl Iterator<Item = (Scope<'_>, &HostStatus)> {
+        self.hosts.iter().map(|(here, host)| (*here, host))
+    }
+
+    /// A node's VM, on whichever host it is.
+    pub fn domain(&self, node: &str) -> Option<&Domain> {
+        self.each_host().find_map(|(_, host)| host.own_domain(node))
+    }
+
+    /// The same as it runs now; `None` if it is off or absent.
+    pub fn running(&self, node: &str) -> Option<&Hardware> {
+        self.domain(node)?.live.as_ref()
+    }
+
     /// Whether the node is, or will be, without a system disk.
     pub fn is_new(&self, node: &str) -> bool {
-        !self.host.has_disk(node)
+        !placement::is_out_of_reach(self.scope, node)
+            && !self.each_host().any(|(_, host)| host.has_disk(node))
     }
 
     pub fn hides_files(&self) -> bool {
-        pools::hides_files(self.scope, &self.host)
+        self.each_host()
+            .any(|(here, host)| pools::hides_files(here, host))
     }
 
     /// Whether etcd has quorum, and the plan keeps that cluster.
@@ -75,13 +100,14 @@ impl<'a> Situation<'a> {
 
     /// Only for a node that is running itself.
     fn holder_of_address(&self, node: &Node) -> Option<&str> {
-        self.host.running(&node.name)?;
-        network::holder_of_address(&self.host, node)
+        self.running(&node.name)?;
+        self.each_host()
+            .find_map(|(_, host)| network::holder_of_address(host, node))
     }
 
     /// Whether a restart gives memory or CPUs back to the host.
     pub fn shrinks(&self, node: &Node) -> bool {
-        let live = self.host.running(&node.name);
+        let live = self.running(&node.name);
         live.is_some_and(|live| (node.memory, node.vcpus) < (live.memory, live.vcpus))
     }
 

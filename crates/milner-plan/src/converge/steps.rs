@@ -24,6 +24,10 @@ pub fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgrades) ->
         list: Vec::new(),
     };
 
+    // An old copy has the address of the node itself, so it goes before its host joins the link.
+    let strays = Vec::from_iter(situation.wipes.strays.iter().map(String::as_str));
+    steps.together(StepKind::Wipe, &strays);
+
     // Get the cluster up. A node that is down may need its restart for that, so it does not wait its turn.
     steps.together(StepKind::Wipe, &nodes.wiped);
     steps.together(restart, &nodes.down);
@@ -194,7 +198,13 @@ impl Steps<'_> {
     fn is_tidying(&self, planned: &Planned) -> bool {
         match &planned.op {
             Op::MoveFile { .. } => planned.node.is_none(),
-            Op::Discard(file) => !self.situation.host.is_leftover(file),
+            Op::Discard(file) => {
+                let mut hosts = self.situation.each_host();
+                !hosts.any(|(here, host)| {
+                    let is_its_host = planned.change.host.as_ref() == Some(&here.host.name);
+                    is_its_host && !here.host.is_retired && host.is_leftover(file)
+                })
+            }
             op => matches!(op, Op::RemovePool(_)),
         }
     }

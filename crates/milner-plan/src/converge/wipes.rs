@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use milner_model::{
-    Cluster, Code, Error, HostStatus, Node, Request, Result, Role, Scope, Settings, VmState, names,
-    settings,
+    Cluster, Code, Error, Node, Request, Result, Role, Scope, Settings, VmState, names, settings,
 };
 
 use crate::op::{Op, Planned};
 use crate::quorum::Voters;
 use crate::rebuild::Reason;
-use crate::{domains, rebuild};
+use crate::{domains, placement, rebuild};
 
 const REMOVAL: &str =
     "drain it, then delete its Node, VM, system disk and reservation; volumes stay";
@@ -21,8 +20,11 @@ type Rebuilds = BTreeMap<String, Reason>;
 pub struct Wipes {
     /// The wanted nodes that get a new system disk.
     pub rebuilds: Rebuilds,
-    /// The retired nodes: workers, then control planes that are down, then the others.
+    /// The retired nodes: workers, then control planes that are down, then the others. Last come those that leave
+    /// their host and cannot start on the next yet.
     pub removals: Vec<String>,
+    /// The nodes that have an old copy on another host than their own.
+    pub strays: Vec<String>,
     /// No control plane keeps its etcd data.
     pub loses_cluster: bool,
     /// Only retired control planes keep it, so they must outlast the joins.
@@ -38,16 +40,16 @@ pub fn prunes(scope: Scope, request: &Request) -> bool {
 impl Wipes {
     pub fn find(
         scope: Scope,
-        host: &HostStatus,
         cluster: &Cluster,
         request: &Request,
+        leaving: &[String],
     ) -> Result<Self> {
-        let mut rebuilds = own_reasons(scope, host, cluster, request);
+        let mut rebuilds = own_reasons(scope, cluster, request);
         let fate = Fate::of_etcd(scope, cluster, &rebuilds);
         // Workers find their control planes by address, so they cannot follow a new cluster elsewhere.
         if fate.starts_elsewhere {
             for node in &scope.spec.nodes {
-                if host.has_disk(&node.name) {
+                if has_disk(scope, &node.name) {
                     rebuilds
                         .entry(node.name.clone())
                         .or_insert(Reason::ClusterMoves);
@@ -59,22 +61,30 @@ impl Wipes {
         }
         rebuilds.retain(|name, _| scope.is_selected(name));
 
-        let voters = voters(scope, host, cluster, &rebuilds);
+        let voters = voters(scope, cluster, &rebuilds);
         let mut retired = Vec::new();
         if prunes(scope, request) {
             retired.clone_from(&scope.status.retired);
         }
         retired.sort_by_key(|node| (node.role == Role::ControlPlane, voters.is_up(&node.name)));
 
+        let mut strays = scope.select.to_vec();
+        strays.retain(|name| {
+            scope
+                .each_host()
+                .any(|(here, _)| placement::is_a_stray(here, name))
+        });
+        let retired = retired.into_iter().map(|node| node.name);
         let wipes = Self {
+            strays,
             rebuilds,
-            removals: retired.into_iter().map(|node| node.name).collect(),
+            removals: retired.chain(leaving.iter().cloned()).collect(),
             loses_cluster: fate.is_lost,
             hands_over: fate.is_handed_over,
             voters,
         };
         if !wipes.loses_cluster {
-            wipes.check_quorum(scope, host, cluster)?;
+            wipes.check_quorum(scope, cluster)?;
         }
         Ok(wipes)
     }
@@ -92,6 +102,15 @@ impl Wipes {
 
     pub fn planned(&self, scope: Scope) -> Vec<Planned> {
         let mut planned = Vec::new();
+        for (here, _) in scope.each_host() {
+            for name in self
+                .strays
+                .iter()
+                .filter(|name| placement::is_a_stray(here, name))
+            {
+                planned.push(Op::Remove.on(name, placement::stray_removal(here, name)));
+            }
+        }
         for name in &self.removals {
             planned.push(Op::Remove.on(name, rebuild::removal(scope, name).note(REMOVAL)));
         }
@@ -110,7 +129,7 @@ impl Wipes {
     }
 
     /// Walks through the changes to etcd's membership in the order of the steps.
-    fn check_quorum(&self, scope: Scope, host: &HostStatus, cluster: &Cluster) -> Result<()> {
+    fn check_quorum(&self, scope: Scope, cluster: &Cluster) -> Result<()> {
         let mut voters = self.voters.clone();
         if self.hands_over {
             voters.check_can_grow()?;
@@ -118,7 +137,7 @@ impl Wipes {
             self.remove_retired(&mut voters)?;
         }
         for name in self.rebuilds_in_order() {
-            if names::role_of(&host.cluster, name) == Role::ControlPlane {
+            if names::role_of(&scope.spec.cluster.name, name) == Role::ControlPlane {
                 voters.remove(name)?;
                 voters.add(scope, name)?;
             }
@@ -147,13 +166,13 @@ impl Wipes {
 }
 
 /// The nodes, selected or not, that must be rebuilt whatever becomes of the others.
-fn own_reasons(scope: Scope, host: &HostStatus, cluster: &Cluster, request: &Request) -> Rebuilds {
+fn own_reasons(scope: Scope, cluster: &Cluster, request: &Request) -> Rebuilds {
     let mut rebuilds = Rebuilds::new();
     for node in &scope.spec.nodes {
         let name = &node.name;
         let is_asked =
-            *request == Request::Rebuild && scope.is_selected(name) && host.has_disk(name);
-        let reason = rebuild::reason(scope, host, node)
+            *request == Request::Rebuild && scope.is_selected(name) && has_disk(scope, name);
+        let reason = on_its_host(scope, node)
             .or(cluster.is_evicted(node).then_some(Reason::Evicted))
             .or(is_asked.then_some(Reason::Asked));
         if let Some(reason) = reason {
@@ -161,6 +180,24 @@ fn own_reasons(scope: Scope, host: &HostStatus, cluster: &Cluster, request: &Req
         }
     }
     rebuilds
+}
+
+/// One whose host does not answer may have.
+fn has_disk(scope: Scope, node: &str) -> bool {
+    scope
+        .seen_home_of(node)
+        .is_none_or(|host| host.has_disk(node))
+}
+
+fn on_its_host(scope: Scope, node: &Node) -> Option<Reason> {
+    if placement::is_out_of_reach(scope, &node.name) {
+        return None;
+    }
+    if placement::former_host(scope, node).is_some() {
+        return Some(Reason::Host);
+    }
+    let here = scope.on(scope.spec.host_of(node));
+    rebuild::reason(here, scope.status.host(&node.host)?, node)
 }
 
 /// What the rebuilds of control planes do to the cluster's state.
@@ -221,7 +258,7 @@ fn check_all_selected(scope: Scope, rebuilds: &Rebuilds) -> Result<()> {
 }
 
 /// etcd's members, as they will be once stopped VMs are started and reconnected.
-fn voters(scope: Scope, host: &HostStatus, cluster: &Cluster, rebuilds: &Rebuilds) -> Voters {
+fn voters(scope: Scope, cluster: &Cluster, rebuilds: &Rebuilds) -> Voters {
     let mut lost = Vec::new();
     for (name, reason) in rebuilds {
         if *reason == Reason::DiskLost {
@@ -232,7 +269,10 @@ fn voters(scope: Scope, host: &HostStatus, cluster: &Cluster, rebuilds: &Rebuild
     let none_answers = scope
         .control_planes()
         .all(|name| cluster.facts(name).is_none());
-    let will_be_up = |name: &str| match host.own_domain(name) {
+    let will_be_up = |name: &str| match scope
+        .seen_home_of(name)
+        .and_then(|host| host.own_domain(name))
+    {
         _ if cluster.facts(name).is_some() => true,
         Some(domain) if domain.state == VmState::Running => {
             none_answers || domains::is_cut_off(scope, domain)

@@ -44,7 +44,7 @@ pub fn of_node(scope: Scope, node: &Node) -> Vec<Wanted> {
 
 /// The node that the config gives this file to.
 pub fn wanted_by<'a>(scope: Scope<'a>, file: &File) -> Option<&'a Node> {
-    for node in &scope.spec.nodes {
+    for node in scope.nodes_here() {
         for wanted in of_node(scope, node) {
             if wanted.file.class == file.class && wanted.file.name == file.name {
                 return Some(node);

@@ -51,7 +51,10 @@ pub fn new_base(scope: Scope, host: &HostStatus) -> Option<File> {
     if scope.spec.image.boot != Boot::Disk {
         return None;
     }
-    let name = match (wanted_base(scope, host), &scope.status.image) {
+    let name = match (
+        wanted_base(scope, host),
+        scope.status.image(scope.host.arch),
+    ) {
         (Some(uploaded), _) => uploaded.name,
         (None, Some(image)) => format!("{}-{:.12}{BASE_SUFFIX}", stem(host), image.sha256),
         (None, None) => format!("{}{BASE_SUFFIX}", stem(host)),
@@ -76,7 +79,7 @@ fn iso(scope: Scope, host: &HostStatus) -> Option<File> {
     };
     let name = match scope.spec.image.boot {
         Boot::Iso => host.iso.clone(),
-        Boot::Disk if scope.spec.nodes.iter().any(came_from_iso) => {
+        Boot::Disk if scope.nodes_here().any(came_from_iso) => {
             find(scope, host, |name| name.ends_with(".iso"))?.name
         }
         Boot::Disk => return None,
@@ -101,7 +104,7 @@ pub(crate) fn iso_of(scope: Scope, host: &HostStatus, node: &Node) -> Option<Fil
 fn wanted(scope: Scope, host: &HostStatus) -> Vec<File> {
     let mut images = Vec::from_iter(new_base(scope, host));
     images.extend(iso(scope, host));
-    for node in &scope.spec.nodes {
+    for node in scope.nodes_here() {
         if let Some(disk) = disk_of(host, node)
             && let Some(base) = host.record.base_of(&disk)
         {
@@ -222,7 +225,11 @@ pub(super) fn check_fits(scope: Scope, host: &HostStatus, node: &Node) -> Result
         return Ok(());
     }
     let uploaded = wanted_base(scope, host).and_then(|base| host.volume(&base));
-    let image = match (uploaded, &scope.status.image, scope.host.arch) {
+    let image = match (
+        uploaded,
+        scope.status.image(scope.host.arch),
+        scope.host.arch,
+    ) {
         (Some(volume), ..) => volume.capacity,
         (_, Some(fetched), _) => Size(fetched.bytes),
         // A plan is made before the download, and must refuse a rebuild before the old disk goes.

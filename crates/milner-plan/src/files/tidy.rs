@@ -7,7 +7,7 @@ use milner_model::{Action, Change, HostStatus, Resource, Result, Scope, names};
 use super::disks::{relocate, wanted_by};
 use super::{adopted, images};
 use crate::op::{Op, Planned};
-use crate::pools;
+use crate::{pools, teardown};
 
 /// `is_free` says whether the VMs will have let go of a file by then.
 pub fn tidy(
@@ -15,6 +15,14 @@ pub fn tidy(
     host: &HostStatus,
     is_free: impl Fn(&File) -> bool,
 ) -> Result<Vec<Planned>> {
+    if scope.host.is_retired {
+        let is_empty = host.node_names().is_empty();
+        return Ok(if is_empty {
+            teardown::storage(host)
+        } else {
+            Vec::new()
+        });
+    }
     let mut planned = Vec::new();
     let mut folders_in_use = Vec::new();
     for file in host.record.ready_files() {
@@ -37,7 +45,7 @@ pub fn tidy(
     }
 
     let mut leaving = Vec::new();
-    for node in &scope.spec.nodes {
+    for node in scope.nodes_here() {
         let moves = adopted::moves(scope, host, node);
         leaving.extend(moves.into_iter().map(|(from, _)| from));
     }

@@ -363,7 +363,7 @@ impl World {
                     Op::CreateFile(file, size) => {
                         self.require(&planned.change)?;
                         let installed = (file.resource() == Resource::Disk).then_some(Installed {
-                            arch: doc.spec.hosts.only().arch,
+                            arch: doc.spec.host.arch,
                             ip: node.ip,
                         });
                         let host = self.observe(doc);

@@ -149,8 +149,7 @@ impl World {
             |path: &&std::path::PathBuf| self.host.own_domains().any(|domain| domain.uses(path));
         let for_new_nodes = format!(
             "{ISO_PREFIX}{}-{}",
-            doc.spec.cluster.talos_version,
-            doc.spec.hosts.only().arch
+            doc.spec.cluster.talos_version, doc.spec.host.arch
         );
         let suffix = if doc.spec.image.boot == milner_model::Boot::Iso {
             "iso"

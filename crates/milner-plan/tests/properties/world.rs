@@ -178,7 +178,7 @@ impl World {
             "{}{}-{}.iso",
             record::ISO_PREFIX,
             doc.spec.cluster.talos_version,
-            doc.spec.hosts.only().arch
+            doc.spec.host.arch
         );
         for pool in &mut host.pools {
             pool.volumes = pool.volumes.as_ref().map(|_| listing(&pool.folder));
@@ -439,7 +439,7 @@ impl World {
                 .unwrap();
             assert_eq!(
                 (live.memory, live.vcpus, live.arch),
-                (node.memory, node.vcpus, Some(doc.spec.hosts.only().arch))
+                (node.memory, node.vcpus, Some(doc.spec.host.arch))
             );
             assert_eq!(live.address.unwrap().addr(), node.ip);
             let sizes: Vec<Size> = live
@@ -460,7 +460,7 @@ impl World {
             self.files
                 .keys()
                 .filter(is_ours)
-                .all(|path| path.starts_with(&doc.spec.hosts.only().data_root)),
+                .all(|path| path.starts_with(&doc.spec.host.data_root)),
             "{:#?}",
             self.files
         );

@@ -10,6 +10,8 @@ use milner_talos_config::Secrets;
 
 use crate::call::{CallError, CallResult, Failure, root_cause};
 
+/// Every API server's certificate has this name.
+pub const SERVER_NAME: &str = "kubernetes";
 const LIMIT: Duration = Duration::from_secs(15);
 
 /// One API server, reached as its administrator.
@@ -17,6 +19,8 @@ const LIMIT: Duration = Duration::from_secs(15);
 pub struct Api {
     pub client: kube::Client,
     server: String,
+    /// The same, or the near end of a tunnel to it.
+    dialled: String,
     limit: Duration,
 }
 
@@ -33,8 +37,11 @@ impl Api {
         };
         tokio::runtime::Handle::try_current().map_err(|cause| unusable(&cause))?;
         let identity = secrets.kubernetes_admin()?;
-        let url = server_url.parse().map_err(|cause| unusable(&cause))?;
-        let mut config = kube::Config::new(url);
+        let dialled = way_to(server_url).map_err(|cause| unusable(&cause))?;
+        let mut config = kube::Config::new(dialled.parse().map_err(|cause| unusable(&cause))?);
+        if dialled != server_url {
+            config.tls_server_name = Some(SERVER_NAME.into());
+        }
         config.root_cert = Some(vec![identity.authority_der().to_vec()]);
         config.auth_info.client_certificate_data = Some(identity.certificate_data().to_owned());
         config.auth_info.client_key_data = Some(identity.key_data().to_owned().into());
@@ -43,6 +50,7 @@ impl Api {
         Ok(Self {
             client: config.try_into().map_err(|cause| unusable(&cause))?,
             server: server_url.to_owned(),
+            dialled,
             limit: LIMIT,
         })
     }
@@ -76,8 +84,9 @@ impl Api {
         Ok(namespace.metadata.uid.unwrap_or_default())
     }
 
-    pub fn server(&self) -> &str {
-        &self.server
+    /// The URL for a program that this one starts. Its certificate is valid for [`SERVER_NAME`].
+    pub fn url(&self) -> &str {
+        &self.dialled
     }
 
     /// One object of a built-in kind.
@@ -107,6 +116,13 @@ impl Api {
         };
         Err(CallError::kubernetes(&self.server, failure, action, detail))
     }
+}
+
+fn way_to(url: &str) -> std::io::Result<String> {
+    Ok(match url.trim_start_matches("https://").parse() {
+        Ok(address) => format!("https://{}", milner_shell::tunnel::way_to(address)?),
+        Err(_) => url.to_owned(),
+    })
 }
 
 /// Shortens the reply of `/readyz`, which lists every check.

@@ -13,7 +13,7 @@ mod static_pods;
 mod volumes;
 mod workloads;
 
-pub use api::Api;
+pub use api::{Api, SERVER_NAME};
 pub use deprecations::deprecated_apis;
 pub use drain::{Budgets, RemainingPod};
 pub use manifests::Manifests;

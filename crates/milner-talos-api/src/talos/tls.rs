@@ -66,7 +66,8 @@ pub(super) async fn connect(
     config.alpn_protocols = vec![b"h2".to_vec()];
 
     let silent = |error: std::io::Error| Refusal::Silent(format!("{address}: {error}"));
-    let socket = dial(|| TcpStream::connect(address)).await.map_err(silent)?;
+    let way = milner_shell::tunnel::way_to(address).map_err(silent)?;
+    let socket = dial(|| TcpStream::connect(way)).await.map_err(silent)?;
     socket.set_nodelay(true).map_err(silent)?;
     let stream = TlsConnector::from(Arc::new(config))
         .connect(address.ip().into(), socket)

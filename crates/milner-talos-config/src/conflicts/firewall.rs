@@ -111,7 +111,7 @@ fn flows<'a>(config: &MachineConfig, ours: &Generator<'a>) -> Vec<Flow<'a>> {
             from,
         })
     };
-    let host = ours.spec.network.gateway();
+    let host = ours.spec.host_of(ours.node).gateway(ours.spec.network.cidr);
     add(TALOS, "this host", host);
     if is_control_plane {
         add(KUBERNETES, "this host", host);

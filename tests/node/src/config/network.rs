@@ -224,6 +224,7 @@ mod tests {
     #[test]
     fn a_listed_interface_loses_default_dhcp() {
         let nic = Nic {
+            mtu: None,
             mac: "52:54:0a:05:00:02".into(),
             tap: None,
             pci: [1, 0, 0],

@@ -1,7 +1,6 @@
 //! One QEMU process's guest: boots a node process, reboots it, freezes it and ends it.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -13,6 +12,7 @@ use crate::disk::{Contents, SystemDisk};
 use crate::domain::{Domain, Running};
 use crate::faults::Fault;
 use crate::node::boot::Stop;
+use crate::node::discovery;
 use crate::report::{Report, Stage};
 use crate::sys;
 
@@ -154,7 +154,7 @@ impl Guest {
         let _ = process.link.as_ref().map(|link| link.follow(None));
         let _ = kill_process_group(Pid::from_child(&process.child), Signal::KILL);
         process.child.wait()?;
-        sys::remove(&Path::new(sys::DISCOVERY).join(name))?;
+        sys::remove(&discovery::entry_path(name))?;
         let Some(disk) = &self.disk else {
             return Ok(());
         };

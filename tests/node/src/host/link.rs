@@ -10,6 +10,8 @@ use crate::domain::Nic;
 use crate::node::relay;
 use crate::sys;
 
+const ETHERNET_MTU: u16 = 1500;
+
 pub struct Link {
     /// The host's end. The node's end is `eth0`.
     name: String,
@@ -28,9 +30,9 @@ impl Link {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (name, pid) = (format!("node{pid}"), pid.to_string());
-        let mut add = vec![
-            "link", "add", &name, "up", "type", "veth", "peer", "name", "eth0", "netns", &pid,
-        ];
+        let mtu = nic.mtu.unwrap_or(ETHERNET_MTU).to_string();
+        let mut add = vec!["link", "add", &name, "up", "mtu", &mtu, "type", "veth"];
+        add.extend(["peer", "name", "eth0", "mtu", &mtu, "netns", &pid]);
         // A real guest uses the MAC itself.
         if !relay::is_in_use() {
             add.extend(["address", &nic.mac]);

@@ -56,6 +56,12 @@ async fn hold_lease(node: &Node, nic: &Nic) -> Result<()> {
     loop {
         let told = own_name(&node.state());
         let lease = dhcp::lease(&nic.mac, told.clone()).await?;
+        if let Some(mtu) = lease
+            .mtu
+            .filter(|&mtu| nic.mtu.is_none_or(|most| mtu <= most))
+        {
+            sys::run("ip", &["link", "set", "eth0", "mtu", &mtu.to_string()])?;
+        }
         let (held, kept) = (node.state().ip, node.state().dhcp_hostname.clone());
         let hostname = if told.is_some() { kept } else { lease.hostname };
         if held == Some(lease.ip) {

@@ -13,6 +13,7 @@ const OPTIONS_AT: usize = 240;
 const NETMASK: u8 = 1;
 const ROUTER: u8 = 3;
 const HOSTNAME: u8 = 12;
+const MTU: u8 = 26;
 const REQUESTED_IP: u8 = 50;
 const LEASE_TIME: u8 = 51;
 const MESSAGE_TYPE: u8 = 53;
@@ -30,6 +31,7 @@ pub struct Lease {
     pub prefix: u32,
     pub router: Option<Ipv4Addr>,
     pub hostname: Option<String>,
+    pub mtu: Option<u16>,
     pub lasts: Duration,
 }
 
@@ -83,15 +85,16 @@ impl Client {
             Some(name) => {
                 packet.extend([
                     PARAMETERS,
-                    2,
+                    3,
                     NETMASK,
                     ROUTER,
+                    MTU,
                     HOSTNAME,
                     u8::try_from(name.len()).ok()?,
                 ]);
                 packet.extend(name.bytes());
             }
-            None => packet.extend([PARAMETERS, 3, NETMASK, ROUTER, HOSTNAME]),
+            None => packet.extend([PARAMETERS, 4, NETMASK, ROUTER, MTU, HOSTNAME]),
         }
         for (code, address) in options {
             packet.extend([*code, 4].into_iter().chain(address.octets()));
@@ -124,6 +127,10 @@ impl Client {
             hostname: ack
                 .option(HOSTNAME)
                 .map(|name| String::from_utf8_lossy(name).into_owned()),
+            mtu: ack
+                .option(MTU)
+                .and_then(<[u8]>::first_chunk)
+                .map(|bytes| u16::from_be_bytes(*bytes)),
             lasts: Duration::from_secs(
                 u32::from_be_bytes(*ack.option(LEASE_TIME)?.first_chunk()?).into(),
             ),

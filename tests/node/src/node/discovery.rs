@@ -1,8 +1,8 @@
 //! Cluster discovery. A shared folder stands in for the public service.
 
-use std::fs;
+use std::fs::{self, DirEntry};
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -44,9 +44,26 @@ fn own_entry(node: &Node, state: &State) -> Option<Member> {
     })
 }
 
+/// Where a domain's entry is. Two hosts may each have a domain of that name.
+pub fn entry_path(domain: &str) -> PathBuf {
+    Path::new(sys::DISCOVERY).join(format!("{domain}@{}", sys::host_name()))
+}
+
+/// Whether an entry has reached this host. One that is cut off knows only what it had learned by then.
+fn is_known(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy().into_owned();
+    let domain = name.split('@').next().unwrap_or_default();
+    let written = entry.metadata().and_then(|file| file.modified());
+    let is_too_new = |cut| written.is_ok_and(|written| written > cut);
+    !Fault::NoDiscovery.is_set(domain) && !sys::cut_off_since().is_some_and(is_too_new)
+}
+
 pub async fn run(node: &Node) {
-    let path = Path::new(sys::DISCOVERY).join(&node.domain.name);
+    let path = entry_path(&node.domain.name);
     let announce = async |entry: Option<Member>| -> Result<()> {
+        while sys::cut_off_since().is_some() {
+            sys::pause(100).await;
+        }
         match entry {
             Some(entry) => sys::replace(&path, serde_json::to_vec(&entry)?),
             None => sys::remove(&path),
@@ -63,7 +80,7 @@ pub fn members(node: &Node) -> Vec<Member> {
         return Vec::new();
     };
     (fs::read_dir(sys::DISCOVERY).into_iter().flatten().flatten())
-        .filter(|entry| !Fault::NoDiscovery.is_set(&entry.file_name().to_string_lossy()))
+        .filter(is_known)
         .filter_map(|entry| serde_json::from_slice::<Member>(&fs::read(entry.path()).ok()?).ok())
         .filter(|member| member.cluster == own.cluster)
         .collect()

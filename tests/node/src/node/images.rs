@@ -109,7 +109,7 @@ fn parse_installer(image: &str) -> Option<Installer> {
     })
 }
 
-/// Asks the lab's Factory, which listens in the supervisor's network namespace. A 404 is `None`.
+/// Asks the lab's Factory, which the supervisor's network namespace reaches. A 404 is `None`.
 async fn ask_factory(path: String) -> Result<Option<String>> {
     let factory = std::env::var("MILNER_FACTORY_URL")?;
     let lab = File::open(format!(

@@ -104,10 +104,10 @@ fn the_lock_is_one_for_every_uri_and_its_wait_ends_and_names_the_holder() {
 #[test]
 fn a_config_that_cannot_mean_what_it_says_is_refused() {
     let desk = Desk::http();
-    desk.config("host.uri = 'qemu+ssh://mini/system'");
+    desk.config("host.uri = 'qemu+tcp://mini/system'");
     desk.sh("milner-state spec")
         .any_error(2)
-        .says("cannot manage a remote libvirt");
+        .says("but not by plain SSH");
     desk.sh("cp $CHECKOUT/examples/asahi-mac-mini.toml milner.toml")
         .ok();
     desk.sh("milner-state spec --set workers.count=0")

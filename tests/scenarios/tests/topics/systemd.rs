@@ -1,8 +1,9 @@
 //! The host tier: a clean Debian 13 under systemd, used by its owner. `just test-host` runs this.
 
-use milner_scenarios::{Lab, Output, Running, eventually, lab};
+use milner_scenarios::{Lab, Output, Running, eventually, hosts_lab, lab};
 
 use super::publish::advice;
+use super::the_link::{link_ida_to, reaches};
 
 const DROP_IN: &str = "/etc/systemd/system/libvirtd.service.d/drive.conf";
 
@@ -70,6 +71,7 @@ fn systemd_the_first_hour_on_a_clean_debian() {
         host.sh("eval \"$(just env)\" && kubectl get nodes")
             .ok()
             .says("milner-worker-1   Ready");
+        host.sh("scripts/setup host").ok().says("network hook");
         host.sh("scripts/setup host").ok().never_says("setup:");
         mend_what_doctor_finds(&host);
 
@@ -138,6 +140,62 @@ fn systemd_published_ports_outlive_the_login_and_a_reboot() {
             .ok()
             .never_says("milner-publish")
             .never_says(":443");
+        host.power_off();
+    });
+}
+
+#[test]
+fn systemd_a_laptop_prepares_a_clean_debian_with_firewalld_and_its_link_survives_a_boot() {
+    hosts_lab(&["ida"], |lab| {
+        // The container shares the network of the lab's own host, whose sshd has port 22.
+        let host = Host::boot(lab);
+        let key = lab.sh("cat ~/.ssh/authorized_keys").ok().text();
+        host.sh(&format!(
+            "mkdir ~/.ssh && echo '{key}' >~/.ssh/authorized_keys \
+             && sudo install -D -m 644 /dev/stdin /etc/ssh/sshd_config.d/port.conf <<<'Port 2222' \
+             && sudo apt-get -qq -y install --no-install-recommends openssh-server firewalld \
+             && sudo firewall-cmd --permanent --add-port=2222/tcp && sudo firewall-cmd --reload"
+        ))
+        .ok();
+        let laptop = lab.on("laptop");
+        let alias = "Host debian\nHostName milner-lab\nPort 2222\nUser owner\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null";
+        laptop.sh(&format!("echo '{alias}' >~/.ssh/config")).ok();
+
+        let setup = || laptop.sh("$CHECKOUT/scripts/setup host debian").ok();
+        setup()
+            .says("adding owner to group libvirt")
+            .says("opening UDP port 4789");
+        setup().never_says("installing").never_says("opening");
+        host.sh("command -v just cargo kubectl restic").exits(1);
+
+        link_ida_to(lab, "laptop", "virsh -c qemu+ssh://debian/system");
+        host.power_off();
+        assert!(!reaches(lab.on("ida"), "10.9.0.1"));
+        let host = Host::boot(lab);
+        eventually("the link is back", || reaches(lab.on("ida"), "10.9.0.1"));
+        host.power_off();
+    });
+}
+
+#[test]
+fn systemd_a_machine_with_only_remote_hosts_gets_no_daemon() {
+    hosts_lab(&["ida"], |lab| {
+        let host = Host::boot(lab);
+        let bin = format!("export MILNER_BIN={}", lab.sh("echo $MILNER_BIN").text());
+        let keys = lab.sh("echo ~/.ssh").ok().text();
+        host.sh(&format!(
+            "sudo cp -r {keys} ~ && sudo chown -R owner: ~/.ssh"
+        ))
+        .ok();
+        let config = "host.uri = \"qemu+ssh://lab@100.64.0.2/system\"\nworkers.count = 0";
+        host.sh(&format!("echo '{config}' >milner.local.toml")).ok();
+
+        host.sh(&format!("{bin} && scripts/setup up"))
+            .ok()
+            .says("The cluster is up");
+        assert_eq!(lab.on("ida").domains(), ["milner-cp-1"]);
+        host.sh("PATH+=:/usr/sbin; command -v libvirtd qemu-img")
+            .exits(1);
         host.power_off();
     });
 }

@@ -1,9 +1,12 @@
 //! What `scripts/lab` promises the other scenarios, and whoever runs them.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::process::Command;
 
-use milner_scenarios::{Lab, checkout, containers_lab, controllers_lab, eventually, lab};
+use milner_scenarios::{
+    Lab, checkout, containers_lab, controllers_lab, eventually, hosts_lab, lab,
+};
 
 const WORKER: &str = "milner-worker-1";
 const WITH_VOLUME: &str = "[workers]\ncount = 1\nvolumes = { data = '1GiB' }\n";
@@ -197,5 +200,130 @@ fn long_a_real_container_serves_its_claim_and_finds_it_again_in_a_new_vm() {
         let mut both = [first, second];
         both.sort();
         assert_eq!(page, both);
+    });
+}
+
+#[test]
+fn each_host_has_its_own_libvirt_and_files_and_every_machine_reaches_it() {
+    hosts_lab(&["ida", "kim"], |lab| {
+        let mut ids = BTreeSet::new();
+        for host in ["milner-lab", "ida", "kim"] {
+            let virsh = format!("virsh -c qemu+ssh://{host}/system");
+            for machine in ["milner-lab", "kim", "laptop"] {
+                let name = lab.on(machine).sh(&format!("{virsh} hostname"));
+                assert_eq!(name.ok().text(), host);
+            }
+            let id = format!("{virsh} capabilities | grep '<uuid>'");
+            assert!(ids.insert(lab.sh(&id).ok().text()));
+        }
+        lab.on("laptop").sh("virsh list").exits(1);
+        lab.sh("ssh ida 'test -r /usr/local/libexec/milner-link-v1 && ! command -v milner-vm'")
+            .ok();
+        lab.sh("ssh -W 127.0.0.1:22 ida </dev/null").says("OpenSSH");
+
+        let files = "{/tmp,/mnt,/etc,/run/lock,/var/lib/libvirt,$HOME}/idas";
+        lab.on("ida").root(&format!("touch {files}")).ok();
+        let drive = lab.on("ida").drive("/mnt/data", "1m");
+        let count = |host| {
+            lab.on(host)
+                .root(&format!("ls -d {files} /mnt/data | wc -l"))
+        };
+        assert_eq!(
+            ["ida", "kim", "milner-lab"].map(|host| count(host).text()),
+            ["7", "0", "0"]
+        );
+        lab.sh("ssh ida mountpoint /mnt/data").ok();
+        drive.unmount();
+        lab.sh("ssh ida mountpoint /mnt/data").exits(32);
+    });
+}
+
+#[test]
+fn a_host_can_be_cut_off_moved_away_and_rebooted() {
+    hosts_lab(&["ida", "kim"], |lab| {
+        let round_trip = || -> f64 {
+            let least = lab.root("ping -c 3 -i 0.1 ida | tail -1 | cut -d' ' -f4 | cut -d/ -f1");
+            least.ok().text().parse().unwrap()
+        };
+        lab.sh("lab-host delay 30").ok();
+        assert!((30.0..60.0).contains(&round_trip()));
+
+        lab.sh("lab-host cut ida").ok();
+        for name in ["ida", "ida.lan"] {
+            lab.sh(&format!("ssh -o ConnectTimeout=1 {name} true"))
+                .exits(255)
+                .says("timed out");
+        }
+        let ask_factory = "curl -fsS --max-time 1 $MILNER_FACTORY_URL/versions";
+        lab.on("ida").sh(ask_factory).exits(28);
+        lab.sh("ssh kim true").ok();
+        lab.sh("lab-host mend ida").ok();
+        lab.on("ida").sh(ask_factory).ok();
+        assert!(round_trip() >= 30.0);
+        lab.sh("lab-host delay 0").ok();
+        assert!(round_trip() < 30.0);
+
+        let mut login = lab.spawn("ssh ida 'echo here; sleep 600'");
+        login.until_it_says("here");
+        lab.sh("lab-host reboot ida").ok();
+        login.wait().exits(255);
+    });
+}
+
+#[test]
+fn a_further_host_runs_stand_in_nodes_of_its_own() {
+    hosts_lab(&["ida"], |lab| {
+        let ida = lab.on("ida");
+        lab.config("host.arch = 'arm64'\nworkers.count = 0\ncontrol_plane.volumes.data = '1GiB'");
+        ida.just("up").ok();
+        ida.assert_ready(&["milner-cp-1"]);
+        assert_eq!(ida.node("milner-cp-1")["stage"], "running");
+        ida.write_bytes("milner-cp-1", "data", 7);
+        assert!(lab.node("milner-cp-1").is_null());
+        lab.assert_host_is_empty();
+
+        ida.copy_secrets_to("laptop");
+        let kubeconfig = format!("cat {}/kubeconfig", lab.secrets_dir());
+        lab.on("laptop").sh(&kubeconfig).ok();
+        lab.sh(&kubeconfig).exits(1);
+    });
+}
+
+#[test]
+fn a_stand_in_takes_its_mtu_from_the_domain_and_then_from_dhcp() {
+    lab(|lab| {
+        let (node, network) = ("milner-cp-1", "control-plane-net");
+        let power_off = || {
+            lab.virsh(&format!("destroy {node}"));
+            eventually("it is off", || lab.node(node)["stage"] == "off");
+        };
+        let mtu_after_start = || {
+            lab.virsh(&format!("start {node}"));
+            eventually("it has a lease", || lab.node(node)["ip"].is_string());
+            let mtu = lab.in_node(node, "ip -j link show eth0").ok().json()[0]["mtu"].clone();
+            power_off();
+            mtu
+        };
+        lab.config("workers.count = 0");
+        lab.up_without_talos();
+        eventually("it runs", || lab.node(node)["ip"].is_string());
+        power_off();
+        lab.sh(&format!(
+            "virsh dumpxml {node} | sed 's|</interface>|<mtu size=\"1400\"/>&|' >domain.xml"
+        ))
+        .ok();
+        lab.virsh("define domain.xml");
+        assert_eq!(mtu_after_start(), 1400);
+
+        let option = "<options xmlns='http://libvirt.org/schemas/network/dnsmasq/1.0'><option value='dhcp-option=26,1230'/></options>";
+        let xml = lab.virsh(&format!("net-dumpxml {network}")).stdout;
+        lab.write(
+            "network.xml",
+            xml.replace("</network>", &format!("{option}</network>")),
+        );
+        lab.virsh(&format!(
+            "'net-define network.xml; net-destroy {network}; net-start {network}'"
+        ));
+        assert_eq!(mtu_after_start(), 1230);
     });
 }

@@ -16,7 +16,7 @@ const UNANSWERED: [Code; 3] = [
 /// `None` where the run leaves the apps alone, or there are none.
 pub async fn look(doc: &Document, live: &Live, secrets: Option<&Secrets>) -> Result<Option<Apps>> {
     let scope = doc.scope();
-    if !scope.is_whole() || scope.is_restore {
+    if !scope.is_whole() || scope.is_restore || scope.status.check_hosts_answer().is_err() {
         return Ok(None);
     }
     match compare(doc, live, secrets).await {

@@ -9,7 +9,7 @@ use milner_talos_config::Secrets;
 
 /// Fails if a port cannot be opened, so that nothing is made first.
 pub fn look(doc: &mut Document, secrets: Option<&Secrets>) -> Result<()> {
-    if !doc.scope().is_whole() {
+    if !doc.scope().is_whole() || !doc.spec.has_this_machine_as_host() {
         return Ok(());
     }
     let forwarders = Forwarders::of(&doc.spec.cluster.name)?;

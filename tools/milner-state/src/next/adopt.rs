@@ -8,6 +8,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use milner_cli::{Input, Output, progress};
+use milner_libvirt::Hosts;
 use milner_model::{Change, Error, Impact, Request, Resource, Result, Run};
 use milner_plan::adopt::without_additions;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -26,8 +27,8 @@ pub struct Options {
 }
 
 pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Output> {
-    let doc = input.read_config()?;
-    driver.lock(&doc)?;
+    let mut doc = input.read_config()?;
+    driver.lock(&mut doc)?;
     let Some(file) = &options.file else {
         driver.run(
             Pipe::Claim,
@@ -70,9 +71,11 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
 /// Goes by the rewritten config, and does nothing if that would take a change that was not shown.
 fn finish(driver: &mut Driver, input: &Input, shown: &Run) -> Result<()> {
     let mut doc = input.read_config()?;
-    let host = look::look_at_host(&mut doc)?;
-    doc.spec = without_additions(&doc.spec, &host).into();
-    let doc = look::plan_on(doc, &host, &Request::Up)?;
+    Hosts::look(&mut doc)?;
+    if let Some(host) = doc.status.host(&doc.spec.host.name) {
+        doc.spec = without_additions(&doc.spec, host).into();
+    }
+    let doc = look::plan_on(doc, &Request::Up)?;
     let is_a_surprise = |change: &&Change| {
         let is_in_the_pipe = change.host.is_some() || change.resource == Resource::MachineConfig;
         is_in_the_pipe && change.impact == Impact::Safe && !shown.has_approved(change)

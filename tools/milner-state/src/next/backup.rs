@@ -23,8 +23,8 @@ pub struct Options {
 }
 
 pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Output> {
-    let doc = input.read_config()?;
-    driver.lock(&doc)?;
+    let mut doc = input.read_config()?;
+    driver.lock(&mut doc)?;
     // The live state says which VMs run, so that no other holder of their addresses is dialled.
     let doc = driver.run(Pipe::Renew, &live::observe(doc)?.doc)?;
     let mut flags = vec![reason_flag(options.reason)];

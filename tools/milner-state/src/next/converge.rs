@@ -19,6 +19,11 @@ const MOST_PLANS: usize = 5;
 
 pub fn up(driver: &mut Driver, input: &Input) -> Result<Output> {
     run(driver, input, Request::Up)?;
+    if !input.read_config()?.spec.has_this_machine_as_host() {
+        return Ok(Output::text(
+            "\nThe cluster is up. kubectl on this machine needs a way to the nodes: see docs/guides/hosts.md.\n",
+        ));
+    }
     let mut env = format!("{} env", milner_cli::command::name());
     for flag in input.config_flags() {
         env += &format!(" {}", shell_word(flag.display()));
@@ -30,8 +35,8 @@ pub fn up(driver: &mut Driver, input: &Input) -> Result<Output> {
 
 pub fn run(driver: &mut Driver, input: &Input, asked: Request) -> Result<Output> {
     let mut timing = Timing::start();
-    let doc = input.read_config()?;
-    driver.lock(&doc)?;
+    let mut doc = input.read_config()?;
+    driver.lock(&mut doc)?;
     let mut doc = doctor::checked_plan(doc, &asked)?;
     check_nothing_is_unmet(&doc)?;
     if doc
@@ -110,7 +115,7 @@ fn carry_out(
         .any(|change| (change.action, change.resource) == (Action::Create, Resource::Iso))
     {
         let fetched = driver.run(Pipe::Fetch, doc)?;
-        doc.see_image(fetched.status.image.clone());
+        doc.see_images(fetched.status.images.clone());
         timing.end("fetch the image");
     }
     let mut left = doc.plan.steps.as_slice();

@@ -50,6 +50,8 @@ pub enum Pipe {
     Unpublish,
     DeleteVolume,
     ForgetDrive,
+    Leave,
+    ForgetHost,
     ReadArchive,
     PlanRestore,
     PrepareRestore,
@@ -69,6 +71,8 @@ pub struct Driver {
     timeout: Duration,
     orders: File,
     statuses: BufReader<File>,
+    /// The other hosts' locks. This machine's is the driver's to hold.
+    remote: lock::Remote,
 }
 
 impl Driver {
@@ -83,6 +87,7 @@ impl Driver {
             timeout,
             orders,
             statuses,
+            remote: lock::Remote::default(),
         })
     }
 
@@ -97,19 +102,23 @@ impl Driver {
     }
 
     /// Has the driver hold the cluster's lock to the end, so that every pipe inherits it.
-    pub fn lock(&mut self, doc: &Document) -> Result<()> {
+    pub fn lock(&mut self, doc: &mut Document) -> Result<()> {
         let (path, link) = (lock::path(doc)?, self.folder.join("lock"));
         std::os::unix::fs::symlink(&path, &link)
             .map_err(|cause| Error::io("create", &link, cause))?;
-        while !lock::is_inherited(&path) {
+        if lock::is_inherited(&path) {
+            self.remote = lock::take_remote(doc, self.timeout)?;
+            return Ok(());
+        }
+        loop {
+            // This waits for any other run, and names it.
+            self.remote = lock::take(doc, self.timeout)?.into_remote();
             match self.order("lock")? {
-                0 => break,
-                // This waits for the other run, and names it.
-                LOCK_IS_TAKEN => drop(lock::take(doc, self.timeout)?),
+                0 => return Ok(()),
+                LOCK_IS_TAKEN => self.remote = lock::Remote::default(),
                 _ => return Err(Error::io("lock", &path, "flock has failed")),
             }
         }
-        Ok(())
     }
 
     /// Sends a document through a pipe, and returns what comes out.
@@ -123,6 +132,7 @@ impl Driver {
         arguments: &[OsString],
         doc: Option<&Document>,
     ) -> Result<Document> {
+        self.remote.check()?;
         let timeout = format!("MILNER_TIMEOUT={}ms", self.timeout.as_millis());
         let mut recipe = format!("{timeout}\0_{pipe}\0").into_bytes();
         for argument in arguments {

@@ -9,8 +9,8 @@ use crate::health::Health;
 use crate::look;
 
 pub fn stop(driver: &mut Driver, input: &Input, force: bool) -> Result<Output> {
-    let doc = input.read_config()?;
-    driver.lock(&doc)?;
+    let mut doc = input.read_config()?;
+    driver.lock(&mut doc)?;
     let doc = look::plan(doc, &Request::Stop { force })?;
     // What ails the cluster now will still do so after the next start, so it is said before the question.
     if !doc.plan.changes.is_empty() {
@@ -26,8 +26,8 @@ pub fn stop(driver: &mut Driver, input: &Input, force: bool) -> Result<Output> {
 }
 
 pub fn start(driver: &mut Driver, input: &Input) -> Result<Output> {
-    let doc = input.read_config()?;
-    driver.lock(&doc)?;
+    let mut doc = input.read_config()?;
+    driver.lock(&mut doc)?;
     let doc = driver.run(Pipe::Start, &doc)?;
     let health = Health::awaited(&doc, input.timeout);
     progress::say(health.show().trim_end());

@@ -1,7 +1,7 @@
-//! `down`, `delete-volume` and `forget-drive`, which need only the cluster's name.
+//! `down`, `delete-volume` and `forget-drive`, which need only the cluster's name, and `forget-host`.
 
 use milner_backup::Reason;
-use milner_cli::{Input, Output};
+use milner_cli::{Input, Output, progress};
 use milner_model::{Code, Document, Request, Resource, Result};
 
 use super::driver::{Driver, Pipe};
@@ -9,8 +9,8 @@ use crate::approve::approve;
 use crate::{look, plan};
 
 fn locked_teardown(driver: &mut Driver, input: &Input, name: Option<&str>) -> Result<Document> {
-    let doc = plan::teardown(name, input)?;
-    driver.lock(&doc)?;
+    let mut doc = plan::teardown(name, input)?;
+    driver.lock(&mut doc)?;
     Ok(doc)
 }
 
@@ -75,5 +75,19 @@ pub fn forget_drive(driver: &mut Driver, input: &Input, name: Option<&str>) -> R
     let doc = locked_teardown(driver, input, name)?;
     let doc = approve(look::plan(doc, &Request::ForgetDrive)?, input)?;
     driver.run(Pipe::ForgetDrive, &doc)?;
+    Ok(Output::default())
+}
+
+pub fn forget_host(driver: &mut Driver, input: &Input, name: &str) -> Result<Output> {
+    let mut doc = input.read_config()?;
+    driver.lock(&mut doc)?;
+    let doc = approve(look::plan(doc, &Request::ForgetHost(name.into()))?, input)?;
+    for step in &doc.plan.steps {
+        driver.run(Pipe::Leave, &look::for_step(&doc, step)?)?;
+    }
+    driver.run_with(Pipe::ForgetHost, &[name.into()], Some(&doc))?;
+    progress::say(
+        "The host is given up. Take it out of the config, give its nodes another, and run `just up`.",
+    );
     Ok(Output::default())
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use milner_backup::Reason;
 use milner_cli::{Input, Output, progress};
+use milner_libvirt::Hosts;
 use milner_model::{
     Action, Change, Code, Document, Error, Impact, Request, Resource, Result, StepKind,
 };
@@ -47,12 +48,14 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
         driver.run(Pipe::AbandonRestore, &input.read_config()?)?;
         return Ok(Output::default());
     }
-    let doc = read_archive(driver, input, options, options.unpack)?;
+    let mut doc = read_archive(driver, input, options, options.unpack)?;
     if options.unpack {
         return Ok(Output::default());
     }
-    driver.lock(&doc)?;
+    driver.lock(&mut doc)?;
 
+    Hosts::look(&mut doc)?;
+    doc.status.check_hosts_answer()?;
     // All that can fail comes before the wipe.
     let doc = prepare(driver, input, options, doc)?;
     if !options.no_backup
@@ -131,8 +134,8 @@ fn prepare(
     }
     // An opened pool may show disks that the first plan could not see.
     let mut doc = driver.run(Pipe::PrepareRestore, &doc)?;
-    let host = volumes::add_to_plan(&mut doc)?;
-    volumes::check_none_would_be_empty(&doc, &host)?;
+    volumes::add_to_plan(&mut doc)?;
+    volumes::check_none_would_be_empty(&doc)?;
     let is_allowed =
         |change: &Change| change.impact == Impact::Safe || doc.run.has_approved(change);
     if doc.plan.changes.iter().all(is_allowed) {

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use milner_backup::{Backup, Catalog, choice};
 use milner_cli::{Input, Output, progress};
+use milner_libvirt::Hosts;
+use milner_model::backup::Refill;
 use milner_model::record::Class;
-use milner_model::{Code, Document, Error, HostStatus, Plan, Result};
-use milner_plan::{domains, refills};
+use milner_model::{Code, Document, Error, HostStatus, Plan, Result, Scope};
+use milner_plan::{domains, placement, refills, roster};
 
 use super::driver::{Driver, Pipe};
 use crate::approve::approve;
-use crate::{backups, look};
+use crate::{backups, live};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,7 +28,8 @@ pub struct Options {
 
 pub fn restore(driver: &mut Driver, input: &Input, options: &Options) -> Result<Output> {
     let mut doc = input.read_config()?;
-    driver.lock(&doc)?;
+    driver.lock(&mut doc)?;
+    back_up_if_it_moves(driver, &mut doc, options)?;
     let catalog = backups::catalog(&doc.spec)?;
     let (name, backup) = find_copy(&catalog, &doc, options)?;
     let identity = options
@@ -40,12 +43,11 @@ pub fn restore(driver: &mut Driver, input: &Input, options: &Options) -> Result<
         refill.replaces = true;
     }
 
-    let host = add_to_plan(&mut doc)?;
-    let targets = doc
-        .run
-        .refills
-        .iter()
-        .filter_map(|it| refills::target(doc.scope(), &host, it));
+    add_to_plan(&mut doc)?;
+    let targets = doc.run.refills.iter().filter_map(|refill| {
+        let (here, host) = home(doc.scope(), refill)?;
+        refills::target(here, host, refill)
+    });
     let running = Vec::from_iter(targets.filter_map(|target| target.open_in));
     doc.add_changes(running.iter().map(|node| domains::restart(node)).collect());
     doc.run.select.clone_from(&running);
@@ -62,6 +64,52 @@ pub fn restore(driver: &mut Driver, input: &Input, options: &Options) -> Result<
     Ok(Output::default())
 }
 
+/// A volume that is on another host than its node comes over as it is now, and not as its last backup has it.
+fn back_up_if_it_moves(driver: &mut Driver, doc: &mut Document, options: &Options) -> Result<()> {
+    Hosts::look(doc)?;
+    let scope = doc.scope();
+    let moves = full_names(doc, options).into_iter().find_map(|name| {
+        let file = format!("{name}.qcow2");
+        let (node, home) = (
+            scope.spec.node_with_volume(&file)?,
+            roster::home_of_volume(scope, &file)?,
+        );
+        (home.name != node.host).then_some((node, home))
+    });
+    let Some((node, home)) = moves else {
+        return Ok(());
+    };
+    scope.status.check_hosts_answer()?;
+    if placement::former_host(scope, node).is_some() {
+        let message = format!(
+            "{} is still on the host {}, and may be writing to the volume",
+            node.name, home.name
+        );
+        return Err(Error::failed(
+            Code::VolumeAttached,
+            message,
+            "run `just up` first, which takes it off that host",
+        ));
+    }
+    if options.id == "latest" {
+        driver.run_with(
+            Pipe::FullBackup,
+            &[],
+            Some(&live::observe(doc.clone())?.doc),
+        )?;
+    }
+    Ok(())
+}
+
+/// What the user may mean.
+fn full_names(doc: &Document, options: &Options) -> [String; 2] {
+    let asked = options.volume.trim_end_matches(".qcow2");
+    [
+        asked.to_owned(),
+        format!("{}-{asked}", doc.spec.cluster.name),
+    ]
+}
+
 /// The volume's full name, and the backup that it comes from.
 fn find_copy<'a>(
     catalog: &'a Catalog,
@@ -70,10 +118,7 @@ fn find_copy<'a>(
 ) -> Result<(String, &'a Backup)> {
     let all = &catalog.backups;
     let asked = options.volume.trim_end_matches(".qcow2");
-    for name in [
-        asked.to_owned(),
-        format!("{}-{asked}", doc.spec.cluster.name),
-    ] {
+    for name in full_names(doc, options) {
         let found = match options.id.as_str() {
             "latest" => choice::latest_copy(all, &name),
             id => Some(catalog.find(id)?).filter(|backup| backup.copy_of(&name).is_some()),
@@ -88,21 +133,30 @@ fn find_copy<'a>(
     })
 }
 
-/// Looks at the host, and adds what becomes of each volume that has a copy.
-pub fn add_to_plan(doc: &mut Document) -> Result<HostStatus> {
-    let host = look::look_at_host(doc)?;
+/// The host that a volume is written to, if that answers.
+fn home<'a>(scope: Scope<'a>, refill: &Refill) -> Option<(Scope<'a>, &'a HostStatus)> {
+    let host = refills::host_for(scope, refill);
+    Some((scope.on(host), scope.status.host(&host.name)?))
+}
+
+/// Looks at the hosts, and adds what becomes of each volume that has a copy.
+pub fn add_to_plan(doc: &mut Document) -> Result<()> {
+    Hosts::look(doc)?;
     let (mut changes, mut notes) = (doc.plan.changes.clone(), doc.plan.notes.clone());
     for refill in &doc.run.refills {
-        changes.extend(refills::target(doc.scope(), &host, refill).map(|target| target.change));
-        let note = refills::note(doc.scope(), &host, refill);
+        let Some((here, host)) = home(doc.scope(), refill) else {
+            return doc.status.check_hosts_answer();
+        };
+        changes.extend(refills::target(here, host, refill).map(|target| target.change));
+        let note = refills::note(here, host, refill);
         notes.extend(note.filter(|note| !doc.plan.notes.contains(note)));
     }
     doc.plan = Plan::of(changes, notes).into();
-    Ok(host)
+    Ok(())
 }
 
 /// Refuses a restore that would put an empty volume where the cluster had one.
-pub fn check_none_would_be_empty(doc: &Document, host: &HostStatus) -> Result<()> {
+pub fn check_none_would_be_empty(doc: &Document) -> Result<()> {
     let mut lost = doc.spec.volume_names();
     lost.retain(|name| {
         doc.run
@@ -114,9 +168,10 @@ pub fn check_none_would_be_empty(doc: &Document, host: &HostStatus) -> Result<()
                 .refills
                 .iter()
                 .all(|refill| refill.copy.name != *name)
-            && host
-                .find(Class::Persistent, &format!("{name}.qcow2"))
-                .is_none()
+            && doc.status.answering_hosts().all(|host| {
+                host.find(Class::Persistent, &format!("{name}.qcow2"))
+                    .is_none()
+            })
     });
     if lost.is_empty() {
         return Ok(());

@@ -1,8 +1,9 @@
 //! What goes into the archive. A log goes in only if every secret that it could hold is known.
 
 use milner_cli::Input;
+use milner_libvirt::Hosts;
 use milner_model::cluster::Talos;
-use milner_model::{Document, Error, Patch, Request, Result, Spec};
+use milner_model::{Document, Error, Node, Patch, Request, Result, Spec};
 use milner_redact::MASK;
 use milner_talos_api::Live;
 use milner_talos_api::talos::logs::Log;
@@ -26,11 +27,7 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
     }
 
     let mut withheld = Vec::new();
-    let Examination {
-        report,
-        observation,
-        ..
-    } = milner_talos_api::block_on(async {
+    let Examination { report, hosts, .. } = milner_talos_api::block_on(async {
         let examination = doctor::examine(&mut doc).await;
         let live = examination.live.as_ref();
         for node in doc.selected() {
@@ -39,10 +36,7 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
                 withhold_logs(archive, &format!("logs/{name}"), &error);
                 withheld.push(name.clone());
             } else if learned.is_ok() {
-                let console = match &examination.observation {
-                    Ok(seen) => seen.libvirt.console_log(doc.scope(), node),
-                    Err(error) => Err(error.clone()),
-                };
+                let console = console_log(&doc, node, examination.hosts.as_ref());
                 let console = console.map(|log| milner_diagnose::console::readable(&log));
                 archive.add(&format!("logs/{name}/console.log"), console);
                 add_talos_logs(archive, name, live).await;
@@ -54,9 +48,9 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
     let report = report
         .without_evidence(|node| learned.is_err() || withheld.iter().any(|name| name == node));
     archive.add("findings.json", Result::<_>::Ok(report));
-    let plan = observation.and_then(|seen| look::plan_on(doc.clone(), &seen.host, &Request::Up));
+    let plan = hosts.and_then(|_| look::plan_on(doc.clone(), &Request::Up));
     archive.add("plan.json", plan.map(without_patch_text));
-    if milner_doctor::is_session(doc.spec.hosts.only()) {
+    if milner_doctor::is_session(&doc.spec.host) {
         for file in ["state.json", "xml"] {
             archive.leave_out(file, "host.uri is a session's");
         }
@@ -65,6 +59,14 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
         archive.add("state.json", live::observe(without_patch_text(doc)));
     }
     Ok(())
+}
+
+fn console_log(doc: &Document, node: &Node, hosts: Result<&Hosts, &Error>) -> Result<Vec<u8>> {
+    let home = doc.scope().home_of(&node.name);
+    match hosts.map_err(Error::clone)?.get(&home.name) {
+        Some(libvirt) => libvirt.console_log(doc.scope(), node),
+        None => doc.status.check_hosts_answer().map(|()| Vec::new()),
+    }
 }
 
 /// The cluster's name and URI may still be legible, and are all that the XML needs.

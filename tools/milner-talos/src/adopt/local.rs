@@ -146,7 +146,7 @@ impl Local {
         let Spec {
             cluster, network, ..
         } = found;
-        let host = found.hosts.only();
+        let host = &found.host;
         self.set(&["cluster", "name"], &cluster.name);
         self.set(
             &["cluster", "talos_version"],

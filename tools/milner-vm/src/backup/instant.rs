@@ -21,12 +21,7 @@ impl Session {
     pub(super) fn copy_to_scratch(&mut self, node: &str, files: &[File]) -> Result<Vec<File>> {
         let job = self.job_of(node)?;
         if !job.targets()?.is_empty() {
-            let abort = self
-                .doc
-                .spec
-                .hosts
-                .only()
-                .virsh(format!("domjobabort {node}"));
+            let abort = self.doc.scope().host.virsh(format!("domjobabort {node}"));
             let why = "its VM has a backup job that is not milner's";
             return Err(not_copied(
                 node,
@@ -53,7 +48,7 @@ impl Session {
         while !job.targets()?.is_empty() {
             // On a full drive the guest's own writes would fail.
             for file in files {
-                room::check_some_is_left(&file.folder)?;
+                room::check_some_is_left(&file.folder, self.libvirt.system.space(&file.folder))?;
             }
             std::thread::sleep(BETWEEN_LOOKS);
         }

@@ -1,14 +1,15 @@
-//! Keeps a backup from filling a drive of this host, or from writing where a drive has gone.
+//! Keeps a backup from filling a drive, or from writing where a drive has gone.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use milner_backup::{Backup, Repository};
-use milner_libvirt::spare_space;
+use milner_libvirt::{Hosts, Libvirt, Space};
 use milner_model::host::Domain;
 use milner_model::record::File;
-use milner_model::{Code, Error, HostStatus, Result, Size};
+use milner_model::{Code, Error, HostStatus, Result, Scope, Size};
+use milner_plan::roster;
 
 /// The running VM that has this file.
 pub fn open_in<'a>(host: &'a HostStatus, file: &File) -> Option<&'a Domain> {
@@ -17,34 +18,55 @@ pub fn open_in<'a>(host: &'a HostStatus, file: &File) -> Option<&'a Domain> {
 
 /// Refuses a backup that is certain to need more room than there is. What has been rewritten is not known yet.
 pub fn check(
-    host: &HostStatus,
-    files: &[File],
+    scope: Scope,
+    hosts: &Hosts,
     repository: &Repository,
     earlier: &[Backup],
 ) -> Result<()> {
     let mut growth = 0;
-    let mut scratch: BTreeMap<(&str, &Path), u64> = BTreeMap::new();
-    for file in files {
-        let Size(used) = host.volume(file).unwrap_or_default().allocation;
-        let there = earlier
-            .iter()
-            .filter(|it| it.place() == Some(&repository.place));
-        let last = there.rev().find_map(|it| it.copy_of(file.label()));
-        growth += used.saturating_sub(last.map_or(0, |copy| copy.bytes));
-        if let Some(vm) = open_in(host, file) {
-            *scratch.entry((&vm.name, &file.folder)).or_default() += used;
+    for (here, host) in scope.each_host() {
+        for file in roster::current_volumes(here, host) {
+            let there = earlier
+                .iter()
+                .filter(|it| it.place() == Some(&repository.place));
+            let last = there.rev().find_map(|it| it.copy_of(file.label()));
+            growth += used(host, &file).saturating_sub(last.map_or(0, |copy| copy.bytes));
         }
     }
     let local = repository.folder();
     if let Some(folder) = local {
-        check_has(folder, growth)?;
+        check_has(folder, Space::here(folder), growth)?;
     }
-    // One node is copied at a time.
-    for ((_, folder), bytes) in scratch {
-        let is_shared = local.is_some_and(|local| device(local) == device(folder));
-        check_has(folder, bytes + if is_shared { growth } else { 0 })?;
+    for (here, host) in scope.each_host() {
+        let Some(Libvirt { system, .. }) = hosts.get(&here.host.name) else {
+            continue;
+        };
+        for (folder, bytes) in scratch(here, host) {
+            let is_shared = system.is_this_machine()
+                && local.is_some_and(|local| device(local) == device(&folder));
+            let needed = bytes + if is_shared { growth } else { 0 };
+            check_has(&folder, system.space(&folder), needed)
+                .map_err(|error| error.on_host(here.spec, &here.host.name))?;
+        }
     }
     Ok(())
+}
+
+fn used(host: &HostStatus, file: &File) -> u64 {
+    host.volume(file).unwrap_or_default().allocation.0
+}
+
+/// What each running node's copies take in each folder. A host copies one node at a time.
+fn scratch(scope: Scope, host: &HostStatus) -> impl Iterator<Item = (PathBuf, u64)> {
+    let mut scratch = BTreeMap::<_, u64>::new();
+    for file in roster::current_volumes(scope, host) {
+        if let Some(vm) = open_in(host, &file) {
+            *scratch.entry((&vm.name, file.folder.clone())).or_default() += used(host, &file);
+        }
+    }
+    scratch
+        .into_iter()
+        .map(|((_, folder), bytes)| (folder, bytes))
 }
 
 fn device(path: &Path) -> Option<u64> {
@@ -53,8 +75,8 @@ fn device(path: &Path) -> Option<u64> {
         .map(|it| it.dev())
 }
 
-fn check_has(folder: &Path, needed: u64) -> Result<()> {
-    match spare_space(folder) {
+fn check_has(folder: &Path, space: Option<Space>, needed: u64) -> Result<()> {
+    match space.map(Space::spare) {
         Some(spare) if spare.0 < needed => Err(no_room(format!(
             "it needs {} under {}, which can spare {}",
             Size(needed).rounded(),
@@ -65,8 +87,8 @@ fn check_has(folder: &Path, needed: u64) -> Result<()> {
     }
 }
 
-pub fn check_some_is_left(folder: &Path) -> Result<()> {
-    match spare_space(folder) {
+pub fn check_some_is_left(folder: &Path, space: Option<Space>) -> Result<()> {
+    match space.map(Space::spare) {
         Some(Size(0)) => Err(no_room(format!(
             "the drive of {} is almost full",
             folder.display()
@@ -93,7 +115,7 @@ impl<'a> Room<'a> {
     pub fn check(&self) -> Result<()> {
         let Some(folder) = self.0 else { return Ok(()) };
         if folder.join("config").exists() {
-            return check_some_is_left(folder);
+            return check_some_is_left(folder, Space::here(folder));
         }
         Err(Error::failed(
             Code::DriveMissing,

@@ -10,9 +10,11 @@ use milner_libvirt::Libvirt;
 use milner_model::guest::{Card, GuestVm, Power};
 use milner_model::{Code, Finding, Node, Readiness, Result, Scope};
 
+use milner_shell::Port;
+use milner_talos_api::talos::PORT;
+
 use super::signals::Signals;
 use super::source::Source;
-use crate::port::Port;
 
 /// Firmware, boot menu and kernel take about 20 s with KVM.
 const BOOT_LIMIT: Duration = Duration::from_secs(120);
@@ -122,8 +124,8 @@ impl<'a> Monitor<'a> {
         if self.vm.power != Power::Running || self.vm.card != Card::Plugged {
             self.port = Port::Unreachable;
         } else if self.probe.is_none() {
-            let ip = self.node.ip;
-            self.probe = Some(thread::spawn(move || Port::probe(ip)));
+            let (host, ip) = (self.scope.host.clone(), self.node.ip);
+            self.probe = Some(thread::spawn(move || Port::probe(&host, ip, PORT)));
         }
     }
 

@@ -21,6 +21,9 @@ pub(super) struct StatusFields {
     retired: Vec<RetiredFields>,
     #[serde(skip_serializing_if = "Option::is_none")]
     releases: Option<Releases>,
+    /// Of several hosts, those that do not answer, with the reason. Later stages do not ask them again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    unreachable: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -33,6 +36,9 @@ struct ClusterFields {
 struct ImageFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     resolved: Option<ResolvedImage>,
+    /// For the hosts of another architecture.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    also_resolved: Vec<ResolvedImage>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -75,6 +81,9 @@ struct VmFields {
     /// Only for a VM that is being adopted.
     #[serde(skip_serializing_if = "Option::is_none")]
     devices: Option<Devices>,
+    /// Which of several hosts it is on now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -90,6 +99,7 @@ impl VmFields {
         let has_disk = (!machine.disk.is_unknown()).then(|| machine.disk.is_present());
         let fields = Self {
             has_disk,
+            host: machine.host.clone(),
             ..Self::default()
         };
         match &machine.vm {
@@ -128,7 +138,11 @@ impl VmFields {
             None => Observed::Unknown(unseen),
             Some(has_disk) => Observed::seen(has_disk.then_some(())),
         };
-        Machine { vm, disk }
+        Machine {
+            vm,
+            disk,
+            host: self.host,
+        }
     }
 }
 
@@ -139,12 +153,17 @@ impl StatusFields {
                 live: status.settings.clone(),
             },
             image: ImageFields {
-                resolved: status.image.clone(),
+                resolved: status.images.first().cloned(),
+                also_resolved: status.images.iter().skip(1).cloned().collect(),
             },
             nodes: Vec::new(),
             retired: Vec::new(),
             releases: status.releases.clone(),
+            unreachable: BTreeMap::new(),
         };
+        for (name, reason) in status.silent_hosts().filter(|_| spec.has_several_hosts()) {
+            fields.unreachable.insert(name.into(), reason.into());
+        }
         for node in &spec.nodes {
             let bytes = NodeBytes {
                 memory_bytes: node.memory.0,
@@ -175,10 +194,20 @@ impl StatusFields {
     pub(super) fn into_status(self) -> Status {
         let mut status = Status {
             settings: self.cluster.live,
-            image: self.image.resolved,
+            images: self
+                .image
+                .resolved
+                .into_iter()
+                .chain(self.image.also_resolved)
+                .collect(),
             releases: self.releases,
             ..Status::default()
         };
+        for (name, reason) in self.unreachable {
+            status
+                .hosts
+                .insert(name, Observed::Unknown(Unseen::Failed(reason)));
+        }
         for NodeFields { name, vm, .. } in self.nodes {
             status
                 .machines
