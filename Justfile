@@ -55,6 +55,16 @@ outdated *flags: _build
 env *flags: _build
     exports=$(milner-talos env --bin {{ quote(bin) }} "$@" </dev/null) && echo "$exports"
 
+# Log in to a VM of [vms], or run a command there: ssh VM [COMMAND]
+[group("daily"), no-cd, no-exit-message]
+ssh *vm: _build
+    milner-state ssh "$@"
+
+# Print an Ansible inventory of the VMs
+[group("daily"), no-cd, no-exit-message]
+inventory *vm: _build
+    milner-state inventory "$@"
+
 # Shut the cluster down, or one node
 [group("daily"), no-cd, no-exit-message]
 stop *node: _build
@@ -206,6 +216,11 @@ _workers:
     milner-net apply | milner-vm apply | milner-vm safekeep \
         | milner-vm watch --relay | milner-talos apply --skip-unapproved | milner-talos wait
 
+# Brings the VMs of [vms] up.
+[no-exit-message]
+_vms:
+    milner-net apply | milner-vm apply | milner-vm safekeep | milner-vm wait
+
 # The other steps of a plan.
 
 [no-exit-message]
@@ -276,7 +291,11 @@ _stop *flags:
 
 [no-exit-message]
 _start:
-    milner-vm start | milner-talos renew | milner-vm watch --relay | milner-talos wait
+    milner-vm start | milner-talos renew | milner-vm watch --relay | milner-talos wait | milner-vm wait
+
+[no-exit-message]
+_secrets:
+    milner-talos secrets
 
 [no-exit-message]
 _renew:

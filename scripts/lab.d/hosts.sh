@@ -35,7 +35,8 @@ join_other_machines() {
     install -d -m 700 -o lab -g lab "$HOME/.ssh"
     install -m 600 -o lab -g lab "$LAB_DIR/keys/user" "$HOME/.ssh/id_ed25519"
     install -m 600 -o lab -g lab "$LAB_DIR/keys/user.pub" "$HOME/.ssh/authorized_keys"
-    install -m 600 -o lab -g lab /dev/stdin "$HOME/.ssh/known_hosts" <<<"* $(<"$LAB_DIR/keys/host.pub")"
+    # The guests, in 10.0.0.0/8, have host keys of their own.
+    install -m 600 -o lab -g lab /dev/stdin "$HOME/.ssh/known_hosts" <<<"*,!10.* $(<"$LAB_DIR/keys/host.pub")"
 }
 
 # Call it before libvirtd and the stand-ins start.

@@ -25,7 +25,7 @@ const ANY_SIZE: &str = "1Pi";
 
 fn nodes<'a>(spec: &'a Spec, storage: &'a Storage) -> impl Iterator<Item = &'a Node> {
     let nodes = spec.nodes.iter();
-    nodes.filter(|node| node.volumes.contains_key(&storage.volume))
+    nodes.filter(|node| node.mounted_volumes().any(|own| *own == storage.volume))
 }
 
 /// Its label `kubernetes.io/hostname`.

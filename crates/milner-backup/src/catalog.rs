@@ -164,11 +164,11 @@ impl Catalog {
 
     /// The newest that has all that this config needs to come back.
     pub fn last_whole(&self, spec: &Spec) -> Option<&Backup> {
-        let has_volumes = spec.nodes.iter().any(|node| !node.volumes.is_empty());
+        let has_volumes = !spec.volume_names().is_empty();
         let is_sent_away = spec.backup.repository.is_some();
         self.backups.iter().rfind(|backup| {
             let has_arrived = backup.place().is_some() && !is_marked(&self.folder, &backup.name);
-            backup.has_etcd()
+            (backup.has_etcd() || !spec.has_talos())
                 && (backup.covers_volumes() || !has_volumes)
                 && (has_arrived || !is_sent_away)
         })

@@ -15,8 +15,10 @@ const SETTLED: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The newest healthy backup with etcd of the newest cluster that is not an empty start. `all` has the oldest first.
 pub fn latest(all: &[Backup]) -> Option<&Backup> {
+    // Without etcd, only a backup of VMs alone is healthy.
+    let is_whole = |backup: &&Backup| backup.has_etcd() || backup.name.healthy;
     let mut chosen: Option<&Backup> = None;
-    for backup in all.iter().filter(|backup| backup.has_etcd()) {
+    for backup in all.iter().filter(is_whole) {
         if chosen.is_none_or(|old| is_better(all, backup, old)) {
             chosen = Some(backup);
         }

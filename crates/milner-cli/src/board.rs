@@ -46,8 +46,7 @@ pub fn resume(doc: &Document) {
     let mut board = board();
     board.name_width = doc
         .spec
-        .nodes
-        .iter()
+        .nodes_and_vms()
         .map(|node| node.name.len())
         .max()
         .unwrap_or_default();
@@ -157,7 +156,11 @@ impl Board {
 
     fn heading(&self, subject: &str, readiness: Option<Readiness>) -> String {
         let (width, stages) = (self.name_width, Readiness::NodeReady as usize);
-        let passed = "#".repeat(readiness.map_or(0, |readiness| readiness as usize));
+        let passed = "#".repeat(
+            readiness
+                .map_or(0, |readiness| readiness as usize)
+                .min(stages),
+        );
         let stage = readiness
             .map(|readiness| readiness.to_string())
             .unwrap_or_default();

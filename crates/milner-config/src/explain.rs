@@ -59,7 +59,7 @@ fn in_plain_words(expected: &str) -> &str {
 fn advice(table: &str, key: &str) -> String {
     let mut homes = Vec::new();
     for home in keys::of_table("") {
-        let header = if ["nodes", "hosts", "charts", "publish"].contains(&home.as_str()) {
+        let header = if ["nodes", "vms", "hosts", "charts", "publish"].contains(&home.as_str()) {
             format!("[{home}.NAME]")
         } else {
             format!("[{home}]")

@@ -31,6 +31,8 @@ pub struct Config {
     pub publish: Publish,
     pub control_plane: RoleKeys,
     pub workers: RoleKeys,
+    /// Groups of cloud-init VMs, by name.
+    pub vms: BTreeMap<String, Vms>,
     /// Overrides for single nodes. A new name with an `ip` adds a worker.
     pub nodes: BTreeMap<String, NodeKeys>,
 }
@@ -170,6 +172,14 @@ pub struct Network {
     ///
     /// Default: `false`
     pub trusted_lan: bool,
+    /// A domain such as "dev.home.arpa", under which the guests resolve each other's names.
+    ///
+    /// Default: none
+    pub domain: Option<String>,
+    /// `false` leases no address, which only a cluster without Talos can do without.
+    ///
+    /// Default: `true`
+    pub dhcp: Option<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -347,10 +357,10 @@ macro_rules! with_role_keys {
             ///
             /// Default: none
             pub taints: Vec<Taint>,
-            /// Persistent volumes by name, and their sizes, each at least 512MiB.
+            /// Persistent volumes by name, and their sizes, each at least 512MiB. `{ size = "100GiB", raw = true }` stays a blank disk.
             ///
             /// Default: none
-            pub volumes: BTreeMap<String, Size>,
+            pub volumes: BTreeMap<String, Volume>,
             /// Talos patches, applied after the cluster's.
             ///
             /// Default: none
@@ -361,7 +371,7 @@ macro_rules! with_role_keys {
 
 with_role_keys! {
     struct RoleKeys {
-        /// 1 or 3 control planes; 0 to 200 workers. With no workers, control planes run pods.
+        /// 1 or 3 control planes, or 0 for no Talos; 0 to 200 workers. With no workers, control planes run pods.
         ///
         /// Default: `1`
         pub count: Option<u32>,
@@ -380,12 +390,98 @@ with_role_keys! {
         pub mac: Option<Mac>,
         /// Its name in Talos, etcd and Kubernetes: a lower-case DNS name, unique up to its first dot.
         ///
-        /// Default: the name of its VM
+        /// Default: the name of its VM; in `[vms]`, that without the cluster's prefix
         pub hostname: Option<String>,
         /// Removes this node and leaves the others as they are.
         ///
         /// Default: `false`
         pub absent: bool,
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Vms {
+    /// How many there are, from NAME-1 on.
+    ///
+    /// Default: `1`
+    pub count: Option<u32>,
+    /// The URL or the file of a qcow2 or raw cloud image that boots by UEFI.
+    ///
+    /// Default: none; it is required
+    pub image: Option<String>,
+    /// The image's SHA-256, or the URL of a list of SHA-256 or SHA-512 sums. An image over plain http needs it.
+    ///
+    /// Default: none
+    pub sha256: Option<String>,
+    /// The user that is made, with sudo and no password.
+    ///
+    /// Default: `"milner"`
+    pub user: Option<String>,
+    /// That user's public keys, each a file or the key itself.
+    ///
+    /// Default: none; it is required without `user_data`
+    pub ssh_keys: Vec<String>,
+    /// A file with a cloud-config or a script, which may be encrypted with sops.
+    ///
+    /// Default: none
+    pub user_data: Option<String>,
+    /// The address of NAME-1. The others follow it.
+    ///
+    /// Default: one in the subnet's upper part that depends only on NAME
+    pub ip: Option<Ipv4Addr>,
+    /// The NAME of the `[hosts.NAME]` that they run on.
+    ///
+    /// Default: `"default"`, which is `[host]`
+    pub host: Option<String>,
+    /// At least 512MiB.
+    ///
+    /// Default: `"2GiB"`
+    pub memory: Option<Size>,
+    /// How many virtual CPUs.
+    ///
+    /// Default: `2`
+    pub vcpus: Option<u32>,
+    /// The size of the thin system disk, at least the image's.
+    ///
+    /// Default: `"40GiB"`
+    pub disk: Option<Size>,
+    /// Persistent volumes, as for a worker. A name has at most 16 characters.
+    ///
+    /// Default: none
+    pub volumes: BTreeMap<String, Volume>,
+}
+
+/// A size, or a table with one.
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(untagged)]
+pub enum Volume {
+    Size(Size),
+    Table(VolumeTable),
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VolumeTable {
+    pub size: Size,
+    #[serde(default)]
+    pub raw: bool,
+}
+
+impl<'de> Deserialize<'de> for Volume {
+    /// Written by hand because the error of an untagged enum would not say what is wrong with a size.
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let volume = match Value::deserialize(from)? {
+            table @ Value::Table(_) => VolumeTable::deserialize(table).map(Self::Table),
+            size => Size::deserialize(size).map(Self::Size),
+        };
+        volume.map_err(|cause| {
+            D::Error::custom(
+                cause
+                    .message()
+                    .replace("unknown field", "a volume has no key"),
+            )
+        })
     }
 }
 
@@ -420,6 +516,7 @@ pub fn of_table(table: &str) -> Vec<String> {
         "publish" => schema_for!(Port),
         "control_plane" | "workers" => schema_for!(RoleKeys),
         "nodes" => schema_for!(NodeKeys),
+        "vms" => schema_for!(Vms),
         _ => schema_for!(Config),
     };
     match schema.get("properties") {

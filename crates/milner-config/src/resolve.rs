@@ -5,6 +5,7 @@ mod files;
 mod hosts;
 mod nodes;
 mod publish;
+mod vms;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -29,10 +30,14 @@ pub fn spec(config: &Config, folder: &Path, layers: &[Layer], sets: &[String]) -
         .as_deref()
         .unwrap_or(names::DEFAULT_CLUSTER);
     let network = network(config, name);
-    let nodes = nodes::all(config, name, network.cidr, folder, layers)?;
+    let everyone = nodes::all(config, name, network.cidr, folder, layers)?;
+    let publish = publish::all(&config.publish, name, &everyone)?;
     let image = image(&config.image, folder)?;
 
-    let mut named = files_of(&nodes, &image);
+    let mut named = files_of(&everyone, &image);
+    let (vms, nodes) = everyone
+        .into_iter()
+        .partition(|node| node.cloud_init().is_some());
     let mut manifests = Vec::new();
     for (index, text) in config.cluster.manifests.iter().enumerate() {
         let key = "cluster.manifests";
@@ -56,18 +61,24 @@ pub fn spec(config: &Config, folder: &Path, layers: &[Layer], sets: &[String]) -
         backup: backup(&config.backup, folder)?,
         storage: volume.map(|volume| Storage { volume }),
         charts,
-        publish: publish::all(&config.publish, name, &nodes)?,
+        publish,
         nodes,
+        vms,
         teardown: false,
     })
 }
 
-/// The patches, the schematic and the CA.
+/// The patches, the user data, the schematic and the CA.
 fn files_of(nodes: &[Node], image: &Image) -> BTreeSet<PathBuf> {
     let mut files = BTreeSet::from_iter(image.ca.clone());
     if let Some(Schematic::File(file)) = &image.schematic {
         files.insert(file.clone());
     }
+    files.extend(
+        nodes
+            .iter()
+            .filter_map(|node| node.cloud_init()?.user_data.clone()),
+    );
     for patch in nodes.iter().flat_map(|node| &node.patches) {
         if let Patch::File { file } = patch {
             files.insert(file.clone());
@@ -202,6 +213,11 @@ fn network(config: &Config, cluster: &str) -> Network {
         vip,
         vip_is_default: keys.vip.is_none(),
         trusted_lan: keys.trusted_lan,
+        domain: keys
+            .domain
+            .as_ref()
+            .map(|it| it.trim().trim_end_matches('.').to_lowercase()),
+        no_dhcp: keys.dhcp == Some(false),
     }
 }
 

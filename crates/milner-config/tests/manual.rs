@@ -36,7 +36,7 @@ fn the_tables_in_the_manual_are_the_schema() {
     ]
     .map(keys)
     .to_vec();
-    tables.push(node_only);
+    tables.extend([keys("Vms"), node_only]);
 
     let page = fs::read_to_string(PAGE).unwrap();
     let mut parts = page.split(HEAD);

@@ -3,6 +3,7 @@
 //! Nothing here does I/O. `milner-vm` brings what libvirt and the console say, `milner-talos` what the API says, and
 //! `milner-state doctor` both, so that all three give one diagnosis.
 
+mod cloud_init;
 pub mod console;
 mod lines;
 mod pull;

@@ -6,7 +6,7 @@ use milner_model::guest::{Card, Cdrom, GuestVm, Power};
 use milner_model::{Arch, Code, Finding, Layer, Node, Readiness, Scope, Severity};
 
 use crate::console::{Console, Sign, console_hint};
-use crate::{pull, stall};
+use crate::{cloud_init, pull, stall};
 
 /// One node's VM and console at one moment.
 #[derive(Clone, Copy)]
@@ -22,6 +22,8 @@ impl Guest<'_> {
     /// if anything answers at all.
     pub fn readiness(&self, port: Option<bool>) -> Readiness {
         match port {
+            Some(true) if self.node.cloud_init().is_some() => Readiness::Ssh,
+            Some(false) if self.node.cloud_init().is_some() => Readiness::Kernel,
             Some(true) => Readiness::TalosPort,
             Some(false) => Readiness::Lease,
             None => self.console.readiness.unwrap_or(Readiness::VmRunning),
@@ -34,7 +36,9 @@ impl Guest<'_> {
         let finding = if let Some(finding) = self.power() {
             finding
         } else if let Some(fault) = &self.console.fault {
-            let mut finding = self.explain(fault.sign).seen(&fault.evidence);
+            let finding =
+                cloud_init::explain(self, fault.sign).unwrap_or_else(|| self.explain(fault.sign));
+            let mut finding = finding.seen(&fault.evidence);
             finding.fix += &format!("; {}", console_hint(name));
             finding
         } else if matches!(self.vm.card, Card::Missing | Card::LinkDown) {
@@ -53,14 +57,20 @@ impl Guest<'_> {
 
     /// Why nothing answers at its address. That is a fault once it has lasted for too long.
     pub fn absence(&self, lasted: Option<Duration>) -> Finding {
+        let is_a_vm = self.node.cloud_init().is_some();
         let mut finding = match self.vm.card {
+            Card::Plugged if is_a_vm => cloud_init::silence(self, lasted),
             Card::Plugged => self.silence(lasted),
             _ => self.no_network(),
         };
         if lasted.is_none() {
             finding.severity = Severity::Warning;
         }
-        finding.on(&self.node.name).seen(self.console.last_lines(3))
+        // cloud-init may print what `user_data` holds.
+        let lines = if is_a_vm { 0 } else { 3 };
+        finding
+            .on(&self.node.name)
+            .seen(self.console.last_lines(lines))
     }
 
     /// Of a guest that is on its bridge.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use milner_model::host::Folder;
-use milner_model::{Code, Finding, HostStatus, Node, Scope, Size};
+use milner_model::{Code, Finding, HostStatus, Node, Role, Scope, Size};
 use milner_plan::files;
 use procfs_core::{FromRead, Meminfo};
 
@@ -37,6 +37,7 @@ pub(crate) fn minimum(context: &Context) -> Checked {
     Ok(context
         .scope
         .selected_here()
+        .filter(|node| node.role != Role::Vm)
         .filter_map(judge_node)
         .collect())
 }

@@ -15,7 +15,7 @@ use virt::storage_vol::StorageVol;
 use virt::stream::Stream;
 use virt::sys;
 
-use crate::errors::{Virt, optional};
+use crate::errors::{Explain, Virt, optional};
 use crate::libvirt::Libvirt;
 use crate::xml;
 
@@ -131,6 +131,18 @@ fn unreadable(what: &Path, cause: impl std::fmt::Display, fix: impl std::fmt::Di
 }
 
 impl Libvirt {
+    /// A file in a running pool.
+    pub fn read_small_file(&self, path: &Path) -> Result<Vec<u8>> {
+        let read = || {
+            let volume = self
+                .connection
+                .lookup_storage_vol_by_path(&path.to_string_lossy())?;
+            let mut bytes = Vec::new();
+            append(self, &volume, 0, length(&volume)?, &mut bytes).map(|()| bytes)
+        };
+        read().to(format!("read {}", path.display()))
+    }
+
     /// A node's console since its last power-on. It may hold secrets.
     pub fn console_log(&self, scope: Scope, node: &Node) -> Result<Vec<u8>> {
         let name = &node.name;

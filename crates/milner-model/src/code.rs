@@ -303,10 +303,18 @@ pub enum Code {
     ///
     /// Give at least its size.
     CannotShrink,
-    /// A system disk cannot hold the disk image and Talos's partitions.
+    /// A system disk cannot hold its image, with Talos's partitions where it has those.
     ///
     /// Give it more.
     DiskTooSmall,
+    /// A VM's image cannot be fetched, does not match its checksum, or is not a plain disk image.
+    ///
+    /// Correct `image` or `sha256` under its `[vms.NAME]`.
+    BadCloudImage,
+    /// A VM's `user_data` is neither a cloud-config nor a script.
+    ///
+    /// Correct the line that it names.
+    BadUserData,
     /// A VM writes to another file in place of its disk, as after a snapshot.
     ///
     /// Merge the snapshot.
@@ -459,6 +467,10 @@ pub enum Code {
     ///
     /// Let DHCP in on the bridge; see its console.
     NoLease,
+    /// A VM runs, and does not answer on SSH. Severity: warning, error once overdue.
+    ///
+    /// See its console.
+    NoSsh,
     /// The VM runs and has a lease, but nothing answers there. Severity: warning, error once
     /// overdue.
     ///

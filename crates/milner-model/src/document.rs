@@ -4,9 +4,11 @@
 
 pub mod json;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::host::HostStatus;
+use crate::vms::{FetchedImage, Guest};
 use crate::{
     Change, Code, Error, Node, Observed, Plan, ResolvedImage, Result, Role, Run, Scope, Spec,
     Status, TalosVersion, Unseen,
@@ -29,7 +31,7 @@ pub struct Document {
 /// Nothing is seen or planned yet, and every node is selected.
 impl From<Spec> for Document {
     fn from(spec: Spec) -> Self {
-        let select = spec.nodes.iter().map(|node| node.name.clone()).collect();
+        let select = spec.nodes_and_vms().map(|node| node.name.clone()).collect();
         Self {
             spec: spec.into(),
             status: Arc::default(),
@@ -110,6 +112,14 @@ impl Document {
         });
     }
 
+    pub fn see_cloud_images(&mut self, images: Vec<FetchedImage>) {
+        Arc::make_mut(&mut self.status).cloud_images = images;
+    }
+
+    pub fn see_guests(&mut self, guests: BTreeMap<String, Guest>) {
+        Arc::make_mut(&mut self.status).guests = guests;
+    }
+
     /// For a plan that has no steps, and that several tools put together.
     pub fn add_changes(&mut self, more: Vec<Change>) {
         let changes = [self.plan.changes.clone(), more].concat();
@@ -152,13 +162,17 @@ impl Document {
     /// The full name of a node given with or without the cluster prefix, or by its name in Kubernetes.
     pub fn full_name(&self, name: &str) -> Result<String> {
         let cluster = &self.spec.cluster.name;
-        let all: Vec<&str> = self.known().map(|(name, _)| name).collect();
+        let all: Vec<&str> = self
+            .scope()
+            .known_with_vms()
+            .map(|(name, _)| name)
+            .collect();
         if all.contains(&name) {
             return Ok(name.to_owned());
         }
         let prefixed = format!("{cluster}-{name}");
         let by_short_name = all.contains(&prefixed.as_str()).then_some(&prefixed);
-        let mut nodes = self.spec.nodes.iter();
+        let mut nodes = self.spec.nodes_and_vms();
         let by_hostname = nodes
             .find(|node| node.hostname() == name || node.full_hostname() == name)
             .map(|node| &node.name);
@@ -190,7 +204,8 @@ impl Document {
             .collect::<Result<Vec<_>>>()?;
         self.run.filtered |= role.is_some() || !nodes.is_empty();
         self.run.select = self
-            .known()
+            .scope()
+            .known_with_vms()
             .filter(|(name, its)| {
                 given.iter().any(|n| n == name) && role.is_none_or(|role| role == *its)
             })
@@ -201,7 +216,7 @@ impl Document {
 
     /// The one node that a verb such as `console` acts on.
     pub fn only_selected(&self) -> Result<&Node> {
-        match self.selected().collect::<Vec<_>>()[..] {
+        match self.scope().selected_nodes_and_vms().collect::<Vec<_>>()[..] {
             [node] => Ok(node),
             _ => Err(Error::input(
                 Code::Usage,

@@ -60,14 +60,18 @@ impl Key {
     /// A node's setting, which is in its own table, under either name, or in its role's. An empty
     /// path is the table.
     pub(crate) fn of_node(cluster: &str, node: &str, path: &[&str]) -> Self {
-        let role = match names::role_of(cluster, node) {
-            Role::ControlPlane => "control_plane",
-            Role::Worker => "workers",
-        };
         let short = names::short(cluster, node).unwrap_or(node);
+        let group = short.rsplit_once('-').map_or(short, |(group, _)| group);
+        let is_control_plane = names::role_of(cluster, node) == Role::ControlPlane;
+        let role = if is_control_plane {
+            "control_plane"
+        } else {
+            "workers"
+        };
         Self(vec![
             owned(&[&["nodes", short], path].concat()),
             owned(&[&["nodes", node], path].concat()),
+            owned(&[&["vms", group], path].concat()),
             owned(&[&[role], path].concat()),
         ])
     }

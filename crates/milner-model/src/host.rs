@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use ipnet::Ipv4Net;
 pub use link::{Card, Link, SshEnds};
 
-use crate::record::{Adopted, Class, File, FileState, Record};
+use crate::record::{Adopted, Class, File, FileState, Installed, Record};
 use crate::{Arch, Code, Error, Mac, Size, VmState, names};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,6 +72,16 @@ pub struct Wiring {
     pub addresses: Vec<Ipv4Net>,
     pub reservations: Vec<Reservation>,
     pub link: Option<Link>,
+    /// Only one that milner has set. An adopted network keeps its own DNS.
+    pub domain: Option<String>,
+    /// What is answered under that domain.
+    pub names: Vec<DnsEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DnsEntry {
+    pub ip: Ipv4Addr,
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -185,9 +195,17 @@ impl Volume {
 }
 
 impl Disk {
-    /// Whether it has a serial that [`names::volume_serial`] gives.
+    /// Whether it has a serial that [`crate::Node::serial_of`] gives.
     pub fn is_volume(&self) -> bool {
-        self.serial.starts_with("vol-") || self.serial.starts_with("vol_")
+        self.is_raw() || self.serial.starts_with("vol-") || self.serial.starts_with("vol_")
+    }
+
+    pub fn is_raw(&self) -> bool {
+        self.serial.starts_with("raw-") || self.serial.starts_with("raw_")
+    }
+
+    pub fn is_seed(&self) -> bool {
+        self.serial == names::SEED_SERIAL
     }
 }
 
@@ -379,6 +397,28 @@ impl HostStatus {
         let mut reservations = self.own_networks().flat_map(Network::reservations);
         let reserved = reservations.find(|entry| self.node_of(entry) == Some(node))?;
         Some(reserved.ip)
+    }
+
+    /// Whether what is left of a node shows that it is one of `[vms]`.
+    pub fn is_seeded(&self, node: &str) -> bool {
+        let hardware = self
+            .own_domain(node)
+            .and_then(Domain::hardware)
+            .filter(|it| !it.adopted);
+        let mut files = self.record.files();
+        hardware.is_some_and(|it| it.disks.iter().any(Disk::is_seed))
+            || files.any(|(file, entry)| {
+                file.node() == Some(node)
+                    && (file.is_seed() || entry.installed.is_some_and(|it| it.seeded.is_some()))
+            })
+    }
+
+    /// What a node's system disk was made for. A reinstalled host cannot tell.
+    pub fn installed(&self, node: &str) -> Option<Installed> {
+        let disk = self
+            .record
+            .ready(Class::Disposable, &names::system_disk(node))?;
+        self.record.entry(&disk)?.installed
     }
 
     /// Whether a node has a system disk. One on a missing drive counts.

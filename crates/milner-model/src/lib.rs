@@ -34,6 +34,7 @@ pub mod spec;
 mod status;
 pub mod validate;
 mod value;
+pub mod vms;
 
 pub use change::{Action, Change, Impact, Resource, shown};
 pub use cluster::Cluster;

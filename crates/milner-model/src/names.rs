@@ -13,6 +13,8 @@ const SERIAL_MAX: usize = 20;
 /// In the secrets folder, while a restore is under way.
 pub const RESTORE_JOURNAL: &str = "restoring.json";
 pub const SYSTEM_SERIAL: &str = "system";
+pub const SEED_SERIAL: &str = "cidata";
+pub const SEED_SUFFIX: &str = "-seed.img";
 
 /// Eight hex digits that stand for a name that is too long.
 pub fn digest(text: &str) -> String {
@@ -76,7 +78,7 @@ pub fn short<'a>(cluster: &str, node: &'a str) -> Option<&'a str> {
     node.strip_prefix(cluster)?.strip_prefix('-')
 }
 
-/// Only `<cluster>-cp-N` is a control plane, so a name alone tells the role.
+/// Only `<cluster>-cp-N` is a control plane, so a name alone tells the role of a node of Talos.
 pub fn role_of(cluster: &str, node: &str) -> Role {
     match short(cluster, node).and_then(|name| name.strip_prefix("cp-")) {
         Some(number) if number.parse::<u32>().is_ok() => Role::ControlPlane,
@@ -86,6 +88,11 @@ pub fn role_of(cluster: &str, node: &str) -> Role {
 
 pub fn system_disk(node: &str) -> String {
     format!("{node}-disk.qcow2")
+}
+
+/// The small disk from which cloud-init reads.
+pub fn seed(node: &str) -> String {
+    format!("{node}{SEED_SUFFIX}")
 }
 
 pub fn volume_file(node: &str, volume: &str) -> String {
@@ -100,6 +107,11 @@ pub fn volume_serial(volume: &str) -> String {
     } else {
         format!("vol_{}", digest(volume))
     }
+}
+
+/// Another prefix, so that nothing which formats volumes takes it for one.
+pub fn raw_serial(volume: &str) -> String {
+    volume_serial(volume).replacen("vol", "raw", 1)
 }
 
 pub fn record_network(cluster: &str) -> String {

@@ -71,6 +71,8 @@ pub enum StepKind {
     Prepare,
     /// Create, start and configure nodes, and wait until they are ready.
     Apply,
+    /// Create and start VMs of `[vms]`, and wait until they answer on SSH.
+    ApplyVms,
     /// Drain a node and restart it with its changes. An `apply` follows.
     Restart,
     /// Like `restart`, with a new VM on the same disks.
@@ -95,4 +97,10 @@ pub enum StepKind {
     Tidy,
     /// Put a copy of the secrets, and the VMs' UUIDs, beside the disks.
     Safekeep,
+}
+
+impl StepKind {
+    pub fn is_apply(self) -> bool {
+        matches!(self, Self::Apply | Self::ApplyVms)
+    }
 }

@@ -56,6 +56,9 @@ pub enum Readiness {
     ApiServer,
     #[strum(to_string = "Node ready")]
     NodeReady,
+    /// The last stage of a VM of `[vms]`, which passes over those of Talos.
+    #[strum(to_string = "SSH")]
+    Ssh,
 }
 
 /// The stage that a node has reached. `None` while its Talos does not answer, or is on its way down.

@@ -8,10 +8,11 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use crate::roster::Roster;
-use crate::{Arch, Code, Error, Resource, Timestamp, names};
+use crate::{Arch, Code, Error, Mac, Resource, Timestamp, names};
 
 /// The version of all that milner stores in libvirt: the record, ownership metadata and markers.
 pub const FORMAT: u32 = 1;
@@ -106,11 +107,23 @@ pub enum FileState {
     Moved,
 }
 
-/// What a system disk was made for, and what Talos cannot change on it.
+/// What a system disk was made for, and what its system cannot change on it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Installed {
     pub arch: Arch,
     pub ip: Ipv4Addr,
+    /// Only for a disk that cloud-init sets up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seeded: Option<Seeded>,
+}
+
+/// The rest of what its first boot has fixed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seeded {
+    pub mac: Mac,
+    pub subnet: Ipv4Net,
+    /// A disk of another time has another host key.
+    pub at: Timestamp,
 }
 
 /// A file in one of the cluster's pools.
@@ -156,7 +169,16 @@ impl File {
 
     /// Whether it is a disk image for system disks to be overlays on.
     pub fn is_base(&self) -> bool {
-        self.name.starts_with(ISO_PREFIX) && self.name.ends_with(BASE_SUFFIX)
+        self.is_cloud_image()
+            || (self.name.starts_with(ISO_PREFIX) && self.name.ends_with(BASE_SUFFIX))
+    }
+
+    pub fn is_cloud_image(&self) -> bool {
+        self.name.starts_with(CLOUD_IMAGE_PREFIX)
+    }
+
+    pub fn is_seed(&self) -> bool {
+        self.name.ends_with(names::SEED_SUFFIX)
     }
 
     /// What people call it: a volume goes by `<node>-<volume>`.
@@ -167,10 +189,11 @@ impl File {
         }
     }
 
-    /// The node whose system disk this is.
+    /// The node whose system disk or seed this is.
     pub fn node(&self) -> Option<&str> {
         self.name
             .strip_suffix("-disk.qcow2")
+            .or(self.name.strip_suffix(names::SEED_SUFFIX))
             .filter(|_| self.class == Class::Disposable)
     }
 
@@ -200,12 +223,14 @@ impl File {
             Resource::Disk => self
                 .node()
                 .is_some_and(|node| ours(node) && names::is_label(node)),
-            _ => self.name.starts_with(ISO_PREFIX),
+            _ => self.name.starts_with(ISO_PREFIX) || self.is_cloud_image(),
         }
     }
 }
 
 pub const ISO_PREFIX: &str = "milner-talos-";
+/// No node has a dot in its name.
+pub const CLOUD_IMAGE_PREFIX: &str = "milner.image.";
 pub const BASE_SUFFIX: &str = ".raw";
 pub const SPARED_SUFFIX: &str = ".adopted.img";
 

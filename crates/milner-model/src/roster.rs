@@ -109,7 +109,7 @@ impl Roster {
                     .chain(self.volumes.values())
                     .any(|it| *it == number)
                 || spec.network.vip == gateway
-                || spec.nodes.iter().any(|node| Some(node.ip) == gateway);
+                || spec.nodes_and_vms().any(|node| Some(node.ip) == gateway);
             if !is_taken {
                 break;
             }

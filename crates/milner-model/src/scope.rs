@@ -30,12 +30,28 @@ impl<'a> Scope<'a> {
         self.select.iter().any(|selected| selected == name)
     }
 
-    /// The selected nodes that the config names.
+    /// The selected nodes of Talos that the config names.
     pub fn selected(self) -> impl Iterator<Item = &'a Node> {
         self.spec
             .nodes
             .iter()
             .filter(move |node| self.is_selected(&node.name))
+    }
+
+    pub fn selected_vms(self) -> impl Iterator<Item = &'a Node> {
+        self.spec
+            .vms
+            .iter()
+            .filter(move |vm| self.is_selected(&vm.name))
+    }
+
+    pub fn selected_nodes_and_vms(self) -> impl Iterator<Item = &'a Node> {
+        self.selected().chain(self.selected_vms())
+    }
+
+    /// Whether a wanted or retired node is one of `[vms]`.
+    pub fn is_a_vm(self, name: &str) -> bool {
+        self.known_with_vms().any(|known| known == (name, Role::Vm))
     }
 
     /// The same view of another host.
@@ -49,9 +65,9 @@ impl<'a> Scope<'a> {
         hosts.filter_map(move |host| Some((self.on(host), self.status.host(&host.name)?)))
     }
 
-    /// The nodes that the config wants on this host.
+    /// The nodes and VMs that the config wants on this host.
     pub fn nodes_here(self) -> impl Iterator<Item = &'a Node> {
-        let nodes = self.spec.nodes.iter();
+        let nodes = self.spec.nodes_and_vms();
         nodes.filter(move |node| node.host == self.host.name)
     }
 
@@ -91,7 +107,9 @@ impl<'a> Scope<'a> {
     }
 
     pub fn selects_all(self) -> bool {
-        self.selected().count() == self.spec.nodes.len()
+        self.spec
+            .nodes_and_vms()
+            .all(|node| self.is_selected(&node.name))
     }
 
     /// Whether the work is on the whole cluster. A filter never reads as a removal.
@@ -99,12 +117,15 @@ impl<'a> Scope<'a> {
         !self.filtered && self.selects_all()
     }
 
-    /// The name and role of every wanted and retired node.
+    /// The name and role of every wanted and retired node of Talos.
     pub fn known(self) -> impl Iterator<Item = (&'a str, Role)> {
+        self.known_with_vms().filter(|(_, role)| *role != Role::Vm)
+    }
+
+    pub fn known_with_vms(self) -> impl Iterator<Item = (&'a str, Role)> {
         let wanted = self
             .spec
-            .nodes
-            .iter()
+            .nodes_and_vms()
             .map(|node| (node.name.as_str(), node.role));
         let retired = self
             .status

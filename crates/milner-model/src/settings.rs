@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use crate::spec::address_in;
 use crate::{Code, Endpoint, Error, Minor, Result, Role, Scope, Settings, Spec};
 
 /// `live` is `None` for a cluster that does not exist yet.
@@ -73,14 +74,9 @@ fn endpoint(scope: Scope, live: Option<&Settings>, vip: Option<Ipv4Addr>) -> Res
             _ => return Ok(live.endpoint.clone()),
         }
     }
-    match vip.or(first_control_plane(scope, live.is_some())) {
-        Some(ip) => Ok(Endpoint::at(ip)),
-        None => Err(Error::input(
-            Code::BadDocument,
-            "the cluster has no control plane",
-            "add one",
-        )),
-    }
+    // Without Talos, a backup still records these settings.
+    let first = first_control_plane(scope, live.is_some()).unwrap_or(address_in(network.cidr, 2));
+    Ok(Endpoint::at(vip.unwrap_or(first)))
 }
 
 /// Whether a control plane that is retired or readdressed has this address.

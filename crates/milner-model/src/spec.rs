@@ -3,8 +3,9 @@
 mod apps;
 mod host;
 mod publish;
+mod system;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
@@ -15,6 +16,7 @@ use ipnet::Ipv4Net;
 pub use publish::{Destination, KUBERNETES, NodePort, Published, ServicePort, TALOS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use system::{Checksum, CloudImage, CloudInit, ImageSource, System};
 
 use crate::backup::Keep;
 use crate::labels::Labels;
@@ -45,8 +47,11 @@ pub struct Spec {
     pub charts: Vec<Chart>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub publish: Vec<Published>,
-    /// Always the whole cluster, control planes first.
+    /// Those of Talos: always the whole cluster, control planes first.
     pub nodes: Vec<Node>,
+    /// The nodes of `[vms]`, by group and number. All that is about hosts counts them, and nothing about Talos.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vms: Vec<Node>,
     /// The cluster is to go. Only its name and the URI count, and `nodes` is empty.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub teardown: bool,
@@ -111,6 +116,12 @@ pub struct Network {
     /// The link between the hosts may run over a path that is not encrypted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trusted_lan: bool,
+    /// Under which the nodes resolve each other's names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+    /// No address is reserved, and so none is leased.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_dhcp: bool,
 }
 
 impl Network {
@@ -155,14 +166,6 @@ pub fn address_in(cidr: Ipv4Net, index: u32) -> Ipv4Addr {
     u32::from(cidr.network()).saturating_add(index).into()
 }
 
-/// What a node runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum System {
-    #[default]
-    Talos,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     pub name: String,
@@ -184,24 +187,54 @@ pub struct Node {
     pub labels: Labels,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
-    /// Persistent volumes by name; `names::volume_serial` gives each one's serial.
+    /// Persistent volumes by name. See [`Node::serial_of`].
     #[serde(default)]
     pub volumes: BTreeMap<String, Size>,
+    /// Those of them that stay blank disks.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub raw_volumes: BTreeSet<String>,
     /// The cluster's, the role's and the node's, in that order.
     #[serde(default)]
     pub patches: Vec<Patch>,
 }
 
 impl Node {
+    /// `None` for a node of Talos.
+    pub fn cloud_init(&self) -> Option<&CloudInit> {
+        match &self.system {
+            System::Talos => None,
+            System::CloudInit(it) => Some(it),
+        }
+    }
+
+    /// The volumes that its system formats and mounts.
+    pub fn mounted_volumes(&self) -> impl Iterator<Item = &String> + Clone {
+        self.volumes
+            .keys()
+            .filter(|name| !self.raw_volumes.contains(*name))
+    }
+
+    /// The guest finds the volume at `/dev/disk/by-id/virtio-<serial>`.
+    pub fn serial_of(&self, volume: &str) -> String {
+        if self.raw_volumes.contains(volume) {
+            names::raw_serial(volume)
+        } else {
+            names::volume_serial(volume)
+        }
+    }
+
     /// Its name in Talos, etcd and Kubernetes. Talos takes what follows a dot for the domain.
     pub fn hostname(&self) -> &str {
         let full = self.full_hostname();
         full.split_once('.').map_or(full, |(host, _)| host)
     }
 
-    /// The names of the files of its system disk and its volumes.
+    /// The names of the files of its system disk, its volumes and its seed.
     pub fn disk_files(&self) -> impl Iterator<Item = String> {
-        std::iter::once(names::system_disk(&self.name)).chain(self.volume_files())
+        let seed = self.cloud_init().map(|_| names::seed(&self.name));
+        std::iter::once(names::system_disk(&self.name))
+            .chain(self.volume_files())
+            .chain(seed)
     }
 
     pub fn volume_files(&self) -> impl Iterator<Item = String> {
@@ -216,8 +249,17 @@ impl Node {
 }
 
 impl Spec {
+    pub fn nodes_and_vms(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().chain(&self.vms)
+    }
+
+    pub fn has_talos(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
+    /// Of either system.
     pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.iter().find(|node| node.name == name)
+        self.nodes_and_vms().find(|node| node.name == name)
     }
 
     /// The default one first.
@@ -247,10 +289,13 @@ impl Spec {
         self.hosts().any(|host| host.remote().is_none())
     }
 
-    /// Those that need an image, each once and the default host's first.
+    /// Those that need an image of Talos, each once and the default host's first.
     pub fn architectures(&self) -> Vec<Arch> {
         let mut all = Vec::new();
-        for host in self.hosts().filter(|host| !host.is_retired) {
+        for host in self
+            .hosts()
+            .filter(|host| !host.is_retired && self.has_talos())
+        {
             if !all.contains(&host.arch) {
                 all.push(host.arch);
             }
@@ -260,7 +305,7 @@ impl Spec {
 
     /// The node that the config gives a volume to, by the name of the volume's file.
     pub fn node_with_volume(&self, file: &str) -> Option<&Node> {
-        let mut nodes = self.nodes.iter();
+        let mut nodes = self.nodes_and_vms();
         nodes.find(|node| node.volume_files().any(|own| own == file))
     }
 
@@ -273,7 +318,7 @@ impl Spec {
     /// Each as `<node>-<volume>`.
     pub fn volume_names(&self) -> Vec<String> {
         let mut all = Vec::new();
-        for node in &self.nodes {
+        for node in self.nodes_and_vms() {
             all.extend(
                 node.volumes
                     .keys()

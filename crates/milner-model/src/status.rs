@@ -18,6 +18,7 @@ use crate::host::HostStatus;
 use crate::images::Releases;
 use crate::publishing::Publishing;
 use crate::roster::Roster;
+use crate::vms::{FetchedImage, Guest};
 use crate::{
     Arch, Boot, Code, Error, Observed, Result, Role, Settings, TalosVersion, Unseen, VmState,
 };
@@ -42,6 +43,10 @@ pub struct Status {
     pub settings: Option<Settings>,
     /// From `milner-image fetch`, one for each architecture.
     pub images: Vec<ResolvedImage>,
+    /// From `milner-image fetch`, those of `[vms]`.
+    pub cloud_images: Vec<FetchedImage>,
+    /// By the name of each VM of `[vms]` that was looked at.
+    pub guests: BTreeMap<String, Guest>,
     /// From `milner-image releases`.
     pub releases: Option<Releases>,
 }
@@ -163,6 +168,14 @@ impl Status {
 
     pub fn image(&self, arch: Arch) -> Option<&ResolvedImage> {
         self.images.iter().find(|image| image.arch == arch)
+    }
+
+    pub fn cloud_image(&self, id: &str) -> Option<&FetchedImage> {
+        self.cloud_images.iter().find(|image| image.id == id)
+    }
+
+    pub fn answers_ssh(&self, vm: &str) -> bool {
+        self.guests.get(vm).is_some_and(|guest| guest.answers_ssh)
     }
 
     pub fn vm(&self, node: &str) -> Observed<&Vm> {

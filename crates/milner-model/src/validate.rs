@@ -4,6 +4,7 @@ mod apps;
 mod hosts;
 mod nodes;
 mod publish;
+mod vms;
 
 use std::path::{Component, Path};
 
@@ -28,6 +29,7 @@ impl Spec {
         check_image(&self.image)?;
         check_network(&self.network)?;
         check_backup(&self.backup)?;
+        vms::check_all(self)?;
         nodes::check_all(self)?;
         publish::check_all(self)?;
         apps::check_all(self)
@@ -46,6 +48,9 @@ impl Status {
                 format!("{name} is listed twice"),
                 "list each node once",
             )?;
+        }
+        for image in &self.cloud_images {
+            check_sha256("image.cloud.sha256", &image.sha256)?;
         }
         self.images
             .iter()

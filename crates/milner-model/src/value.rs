@@ -92,6 +92,8 @@ pub enum Accel {
 pub enum Role {
     ControlPlane,
     Worker,
+    /// Not a node of Kubernetes: one of `[vms]`.
+    Vm,
 }
 
 /// What a new node starts from.

@@ -14,6 +14,7 @@ mod notes;
 mod publish;
 mod situation;
 mod steps;
+mod vms;
 mod wipes;
 
 use held::Held;
@@ -67,9 +68,10 @@ fn for_selected(scope: Scope, request: &Request, leaving: &[String]) -> Result<D
             .map(|()| None::<()>)
     })?;
     check_selection(scope, request)?;
-    if scope
-        .each_host()
-        .any(|(here, host)| may_recover_secrets(here, host, cluster))
+    if scope.spec.has_talos()
+        && scope
+            .each_host()
+            .any(|(here, host)| may_recover_secrets(here, host, cluster))
     {
         return recover_secrets(scope);
     }
@@ -93,7 +95,10 @@ fn for_selected(scope: Scope, request: &Request, leaving: &[String]) -> Result<D
 
     let mut planned = situation.wipes.planned(scope);
     planned.extend(for_each_host(situation.each_host(), on_host)?);
-    planned.extend(configure::diff(situation, configs)?);
+    if situation.concerns_talos() {
+        planned.extend(configure::diff(situation, configs)?);
+    }
+    planned.extend(vms::requested(situation));
     announce::restarts(situation, &mut planned);
     planned.extend(announce::upgrades(situation, &upgrades));
     if wipes::prunes(scope, request) {
@@ -112,7 +117,7 @@ fn for_selected(scope: Scope, request: &Request, leaving: &[String]) -> Result<D
     })?;
 
     let mut steps = steps::order(situation, &planned, &upgrades);
-    if !steps.is_empty() {
+    if !steps.is_empty() && situation.concerns_talos() {
         check_workers_can_join(situation)?;
     }
 
@@ -124,6 +129,7 @@ fn for_selected(scope: Scope, request: &Request, leaving: &[String]) -> Result<D
     notes.extend(host_notes);
     notes.extend(notes::about(situation));
     notes.extend(apps::notes(scope));
+    notes.extend(vms::notes(situation));
     planned.extend(Op::Lose.makes_each(losses.changes));
 
     let mut draft = Draft {
@@ -153,7 +159,7 @@ fn for_each_host<'a, T: IntoIterator>(
 
 /// What is asked for by name must not come to nothing.
 fn check_selection(scope: Scope, request: &Request) -> Result<()> {
-    if *request == Request::Up || scope.selected().next().is_some() {
+    if *request == Request::Up || scope.selected_nodes_and_vms().next().is_some() {
         return Ok(());
     }
     Err(Error::input(

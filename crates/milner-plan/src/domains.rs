@@ -89,7 +89,8 @@ pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<P
     }
     guards::check_no_overlay(scope, host, name)?;
 
-    let mut planned = Vec::new();
+    let mut planned =
+        Vec::from_iter(formattings(domain, &wanted).map(|it| Op::Define.on(name, it)));
     for change in redefinitions(domain, &wanted) {
         planned.push(Op::Define.on(name, change));
     }
@@ -108,6 +109,29 @@ pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<P
         planned.push(Op::Start.on(name, start.note(format!("it is {}", domain.state))));
     }
     Ok(planned)
+}
+
+/// A volume that stops being raw is formatted, unless the guest recognises what it holds.
+fn formattings<'a>(domain: &'a Domain, wanted: &'a Hardware) -> impl Iterator<Item = Change> + 'a {
+    let raw = domain
+        .defined
+        .iter()
+        .flat_map(|it| &it.disks)
+        .filter(|disk| disk.is_raw());
+    raw.filter_map(|old| {
+        let name = old.path.file_stem()?;
+        wanted
+            .disks
+            .iter()
+            .find(|new| new.path.file_stem() == Some(name) && !new.is_raw())?;
+        let change =
+            Change::new(Action::Update, Resource::Volume, name.display()).field("raw", true, false);
+        Some(
+            change
+                .impact(Impact::Destroy)
+                .note("the guest may format it"),
+        )
+    })
 }
 
 /// The changes that defining the VM again brings about.

@@ -1,12 +1,13 @@
 //! The files in the pools: images, system disks and persistent volumes.
 
 pub(crate) mod adopted;
+pub mod cloud_images;
 mod disks;
 mod guards;
 pub mod images;
 mod tidy;
 
-pub use disks::{Wanted, of_node};
+pub use disks::{SEED_SIZE, Wanted, of_node};
 pub(crate) use disks::{diff, wanted_by};
 pub(crate) use guards::check_no_stranger_uses;
 pub use guards::check_space;

@@ -40,7 +40,7 @@ pub fn draft(scope: Scope, name: &str) -> Result<Draft> {
         .member(host.number)
         .into_iter()
         .flat_map(|it| it.nodes.keys());
-    let nodes = Vec::from_iter(
+    let mut nodes = Vec::from_iter(
         listed
             .filter(|node| scope.home_of(node).name == name)
             .cloned(),
@@ -49,8 +49,8 @@ pub fn draft(scope: Scope, name: &str) -> Result<Draft> {
     let mut draft = Draft::default();
     draft.planned.push(Op::Lose.makes(change(host)));
     for node in &nodes {
-        let removal =
-            rebuild::removal(scope, node).note("its etcd member and its Node are deleted");
+        let removal = rebuild::removal(scope, node)
+            .note("it is given up, and leaves etcd and Kubernetes if it is in them");
         draft.planned.push(Op::Remove.on(node, removal));
     }
     let doomed = nodes.iter().map(|node| Doomed {
@@ -73,6 +73,7 @@ pub fn draft(scope: Scope, name: &str) -> Result<Draft> {
         .control_planes()
         .filter(|it| !nodes.iter().any(|node| node == it))
         .count();
+    nodes.retain(|node| all > 0 && !scope.is_a_vm(node));
     if cluster.members().is_some() {
         draft.steps.push(Step {
             kind: StepKind::Remove,

@@ -91,7 +91,7 @@ pub(crate) fn of_nodes<'a>(
         let Some(host) = scope.seen_home_of(node) else {
             continue;
         };
-        if host.has_disk(node) {
+        if host.has_disk(node) && !scope.is_a_vm(node) {
             doomed.push(Doomed {
                 node: node.clone(),
                 volumes: attached_volumes(host, node),

@@ -5,7 +5,7 @@ mod clashes;
 pub use clashes::{clashes, obstacles, overlap};
 use ipnet::Ipv4Net;
 use milner_model::host::{
-    Domain, Hardware, HostStatus, Link, Network, Reservation, Wiring, not_ours,
+    DnsEntry, Domain, Hardware, HostStatus, Link, Network, Reservation, Wiring, not_ours,
 };
 use milner_model::{
     Action, Change, Code, Error, Impact, Mac, Node, Resource, Result, Scope, shown,
@@ -42,10 +42,15 @@ pub fn diff(scope: Scope, host: &HostStatus) -> Result<Diff> {
     if is_made_anew(&planned) || current.is_some_and(|network| network.live.is_none()) {
         refuse_first(obstacles(scope, host))?;
     }
-    for node in scope.selected_here() {
+    for node in reserved_nodes(scope) {
         if let Some(change) = reservation_change(host, current, node) {
             planned.push(Op::RepairNetwork.on(&node.name, change));
         }
+    }
+    if scope.spec.network.no_dhcp && current.is_some_and(|it| it.reservations().next().is_some()) {
+        let change =
+            Change::new(Action::Update, Resource::Network, name).field("dhcp", true, false);
+        planned.push(Op::RepairNetwork.makes(change));
     }
     Ok(Diff { wiring, planned })
 }
@@ -72,7 +77,32 @@ pub fn wiring(scope: Scope, reservations: Vec<Reservation>) -> Wiring {
         )],
         reservations,
         link: None,
+        domain: network.domain.clone(),
+        names: dns_entries(scope),
     }
+}
+
+/// Each host answers for the nodes of all. dnsmasq adds the domain to each name.
+fn dns_entries(scope: Scope) -> Vec<DnsEntry> {
+    let nodes = scope
+        .spec
+        .nodes_and_vms()
+        .filter(|_| scope.spec.network.domain.is_some());
+    let mut entries = Vec::new();
+    for node in nodes {
+        let mut names = vec![node.hostname().to_owned(), node.name.clone()];
+        names.dedup();
+        entries.push(DnsEntry { ip: node.ip, names });
+    }
+    entries.sort();
+    entries
+}
+
+/// The selected nodes of this host, unless no address is leased.
+pub fn reserved_nodes<'a>(scope: Scope<'a>) -> impl Iterator<Item = &'a Node> {
+    scope
+        .selected_here()
+        .filter(move |_| !scope.spec.network.no_dhcp)
 }
 
 /// Repairs a network in place where libvirt can, and otherwise makes it anew.
@@ -115,7 +145,7 @@ fn recreations(scope: Scope, host: &HostStatus, network: &Network, wanted: &Wiri
         changes.push(update.clone().field("link", "down", "up"));
     }
     // No call releases a lease, and dnsmasq withholds a reserved address while another MAC has one.
-    for node in scope.selected_here() {
+    for node in reserved_nodes(scope) {
         if let Some(old) = stale_lease(network, node) {
             changes.push(
                 update
@@ -137,7 +167,7 @@ fn check_gateway_is_free(scope: Scope) -> Result<()> {
     let network = &scope.spec.network;
     let gateway = scope.host.gateway(network.cidr);
     let is_taken =
-        network.vip == Some(gateway) || scope.spec.nodes.iter().any(|node| node.ip == gateway);
+        network.vip == Some(gateway) || scope.spec.nodes_and_vms().any(|node| node.ip == gateway);
     if !is_taken && gateway >= network.gateway() {
         return Ok(());
     }
@@ -171,6 +201,14 @@ fn repairs(network: &Network, wanted: &Wiring) -> Vec<Change> {
     if !network.autostart {
         changes.push(enable(Resource::Network, name, "autostart"));
     }
+    if network
+        .live_and_defined()
+        .any(|it| it.names != wanted.names)
+    {
+        changes.push(
+            Change::new(Action::Update, Resource::Network, name).note("the names in its DNS"),
+        );
+    }
     if network.live.is_none() {
         changes.push(Change::new(Action::Start, Resource::Network, name));
     }
@@ -185,12 +223,17 @@ fn rewirings(name: &str, from: &Wiring, to: &Wiring) -> Vec<Change> {
         ("bridge", from.bridge.clone(), to.bridge.clone()),
         ("address", subnets(from), subnets(to)),
         ("nat", from.nat.to_string(), to.nat.to_string()),
+        (
+            "domain",
+            shown(from.domain.as_ref()),
+            shown(to.domain.as_ref()),
+        ),
         ("link", shown(from.link.as_ref()), shown(to.link.as_ref())),
     ];
     updates(Resource::Network, name, fields)
 }
 
-/// Whether two networks differ in nothing but their reservations.
+/// Whether two networks differ in nothing but their reservations and names.
 pub fn is_wired_alike(one: &Wiring, other: &Wiring) -> bool {
     rewirings("", one, other).is_empty()
 }
@@ -210,6 +253,9 @@ fn reservations(
     current: Option<&Network>,
 ) -> Result<Vec<Reservation>> {
     let network = &scope.spec.network;
+    if network.no_dhcp {
+        return Ok(Vec::new());
+    }
     let mut all: Vec<Reservation> = scope.selected_here().map(reservation).collect();
     for old in current.into_iter().flat_map(Network::reservations) {
         let same_mac = |new: &Reservation| new.mac.is_some() && new.mac == old.mac;

@@ -12,7 +12,7 @@ use crate::taints;
 pub fn minimum(role: Role) -> (Size, u32, Size) {
     match role {
         Role::ControlPlane => (Size::gib(2), 2, Size::gib(10)),
-        Role::Worker => (Size::gib(1), 1, Size::gib(10)),
+        Role::Worker | Role::Vm => (Size::gib(1), 1, Size::gib(10)),
     }
 }
 

@@ -29,6 +29,10 @@ pub enum Reason {
     ClusterMoves,
     /// The config puts it on another host.
     Host,
+    /// Talos is to take the place of another system, or the reverse.
+    System,
+    /// A VM of `[vms]` has another address, MAC or subnet.
+    Network,
 }
 
 impl fmt::Display for Reason {
@@ -37,11 +41,15 @@ impl fmt::Display for Reason {
             Self::Asked => f.write_str("as asked"),
             Self::DiskLost => f.write_str("its system disk is gone"),
             Self::BaseLost => f.write_str("the base image under its system disk is gone"),
-            Self::Arch { from, to } => write!(f, "Talos cannot change from {from} to {to}"),
+            Self::Arch { from, to } => write!(f, "a system disk cannot change from {from} to {to}"),
             Self::Address { from, to } => {
                 write!(f, "a control plane cannot move from {from} to {to}")
             }
             Self::Host => f.write_str("it moves to another host; its volumes stay where they are"),
+            Self::System => f.write_str("its disk holds another kind of system"),
+            Self::Network => f.write_str(
+                "cloud-init sets an address, its MAC and its subnet only at the first boot",
+            ),
             Self::Evicted => f.write_str("etcd no longer accepts its data"),
             Self::ClusterMoves => f.write_str("the whole cluster is rebuilt"),
         }
@@ -63,6 +71,16 @@ pub fn reason(scope: Scope, host: &HostStatus, node: &Node) -> Option<Reason> {
     }
 
     let installed = host.record.entry(&disk).and_then(|entry| entry.installed);
+    if (installed.is_some() || domain.is_some())
+        && host.is_seeded(&node.name) != node.cloud_init().is_some()
+    {
+        return Some(Reason::System);
+    }
+    if let Some(seeded) = installed.and_then(|it| it.seeded)
+        && (seeded.mac, seeded.subnet) != (node.mac, scope.spec.network.cidr)
+    {
+        return Some(Reason::Network);
+    }
     let (arch, ip) = match installed {
         Some(installed) => (Some(installed.arch), Some(installed.ip)),
         None => {
@@ -75,6 +93,7 @@ pub fn reason(scope: Scope, host: &HostStatus, node: &Node) -> Option<Reason> {
             from,
             to: scope.host.arch,
         }),
+        (_, Some(from)) if from != node.ip && node.role == Role::Vm => Some(Reason::Network),
         (_, Some(from)) if from != node.ip && node.role == Role::ControlPlane => {
             Some(Reason::Address { from, to: node.ip })
         }

@@ -134,7 +134,10 @@ pub fn everything(scope: Scope, host: &HostStatus) -> Vec<Planned> {
     planned.extend(storage(host));
     planned.extend(networks(host));
     let keeps_files = |it: &HostStatus| !kept_volumes(it).is_empty() || !kept_images(it).is_empty();
-    if host.stored_record.is_some() && !scope.status.answering_hosts().any(keeps_files) {
+    if host.stored_record.is_some()
+        && !keeps_files(host)
+        && !scope.status.answering_hosts().any(keeps_files)
+    {
         let name = names::record_network(&host.cluster);
         planned.push(Op::SaveRecord.makes(Change::new(Action::Delete, Resource::Record, name)));
     }

@@ -126,7 +126,7 @@ impl Observer {
             Probe::Ours(client) => {
                 let mut volumes = Vec::new();
                 if let Some(node) = scope.spec.node(name) {
-                    volumes.extend(node.volumes.keys().map(String::as_str));
+                    volumes.extend(node.mounted_volumes().map(String::as_str));
                 }
                 let asked = Instant::now();
                 let answer = facts::gather(client.with_timeout(CALL_LIMIT), role, &volumes).await;

@@ -48,7 +48,7 @@ pub(crate) fn our_selector() -> Yaml {
 pub(crate) fn machine_type(role: Role) -> &'static str {
     match role {
         Role::ControlPlane => "controlplane",
-        Role::Worker => "worker",
+        Role::Worker | Role::Vm => "worker",
     }
 }
 
@@ -71,7 +71,7 @@ impl Generator<'_> {
                 map! { "apiVersion" => "v1alpha1", "kind" => "HostnameConfig", "hostname" => self.node.full_hostname() },
             );
         }
-        documents.extend(self.node.volumes.keys().map(|name| user_volume(name)));
+        documents.extend(self.node.mounted_volumes().map(|name| user_volume(name)));
         MachineConfig { documents }
     }
 

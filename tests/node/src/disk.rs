@@ -64,6 +64,13 @@ pub fn read_image(disk: &Drive) -> Result<Option<Installed>> {
     }))
 }
 
+/// The number of the harness's fake cloud image, if the disk was made from one.
+pub fn read_cloud_image(disk: &Drive) -> Result<Option<u8>> {
+    let text = read_text(disk, PLAQUE_OFFSET, 32)?;
+    let number = text.trim_end_matches('\0').strip_prefix("lab-cloud-image:");
+    Ok(number.map(str::parse).transpose()?)
+}
+
 /// Where the hook notes the system that the disk with this id came with.
 pub fn image_note(id: &str) -> PathBuf {
     Path::new(sys::DISK_IDS).join(format!(".{id}.image"))

@@ -173,6 +173,12 @@ impl Domain {
         disks.min_by_key(|disk| disk.boot_order.unwrap_or(usize::MAX))
     }
 
+    /// cloud-init's seed, which only a VM that is not Talos has.
+    pub fn seed(&self) -> Option<&Drive> {
+        let is_seed = |drive: &&Drive| drive.serial.as_deref() == Some("cidata");
+        self.drives.iter().find(is_seed)
+    }
+
     pub fn data_disks(&self) -> impl Iterator<Item = &Drive> {
         let is_data = |drive: &&Drive| !drive.cdrom && Some(*drive) != self.system_disk();
         self.drives.iter().filter(is_data)

@@ -1,5 +1,5 @@
-//! The lab's stand-in for Talos: a supervisor, one process per boot of each running domain, and
-//! libvirt's QEMU hook.
+//! The lab's stand-in for Talos and for cloud-init VMs: a supervisor, one process per boot of each
+//! running domain, and libvirt's QEMU hook.
 
 mod api;
 mod config;
@@ -15,6 +15,7 @@ mod pki;
 mod release;
 mod report;
 mod sys;
+mod vm;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -34,6 +35,9 @@ enum Command {
         /// Boot from this ISO release instead of the installed system
         #[arg(long)]
         iso: Option<release::Release>,
+        /// Boot a cloud image instead of Talos
+        #[arg(long)]
+        vm: bool,
     },
 }
 
@@ -47,11 +51,14 @@ fn run() -> Result<ExitCode> {
     }
     match Command::parse() {
         Command::Supervise => host::supervise().map(|()| ExitCode::SUCCESS),
-        Command::Boot { domain, iso } => {
+        Command::Boot { domain, iso, vm } => {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()?;
-            let stop = runtime.block_on(node::boot::run(&domain, iso))?;
+            let stop = match vm {
+                true => runtime.block_on(vm::run(&domain))?,
+                false => runtime.block_on(node::boot::run(&domain, iso))?,
+            };
             Ok(ExitCode::from(stop as u8))
         }
     }

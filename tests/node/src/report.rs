@@ -15,7 +15,7 @@ use crate::sys;
 pub enum Stage {
     #[default]
     Off,
-    /// The VM runs, but Talos did not start; the report's `reason` says why.
+    /// The VM runs, but its system did not start; the report's `reason` says why.
     Stuck,
     Maintenance,
     Installing,
@@ -86,9 +86,9 @@ impl Report {
             ..Self::default()
         }
     }
+}
 
-    pub fn publish(&self, domain: &str) -> Result<()> {
-        let path = Path::new(sys::REPORTS).join(format!("{domain}.json"));
-        sys::replace(&path, serde_json::to_vec_pretty(self)?)
-    }
+pub fn publish(domain: &str, report: &impl Serialize) -> Result<()> {
+    let path = Path::new(sys::REPORTS).join(format!("{domain}.json"));
+    sys::replace(&path, serde_json::to_vec_pretty(report)?)
 }

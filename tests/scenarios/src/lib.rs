@@ -26,7 +26,9 @@ mod shell;
 mod sweep;
 mod tap;
 mod user_systemd;
+mod vms;
 mod volumes;
+mod web;
 mod workloads;
 
 pub use desk::Desk;
@@ -44,4 +46,6 @@ pub use shell::{Shell, checkout};
 pub use sweep::{Sweep, Then};
 pub use tap::Tap;
 pub use user_systemd::UserSystemd;
+pub use vms::CLOUD_IMAGE;
 pub use volumes::Drive;
+pub use web::WebServer;

@@ -68,6 +68,7 @@ mod topics {
     mod up;
     mod upgrades;
     mod versions;
+    mod vms;
     mod volume_backup_faults;
     mod volume_backups;
     mod volumes;

@@ -90,7 +90,7 @@ impl Writer {
         self.note(&entry.record_file, &serde_json::json!(record).to_string())
     }
 
-    fn move_draft(&self, path: &Path) -> io::Result<()> {
+    pub fn move_draft(&self, path: &Path) -> io::Result<()> {
         File::open(&self.draft)?.sync_all()?;
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::rename(&self.draft, path)

@@ -19,6 +19,7 @@ pub async fn fetch(mut doc: Document, timeout: Duration) -> Result<Output> {
         images.push(fetch_one(&mut doc, wanted, timeout).await?);
     }
     doc.see_images(images);
+    crate::cloud::fetch_all(&mut doc, timeout).await?;
     Output::json(&doc)
 }
 

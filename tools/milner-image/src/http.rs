@@ -167,6 +167,15 @@ impl Http {
         .await
     }
 
+    /// For a file that a server has ready.
+    pub async fn download_file(&self, url: &str, path: &Path, label: &str) -> Result<(), Trouble> {
+        self.retry(async || {
+            let response = within(STALL.min(self.timeout), self.send(self.client.get(url))).await?;
+            self.save(response, path, Boot::Iso, label).await.map(drop)
+        })
+        .await
+    }
+
     /// The Factory sends no header until it has built the asset. The host that it redirects to has no such excuse.
     async fn built(&self, url: &str, boot: Boot) -> Result<Response, Trouble> {
         let patience = async {

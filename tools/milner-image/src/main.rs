@@ -2,6 +2,7 @@
 
 mod cache;
 mod check;
+mod cloud;
 mod disk;
 mod extensions;
 mod factory;
@@ -34,7 +35,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Add a verified ISO or disk image to the document: the local one, the cached one or a download
+    /// Add a verified ISO or disk image to the document: the local one, the cached one or a download; and the images of [vms]
     Fetch,
     /// Check the local or cached image again, without the network; exit 4 if a check fails
     Verify,

@@ -8,11 +8,12 @@ use std::time::Duration;
 use milner_cli::{Output, RecordChange, progress};
 use milner_factory::Memory;
 use milner_model::document::json::Extended;
-use milner_model::{Action, Change, Document, Error, Resource, Result, Size, Spec};
+use milner_model::{Action, Change, Document, Error, Node, Resource, Result, Size, Spec};
 use serde::Serialize;
 use walkdir::WalkDir;
 
 use crate::cache::{self, Entry, Writer};
+use crate::cloud;
 use crate::wanted::Wanted;
 
 const IMAGE_NAMES: [&str; 4] = [
@@ -43,19 +44,25 @@ pub async fn prune(mut doc: Document, options: &Options, timeout: Duration) -> R
     let kept = kept(&doc.spec, options)?;
     let mut freed_bytes = 0;
     let mut errors = Vec::new();
-    for factory in entries_at(&Memory::root()?, 1)? {
-        if !factory.is_dir() {
+    // An image of Talos is at `<schematic ID>/<version>/<name>` in its Factory's folder, and a VM's in one of its own.
+    let factories = entries_at(&Memory::root()?, 1)?
+        .into_iter()
+        .map(|it| (it, 3));
+    let of_vms = entries_at(&cloud::cache_folder()?, 1)?
+        .into_iter()
+        .map(|it| (it, 1));
+    for (folder, depth) in factories.chain(of_vms) {
+        if !folder.is_dir() {
             continue;
         }
         // Letting go of the lock clears what a killed download left.
         let _writer = if options.dry_run {
             None
         } else {
-            Some(Writer::lock(&factory, timeout).await?)
+            Some(Writer::lock(&folder, timeout).await?)
         };
-        // An image is at `<schematic ID>/<version>/<name>`.
-        for file in entries_at(&factory, 3)? {
-            let is_image = IMAGE_NAMES.iter().any(|name| file.ends_with(name));
+        for file in entries_at(&folder, depth)? {
+            let is_image = depth == 1 || IMAGE_NAMES.iter().any(|name| file.ends_with(name));
             if !is_image || file.canonicalize().is_ok_and(|real| kept.contains(&real)) {
                 continue;
             }
@@ -92,6 +99,12 @@ fn kept(spec: &Spec, options: &Options) -> Result<Vec<PathBuf>> {
     // A file that the config names is the user's, wherever it is.
     let mut kept = Vec::from_iter(spec.image.iso.clone());
     if !options.all {
+        for system in spec.vms.iter().filter_map(Node::cloud_init) {
+            kept.extend(entries_at(
+                &cloud::cache_folder()?.join(&system.image.id),
+                1,
+            )?);
+        }
         kept.extend(
             Wanted::all(spec)?
                 .iter()

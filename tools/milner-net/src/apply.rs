@@ -61,6 +61,7 @@ fn change(libvirt: &Libvirt, doc: &mut Document, host: &HostStatus) -> Result<()
     // The definition counts only from the next start.
     if let Some(live) = current.and_then(|network| network.live.as_ref()) {
         reservations::change(&network, LIVE, &live.reservations, &wiring.reservations)?;
+        reservations::change_names(&network, LIVE, &live.names, &wiring.names)?;
     } else {
         let started = network.create();
         let is_the_first = host.own_networks().next().is_none();
@@ -76,7 +77,7 @@ fn change(libvirt: &Libvirt, doc: &mut Document, host: &HostStatus) -> Result<()
 }
 
 fn check_addresses_are_free(scope: Scope, host: &HostStatus) -> Result<()> {
-    for node in scope.selected() {
+    for node in scope.selected_nodes_and_vms() {
         let Some(holder) = network::holder_of_address(host, node) else {
             continue;
         };
@@ -116,6 +117,7 @@ fn define(
             &defined.reservations,
             &wanted.reservations,
         )?;
+        reservations::change_names(&network, DEFINED, &defined.names, &wanted.names)?;
         return Ok(network);
     }
     let uuid = libvirt.network_uuid(name)?;

@@ -60,7 +60,9 @@ fn run(Cli { verb, input }: Cli) -> Result<Output> {
         Verb::Unpublish => without_libvirt(doc, &input, publish::unpublish),
         Verb::Render => {
             let scope = doc.scope();
-            let reservations = scope.selected_here().map(network::reservation).collect();
+            let reservations = network::reserved_nodes(scope)
+                .map(network::reservation)
+                .collect();
             let xml = xml::network::render(scope, None, &network::wiring(scope, reservations));
             Ok(Output::text(xml))
         }

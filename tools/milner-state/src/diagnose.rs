@@ -16,12 +16,15 @@ use milner_shell::Port;
 /// A healthy node has no finding, and nor has one that is yet to be made.
 pub async fn nodes(scope: Scope<'_>, hosts: &Hosts, live: &Live) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for node in scope.selected() {
+    for node in scope.selected_nodes_and_vms() {
         let scope = scope.on(scope.home_of(&node.name));
         let has_a_vm = scope.status.vm(&node.name).is_present();
         let Some(libvirt) = hosts.get(&scope.host.name).filter(|_| has_a_vm) else {
             continue;
         };
+        if scope.status.answers_ssh(&node.name) {
+            continue;
+        }
         if readiness::obstacle(&live.cluster, node).is_none() {
             findings.extend(talos::caveats(&live.cluster, node));
             continue;
@@ -71,6 +74,9 @@ fn read_log(libvirt: &Libvirt, vm: &GuestVm) -> Result<Vec<u8>> {
 /// The lowest stage's finding, since it is the cause of those above.
 async fn diagnose(guest: Guest<'_>, live: &Live) -> Option<Finding> {
     let node = guest.node;
+    if node.cloud_init().is_some() {
+        return Some(guest.fault().unwrap_or_else(|| guest.absence(None)));
+    }
     let cluster = &live.cluster;
     match cluster.nodes.get(&node.name) {
         // What is on the console has passed.

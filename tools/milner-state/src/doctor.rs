@@ -13,7 +13,7 @@ use milner_talos_config::Secrets;
 use serde::Serialize;
 
 use crate::diagnose;
-use crate::look::plan_on;
+use crate::look::{plan_on, vms};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -101,7 +101,8 @@ pub fn checked_plan(mut doc: Document, request: &Request) -> Result<Document> {
     })?;
     let findings =
         |doc: &Document| milner_doctor::examine(Purpose::Preflight, doc.scope(), &system, &hosts);
-    let planned = plan_on(doc.clone(), request).map_err(|error| with_fix(error, findings(&doc)))?;
+    let planned =
+        plan_on(doc.clone(), &hosts, request).map_err(|error| with_fix(error, findings(&doc)))?;
     if !planned.spec.teardown {
         heed(milner_doctor::preflight(findings(&planned), &planned.plan))?;
     }
@@ -154,6 +155,7 @@ pub async fn examine(doc: &mut Document) -> Examination {
                         .map(|error| explain(host, &system, error)),
                 );
             }
+            vms::dial(doc);
             let live = look_at_nodes(doc).await;
             if let Ok(live) = &live {
                 findings.extend(diagnose::nodes(doc.scope(), &hosts, live).await);

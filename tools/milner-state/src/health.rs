@@ -19,8 +19,10 @@ use milner_talos_config::{SECRETS_FILE, Secrets};
 use serde::Serialize;
 
 use crate::backups::Last;
+use crate::look::vms;
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+/// sshd shuts out a source that connects more often and never logs in.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 const CALL_LIMIT: Duration = Duration::from_secs(4);
 /// Or a twentieth of the file system, where that is less.
 const LEAST_FREE: Size = Size::gib(1);
@@ -163,6 +165,21 @@ fn examine(mut doc: Document) -> Result<Vec<Reason>> {
         }
     }
 
+    vms::dial(&mut doc);
+    for vm in doc
+        .scope()
+        .selected_vms()
+        .filter(|vm| !doc.status.answers_ssh(&vm.name))
+    {
+        reasons.push(of_vm(&doc, vm).unwrap_or(Reason::on(
+            Code::NoSsh,
+            &vm.name,
+            "it does not answer on SSH",
+        )));
+    }
+    if doc.selected().next().is_none() {
+        return Ok(reasons);
+    }
     let Some(secrets) = Secrets::load(&doc.spec.cluster.secrets_dir)? else {
         let file = doc.spec.cluster.secrets_dir.join(SECRETS_FILE);
         reasons.extend(doc.selected().filter_map(|node| of_vm(&doc, node)));

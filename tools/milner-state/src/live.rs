@@ -16,6 +16,7 @@ use milner_talos_config::Secrets;
 use serde::Serialize;
 
 use crate::backups::Last;
+use crate::look::vms;
 
 /// It is still a document, so it can start a pipe.
 #[derive(Clone)]
@@ -28,6 +29,8 @@ pub struct State {
 #[derive(Clone, Serialize)]
 pub struct LiveFields {
     pub nodes: Vec<NodeState>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vms: Vec<VmState>,
     pub retired: Vec<NodeState>,
     pub network: NetworkState,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -44,6 +47,12 @@ pub struct HostState {
     pub answers: bool,
     pub network: NetworkState,
     pub link: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct VmState {
+    pub name: String,
+    pub answers_ssh: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -148,6 +157,7 @@ pub fn observe(mut doc: Document) -> Result<State> {
         let unknown = Observed::Unknown(Unseen::Failed(error.message.clone()));
         doc.see_hosts(unseen.into_iter().map(|name| (name, unknown.clone())));
     }
+    vms::dial(&mut doc);
     let secrets = Secrets::load(&doc.spec.cluster.secrets_dir);
     let observer = Observer::new(secrets.clone().unwrap_or_default())?;
     let cluster = milner_talos_api::block_on(observer.look(doc.scope(), |_| true))?.cluster;
@@ -172,6 +182,13 @@ pub fn observe(mut doc: Document) -> Result<State> {
             .retired
             .iter()
             .map(|retired| node(&retired.name))
+            .collect(),
+        vms: scope
+            .selected_vms()
+            .map(|vm| VmState {
+                name: vm.name.clone(),
+                answers_ssh: doc.status.answers_ssh(&vm.name),
+            })
             .collect(),
         network: network(scope),
         host_states: doc

@@ -2,6 +2,7 @@
 
 mod apps;
 mod publish;
+pub mod vms;
 
 use std::collections::BTreeMap;
 
@@ -15,14 +16,15 @@ use milner_talos_api::{Live, Observer, block_on};
 use milner_talos_config::{Renderer, Secrets, kubeconfig_is_current, talosconfig_is_current};
 
 pub fn plan(mut doc: Document, request: &Request) -> Result<Document> {
-    Hosts::look(&mut doc)?;
-    plan_on(doc, request)
+    let hosts = Hosts::look(&mut doc)?;
+    plan_on(doc, &hosts, request)
 }
 
 /// The same, for a document that has just seen the hosts.
-pub fn plan_on(mut doc: Document, request: &Request) -> Result<Document> {
+pub fn plan_on(mut doc: Document, hosts: &Hosts, request: &Request) -> Result<Document> {
     match request {
         Request::Up | Request::Reboot | Request::Replace | Request::Rebuild => {
+            vms::look(&mut doc, hosts)?;
             look_at_nodes(&mut doc, request)?
         }
         Request::Down => {

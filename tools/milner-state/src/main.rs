@@ -8,6 +8,7 @@ mod doctor;
 mod health;
 mod init;
 mod live;
+mod login;
 mod look;
 mod next;
 mod outdated;
@@ -93,6 +94,10 @@ enum Verb {
         /// A time of day such as 03:00, or `off`
         time: schedule::When,
     },
+    /// Log in to a VM of [vms], or run a command there
+    Ssh(login::Options),
+    /// Print an Ansible inventory, with a group for each [vms.NAME]
+    Inventory(Source),
     /// Check the host and diagnose the nodes; exit 4 on an error or a warning
     Doctor(Source),
     /// Exit 0 if the cluster is healthy and 4 if not, with the reasons
@@ -192,6 +197,8 @@ fn run(mut cli: Cli) -> Result<Output> {
         )
         .map(Output::for_people),
         Verb::ScheduleBackup { time } => schedule::run(input, time),
+        Verb::Ssh(options) => login::ssh(input, &options),
+        Verb::Inventory(source) => login::inventory(cli.read(&source)?),
         Verb::Doctor(source) => doctor::run(cli.read_leniently(&source)?, table),
         Verb::Health { source, options } => {
             health::run(&cli.read(&source)?, input, &options, table)

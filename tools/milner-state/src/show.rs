@@ -1,7 +1,7 @@
 //! The spec, the plan and the live state, for people.
 
 use milner_cli::text::table;
-use milner_model::{Document, Impact, Node, Size, Spec, Step, StepKind, names};
+use milner_model::{Document, Impact, Node, Size, Spec, Step, StepKind};
 
 use crate::live::{EtcdState, LiveFields, NodeState, State};
 
@@ -44,7 +44,7 @@ pub fn spec(doc: &Document) -> String {
         disk,
         volumes,
         ..
-    } in doc.selected()
+    } in doc.scope().selected_nodes_and_vms()
     {
         let volumes: Vec<String> = volumes
             .iter()
@@ -126,10 +126,12 @@ pub fn steps(doc: &Document) -> String {
 fn in_words(doc: &Document, step: &Step) -> String {
     let verb = match step.kind {
         StepKind::Prepare => "prepare the storage",
-        StepKind::Apply if step.select.is_empty() => "update what the nodes share",
-        StepKind::Apply if doc.plan.changes.is_empty() => "wait for",
+        StepKind::Apply | StepKind::ApplyVms if step.select.is_empty() => {
+            "update what the nodes share"
+        }
+        StepKind::Apply | StepKind::ApplyVms if doc.plan.changes.is_empty() => "wait for",
         StepKind::Apply if step.select.iter().all(|name| stays_up(doc, name)) => "update",
-        StepKind::Apply => "bring up",
+        StepKind::Apply | StepKind::ApplyVms => "bring up",
         StepKind::Restart => "restart",
         StepKind::Replace => "replace",
         StepKind::Remove => "take out",
@@ -171,12 +173,34 @@ pub fn state(State { doc, live }: &State) -> String {
             rows.push(node_row(doc, node));
         }
     }
+    for vm in doc.scope().selected_vms() {
+        let status = if doc.status.answers_ssh(&vm.name) {
+            "SSH answers"
+        } else {
+            "no SSH"
+        };
+        rows.push(format!(
+            "{}\t{}\t{}\t{}\t-\t-\t-\t{status}",
+            vm.name,
+            vm.role,
+            vm.ip,
+            vm_cell(doc, &vm.name)
+        ));
+    }
     format!(
         "The {}\n\n{}\n{}",
         title(doc),
         table(rows),
         table(shared_rows(doc, live))
     )
+}
+
+fn vm_cell(doc: &Document, name: &str) -> String {
+    let status = &doc.status;
+    let state = status
+        .not_running(name)
+        .or(status.vm_state(name).map(|it| it.to_string()));
+    or_dash(state) + &on(status.machines.get(name).and_then(|it| it.host.as_ref()))
 }
 
 fn node_row(
@@ -196,24 +220,20 @@ fn node_row(
             talos.reason.as_deref(),
         ),
     };
-    let vm = doc
-        .status
-        .not_running(name)
-        .or(doc.status.vm_state(name).map(|state| state.to_string()));
     let both_names = match &kubernetes.name {
         Some(other) if other != name => format!("{name} ({other})"),
         _ => name.clone(),
     };
     let cells = [
         both_names,
-        names::role_of(&doc.spec.cluster.name, name).to_string(),
+        or_dash(
+            doc.scope()
+                .known_with_vms()
+                .find(|it| it.0 == name)
+                .map(|it| it.1),
+        ),
         or_dash(ip),
-        or_dash(vm)
-            + &on(doc
-                .status
-                .machines
-                .get(name)
-                .and_then(|it| it.host.as_ref())),
+        vm_cell(doc, name),
         or_dash(talos.version.as_ref()),
         or_dash(talos.stage.as_ref()),
         or_dash(kubernetes.version.as_ref()),
@@ -233,23 +253,16 @@ fn shared_rows(doc: &Document, live: &LiveFields) -> Vec<String> {
         .reason
         .clone()
         .unwrap_or(or_dash(live.network.state));
-    let mut rows = vec![
-        format!(
-            "network\t{}, {}: {network}",
-            doc.spec.network.name, doc.spec.network.cidr
-        ),
-        format!(
-            "endpoint\t{}",
-            or_dash(
-                doc.status
-                    .settings
-                    .as_ref()
-                    .map(|settings| &settings.endpoint)
-            )
-        ),
-        format!("etcd\t{}", members(&live.etcd)),
-        format!("backup\t{}", live.last_backup.show()),
-    ];
+    let mut rows = vec![format!(
+        "network\t{}, {}: {network}",
+        doc.spec.network.name, doc.spec.network.cidr
+    )];
+    if doc.spec.has_talos() {
+        let endpoint = doc.status.settings.as_ref().map(|it| &it.endpoint);
+        rows.push(format!("endpoint\t{}", or_dash(endpoint)));
+        rows.push(format!("etcd\t{}", members(&live.etcd)));
+    }
+    rows.push(format!("backup\t{}", live.last_backup.show()));
     for host in &live.host_states {
         let state = host
             .network

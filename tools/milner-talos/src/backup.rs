@@ -111,6 +111,7 @@ async fn back_up(doc: &mut Document, options: &Options) -> Result<Outcome> {
     };
     let (state, outcome) = match with_etcd(doc, &live, options).await? {
         Ok(state) => (state, Outcome::Stored),
+        Err(_) if doc.known().next().is_none() => (without_etcd(doc)?, Outcome::Stored),
         Err(reason) if has_volumes(doc) => (without_etcd(doc)?, Outcome::OnlyVolumes(reason)),
         Err(reason) => return Ok(Outcome::NoCluster(reason)),
     };
@@ -215,8 +216,10 @@ async fn with_etcd(doc: &Document, live: &Live, options: &Options) -> Result<Res
 fn without_etcd(doc: &Document) -> Result<State> {
     let spec = &doc.spec;
     let is_encrypted = !spec.backup.recipients.is_empty();
+    // VMs alone lack nothing, and are all of one series.
+    let series = (!spec.has_talos()).then_some("vms");
     Ok(State {
-        name: Name::new(&spec.cluster.name, time_of(doc), None, false, is_encrypted),
+        name: Name::new(&spec.cluster.name, time_of(doc), series, true, is_encrypted),
         cluster_uid: None,
         is_empty: false,
         talos_version: spec.cluster.talos_version.clone(),

@@ -10,7 +10,7 @@ use crate::stored_secrets;
 /// Replaces what is missing or near its end, if there are secrets. Edits of the config reach the files only through
 /// `just up`.
 pub fn renew(doc: &mut Document) -> Result<()> {
-    let Some(secrets) = &stored_secrets::load(&doc.spec)? else {
+    let Some(secrets) = &stored_secrets::load(&doc.spec)?.filter(|_| doc.spec.has_talos()) else {
         return Ok(());
     };
     if !credentials::talosconfig_lasts(&doc.spec, secrets)

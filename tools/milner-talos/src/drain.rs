@@ -10,6 +10,9 @@ use crate::session::Session;
 
 pub async fn run(session: &mut Session) -> Result<()> {
     let doc = &session.doc;
+    if doc.known().all(|(name, _)| !doc.is_selected(name)) {
+        return Ok(());
+    }
     for name in &doc.run.select {
         require_consent(session, name)?;
     }

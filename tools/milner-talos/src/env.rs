@@ -27,8 +27,10 @@ pub fn run(input: &Input, options: Options) -> Result<Output> {
         exports += &export("MILNER_DEFAULT_CONFIG", config.display());
     }
     let folder = &doc.spec.cluster.secrets_dir;
-    exports += &export("KUBECONFIG", folder.join(KUBECONFIG_FILE).display());
-    exports += &export("TALOSCONFIG", folder.join(TALOSCONFIG_FILE).display());
+    if doc.spec.has_talos() {
+        exports += &export("KUBECONFIG", folder.join(KUBECONFIG_FILE).display());
+        exports += &export("TALOSCONFIG", folder.join(TALOSCONFIG_FILE).display());
+    }
     exports += &export("LIBVIRT_DEFAULT_URI", &doc.spec.host.uri);
     Ok(Output::text(exports))
 }

@@ -4,7 +4,7 @@ use milner_cli::{Input, Output};
 use milner_factory::{Memory, Schematic};
 use milner_model::cluster::Facts;
 use milner_model::document::json::Header;
-use milner_model::names::{SYSTEM_SERIAL, volume_serial};
+use milner_model::names::SYSTEM_SERIAL;
 use milner_model::{Document, Node, Result, Role, Size, readiness};
 use milner_talos_api::talos::Client;
 use milner_talos_api::{Live, Observer};
@@ -146,10 +146,15 @@ impl Checklist<'_> {
     }
 
     async fn check_disks(&mut self, client: &Client) {
-        let volumes = self.node.volumes.keys();
+        let volumes = self.node.mounted_volumes();
         let links = client.names_in(BY_ID).await.unwrap_or_default();
         let mut serials = vec![SYSTEM_SERIAL.to_owned()];
-        serials.extend(volumes.clone().map(|name| volume_serial(name)));
+        serials.extend(
+            self.node
+                .volumes
+                .keys()
+                .map(|name| self.node.serial_of(name)),
+        );
         let whole_disks: Vec<_> = links
             .iter()
             .filter(|link| !link.contains("-part"))

@@ -56,6 +56,16 @@ pub fn run(input: &Input, mut options: Options) -> Result<Output> {
 
 async fn print(scope: Scope<'_>, node: &Node, options: &Options, limit: Duration) -> Result<()> {
     let name = node.name.as_str();
+    if node.cloud_init().is_some() {
+        let hint = format!(
+            "`just ssh {name} sudo journalctl` shows its log, and `just console {name} --log` its console"
+        );
+        return Err(Error::input(
+            Code::Usage,
+            format!("{name} does not run Talos"),
+            hint,
+        ));
+    }
     let observer = stored_secrets::observer(scope.spec)?;
     let live = observer.ask_talos(scope, &[(name, node.role)]).await;
     let log = match &options.service {

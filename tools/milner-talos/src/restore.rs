@@ -53,10 +53,12 @@ pub fn run(input: &Input, stage: Stage) -> Result<Output> {
             let identity = identity.as_deref().map(absolute).transpose()?;
             let chosen = choose::choose(input, &archive, identity)?;
             let contents = chosen.archive.read_all(&mut io::sink())?;
-            if !unpack {
-                choose::check_has_etcd(&chosen.archive, &contents.manifest)?;
+            let has_etcd = choose::check_has_etcd(&chosen.archive, &contents.manifest);
+            let doc = config::document(input, &chosen, contents, unpack)?;
+            if !unpack && doc.spec.has_talos() {
+                has_etcd?;
             }
-            config::document(input, &chosen, contents, unpack)
+            Ok(doc)
         }
         Stage::Plan => locked(input, plan::plan),
         Stage::Begin => locked(input, |doc| begin(input, doc)),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use milner_cli::progress;
-use milner_model::{Change, Code, Error, Exit, Node, Result};
+use milner_model::{Change, Code, Error, Exit, Impact, Node, Result};
 use milner_plan::{Op, Planned, domains, link, network, placement};
 
 use crate::fleet::Fleet;
@@ -20,7 +20,7 @@ impl Fleet {
         let scope = self.doc.scope();
         Error::gather(
             scope
-                .selected()
+                .selected_nodes_and_vms()
                 .filter_map(|node| placement::check(scope, node).err()),
         )?;
         self.on_each(|host| {
@@ -91,7 +91,10 @@ impl Session {
 
     fn check_plan(&self, plan: &[Planned], needs_consent: fn(&Op) -> bool) -> Result<()> {
         Error::gather(with_op(plan, Op::Rebuild).iter().map(needs_rebuild))?;
-        self.require(plan.iter().filter(|planned| needs_consent(&planned.op)))
+        self.require(
+            plan.iter()
+                .filter(|it| needs_consent(&it.op) || it.change.impact == Impact::Destroy),
+        )
     }
 
     fn check_network_runs(&self) -> Result<()> {

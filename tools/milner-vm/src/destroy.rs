@@ -121,7 +121,10 @@ impl Session {
     /// Only a persistent volume has writes that are worth waiting for.
     fn shut_down_those_with_volumes(&self, mut nodes: Vec<&str>) -> Result<()> {
         nodes.retain(|name| match self.host.running(name) {
-            Some(live) => live.disks.len() > 1 || !live.attached_by_hand.is_empty(),
+            Some(live) => {
+                live.disks.iter().skip(1).any(|disk| !disk.is_seed())
+                    || !live.attached_by_hand.is_empty()
+            }
             None => false,
         });
         let outcomes = self.shut_down_all(&nodes, PowerCut::IfDead);

@@ -6,16 +6,18 @@ use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
 use milner_cli::progress;
+use milner_cloud_init::Seed;
 use milner_libvirt::{Explain, xml};
-use milner_model::record::{File, FileState, Installed, RecordedFile};
-use milner_model::{Code, Error, Node, ResolvedImage, Resource, Result, Size, Spec, Timestamp};
-use milner_plan::files::images;
+use milner_model::record::{File, FileState, Installed, RecordedFile, Seeded};
+use milner_model::spec::CloudInit;
+use milner_model::{Code, Error, Node, Resource, Result, Size, Timestamp};
+use milner_plan::files::{cloud_images, images};
 use milner_plan::teardown;
 use virt::storage_vol::StorageVol;
 
 use crate::download::Volume;
 use crate::session::Session;
-use crate::transfer;
+use crate::transfer::{self, Source};
 
 impl Session {
     pub fn find_file(&self, file: &File) -> Result<StorageVol> {
@@ -108,11 +110,20 @@ impl Session {
         if let Some(gone) = self.host.record.ready(file.class, &file.name) {
             self.delete_file(&gone)?;
         }
+        if let Some(system) = node.cloud_init().filter(|_| file.is_seed()) {
+            return self.create_seed(node, system, file, size);
+        }
+        let seeded = node.cloud_init().map(|_| Seeded {
+            mac: node.mac,
+            subnet: self.doc.spec.network.cidr,
+            at: Timestamp(SystemTime::now()),
+        });
         let installed = (file.resource() == Resource::Disk).then_some(Installed {
             arch: self.doc.scope().host.arch,
             ip: node.ip,
+            seeded,
         });
-        let base = installed.and(images::new_base(self.doc.scope(), &self.host));
+        let base = installed.and(images::base_for(self.doc.scope(), &self.host, node));
         let base_name = base.as_ref().map(|base| base.name.as_str());
         let xml = xml::storage::qcow2(&file.name, size, base_name);
         self.create_pending(file, &xml, installed, |_| Ok(()))?;
@@ -125,21 +136,44 @@ impl Session {
         self.save_record()
     }
 
-    pub fn image(&self) -> Option<&ResolvedImage> {
-        self.doc.status.image(self.doc.scope().host.arch)
+    fn create_seed(
+        &mut self,
+        node: &Node,
+        system: &CloudInit,
+        file: &File,
+        size: Size,
+    ) -> Result<()> {
+        let image = Seed::new(self.doc.scope(), node, system)?
+            .image(size)
+            .map_err(|cause| Error::io("make", &file.path(), cause))?;
+        self.create_pending(file, &xml::storage::raw(&file.name, size), None, |target| {
+            transfer::write("the seed", &image, target)
+        })?;
+        self.host.record.set_state(file, FileState::Ready);
+        self.save_record()
     }
 
-    pub fn upload_iso(&mut self, file: &File) -> Result<()> {
-        let Some(iso) = self.image().cloned() else {
-            return Err(no_iso(&self.doc.spec));
+    /// The fetched image that belongs in this file.
+    pub fn source_of(&self, file: &File) -> Option<Source> {
+        let scope = self.doc.scope();
+        if file.is_cloud_image() {
+            cloud_images::source_of(scope, file).map(Source::from)
+        } else {
+            scope.status.image(scope.host.arch).map(Source::from)
+        }
+    }
+
+    pub fn upload_image(&mut self, file: &File) -> Result<()> {
+        let Some(source) = self.source_of(file) else {
+            return Err(not_fetched(file));
         };
-        let without_holes = match iso.path.metadata() {
-            Ok(metadata) => iso.bytes.min(metadata.blocks() * 512),
-            Err(_) => iso.bytes,
+        let without_holes = match source.path.metadata() {
+            Ok(metadata) => source.bytes.min(metadata.blocks() * 512),
+            Err(_) => source.bytes,
         };
         transfer::check_room(&self.libvirt, &file.path(), Size(without_holes))?;
-        let xml = xml::storage::raw(&file.name, Size(iso.bytes));
-        self.create_pending(file, &xml, None, |target| transfer::upload(&iso, target))?;
+        let xml = xml::storage::raw(&file.name, Size(source.bytes));
+        self.create_pending(file, &xml, None, |target| transfer::upload(&source, target))?;
         self.host.record.set_state(file, FileState::Ready);
         self.save_record()
     }
@@ -151,13 +185,11 @@ impl Session {
     }
 }
 
-pub fn no_iso(spec: &Spec) -> Error {
+pub fn not_fetched(file: &File) -> Error {
+    let noun = if file.is_base() { "disk image" } else { "ISO" };
     Error::input(
         Code::NoIso,
-        format!(
-            "the pool lacks the {}, and the document names none",
-            spec.image.boot.noun()
-        ),
+        format!("the pool lacks the {noun}, and the document names none"),
         "put `milner-image fetch` earlier in the pipe",
     )
 }

@@ -97,6 +97,8 @@ enum Verb {
     Adopt,
     /// Follow consoles and leases, and fail as soon as a guest is stuck
     Watch(watch::Options),
+    /// Wait until the selected VMs of [vms] answer on SSH
+    Wait(watch::BootLimit),
     /// Print what one node writes to its serial console
     Console(console::Options),
     /// Print the XML of the selected nodes' VMs
@@ -130,6 +132,7 @@ fn run(Cli { verb, input }: Cli) -> Result<Output> {
         Verb::ForgetDrive => delete(input, Fleet::forget_drive),
         Verb::ForgetHost { name } => delete(input, |fleet| fleet.forget_host(&name)),
         Verb::Watch(options) => watch::run(&input, &options),
+        Verb::Wait(limit) => watch::wait(&input, limit),
         Verb::Console(options) => console::run(&input, &options),
         Verb::Render => Ok(render::render(input.read()?.scope())),
     }

@@ -10,7 +10,7 @@ use milner_plan::domains;
 /// Without a daemon to ask, `accel = "auto"` goes by this machine's own KVM.
 pub fn render(scope: Scope) -> Output {
     let mut text = String::new();
-    for node in scope.selected() {
+    for node in scope.selected_nodes_and_vms() {
         let scope = scope.on(scope.spec.host_of(node));
         let host = HostStatus {
             cluster: scope.spec.cluster.name.clone(),

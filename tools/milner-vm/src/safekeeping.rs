@@ -97,7 +97,9 @@ impl Session {
         self.delete_all(&unfilled)?;
         transfer::check_room(&self.libvirt, &copy.path(), Size(0))?;
         let target = self.volume(self.create_in_pool(&copy.folder, &copy.name, UNFILLED)?);
-        if let Err(error) = transfer::write_text("the secrets", &secrets.stored_text(), &target) {
+        if let Err(error) =
+            transfer::write("the secrets", secrets.stored_text().as_bytes(), &target)
+        {
             let _ = self.delete_all(&[copy]);
             return Err(error);
         }

@@ -79,7 +79,7 @@ impl Session {
     fn stopped_nodes(&self) -> Vec<String> {
         let scope = self.doc.scope();
         let mut stopped = Vec::new();
-        for (name, role) in scope.known() {
+        for (name, role) in scope.known_with_vms() {
             // A control plane that the config no longer names is a member of etcd until `just up`
             // takes it out.
             let is_retired_member = role == Role::ControlPlane && scope.spec.node(name).is_none();

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use milner_cli::progress;
 use milner_libvirt::{Explain, Libvirt, send_hole};
+use milner_model::vms::{FetchedImage, Format};
 use milner_model::{Boot, Code, Error, ResolvedImage, Result, Size};
 use sha2::{Digest, Sha256};
 use virt::stream::Stream;
@@ -42,12 +43,45 @@ pub fn check_room(libvirt: &Libvirt, file: &Path, needed: Size) -> Result<u64> {
     }
 }
 
-pub fn upload(iso: &ResolvedImage, target: &Volume) -> Result<()> {
-    let file = File::open(&iso.path).map_err(|cause| Error::io("read", &iso.path, cause))?;
-    let name = format!("the {}", iso.boot.noun());
-    let transfer = Transfer::new(&name, Size(iso.bytes), target)?;
-    let sent = if iso.boot == Boot::Disk {
-        // The holes of a disk image are gigabytes, so they are not read back.
+/// A verified image on this machine.
+pub struct Source {
+    pub path: PathBuf,
+    pub bytes: u64,
+    sha256: String,
+    noun: &'static str,
+    /// Its holes may be gigabytes, so they are not read back.
+    is_sparse: bool,
+}
+
+impl From<&ResolvedImage> for Source {
+    fn from(image: &ResolvedImage) -> Self {
+        Self {
+            path: image.path.clone(),
+            bytes: image.bytes,
+            sha256: image.sha256.clone(),
+            noun: image.boot.noun(),
+            is_sparse: image.boot == Boot::Disk,
+        }
+    }
+}
+
+impl From<&FetchedImage> for Source {
+    fn from(image: &FetchedImage) -> Self {
+        Self {
+            path: image.path.clone(),
+            bytes: image.bytes,
+            sha256: image.sha256.clone(),
+            noun: "cloud image",
+            is_sparse: image.format == Format::Raw,
+        }
+    }
+}
+
+pub fn upload(image: &Source, target: &Volume) -> Result<()> {
+    let file = File::open(&image.path).map_err(|cause| Error::io("read", &image.path, cause))?;
+    let name = format!("the {}", image.noun);
+    let transfer = Transfer::new(&name, Size(image.bytes), target)?;
+    let sent = if image.is_sparse {
         let mut data = Data::default();
         let sent = transfer.send("uploading", file, |chunk| data.note(chunk))?;
         transfer.verify(data.ranges, &hex::encode(data.hash.finalize()))?;
@@ -55,19 +89,19 @@ pub fn upload(iso: &ResolvedImage, target: &Volume) -> Result<()> {
     } else {
         transfer.send_and_verify("uploading", file)?
     };
-    if sent == iso.sha256 {
+    if sent == image.sha256 {
         return Ok(());
     }
     Err(Error::failed(
         Code::IsoChanged,
-        format!("{} has changed since it was verified", iso.path.display()),
+        format!("{} has changed since it was verified", image.path.display()),
         "run `milner-image fetch` again",
     ))
 }
 
-pub fn write_text(name: &str, text: &str, target: &Volume) -> Result<()> {
-    let transfer = Transfer::new(name, Size(text.len() as u64), target)?;
-    transfer.send_and_verify("copying", text.as_bytes())?;
+pub fn write(name: &str, bytes: &[u8], target: &Volume) -> Result<()> {
+    let transfer = Transfer::new(name, Size(bytes.len() as u64), target)?;
+    transfer.send_and_verify("copying", bytes)?;
     Ok(())
 }
 

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use milner_cli::relay::{self, Event};
 use milner_cli::{Input, Output, board, reader_leaves_within};
-use milner_libvirt::Libvirt;
+use milner_cloud_init::login;
+use milner_libvirt::{Hosts, Libvirt};
 use milner_model::spec::Host;
-use milner_model::{Document, Error, Result};
+use milner_model::{Document, Error, Node, Result};
 use monitor::{Limits, Monitor};
 use signals::Signals;
 
@@ -27,6 +28,12 @@ pub struct Options {
     /// Pass the document on at once, and report to the stages after this one for as long as they run
     #[arg(long, conflicts_with = "follow")]
     relay: bool,
+    #[command(flatten)]
+    limit: BootLimit,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct BootLimit {
     /// How long a guest may stay off the network with no sign of progress [default: 2m, or 8m when emulated]
     #[arg(long, env = "MILNER_BOOT_TIMEOUT", value_name = "TIME", value_parser = parse_time)]
     boot_timeout: Option<Duration>,
@@ -38,36 +45,35 @@ fn parse_time(text: &str) -> Result<Duration, &'static str> {
 
 pub fn run(input: &Input, options: &Options) -> Result<Output> {
     let doc = input.read()?;
-    let signals = Signals::catch();
-    let limits = Limits {
-        boot: options.boot_timeout,
-        wait: input.timeout,
-    };
-    let mut watch = Watch {
-        doc: &doc,
-        hosts: Vec::new(),
-        signals,
-    };
     let scope = doc.scope();
-    for host in scope.spec.hosts() {
-        let nodes = scope
-            .selected()
-            .filter(|node| scope.home_of(&node.name) == host);
-        let monitors = Vec::from_iter(nodes.map(|node| Monitor::new(scope.on(host), node, limits)));
-        if !monitors.is_empty() {
-            let libvirt = Some(Libvirt::connect(host)?);
-            watch.hosts.push(Guests {
-                host,
-                libvirt,
-                monitors,
-            });
-        }
-    }
+    // A relay reports to the stages of Talos, which wait for no VM.
+    let nodes = scope
+        .selected()
+        .chain(scope.selected_vms().filter(|_| !options.relay));
+    let mut watch = Watch::new(&doc, &Vec::from_iter(nodes), input, options.limit)?;
     if options.relay {
-        watch.relay()
-    } else {
-        watch.show(options.follow, input.timeout)
+        return watch.relay();
     }
+    watch.show(options.follow, input.timeout)?;
+    Output::json(&doc)
+}
+
+/// `milner-vm wait`.
+pub fn wait(input: &Input, limit: BootLimit) -> Result<Output> {
+    let mut doc = input.read()?;
+    if doc.scope().selected_vms().next().is_none() {
+        return Output::json(&doc);
+    }
+    Hosts::look(&mut doc)?;
+    let vms = Vec::from_iter(doc.scope().selected_vms());
+    for vm in &vms {
+        login::known_hosts(doc.scope(), vm)?;
+    }
+    let mut watch = Watch::new(&doc, &vms, input, limit)?;
+    watch.show(false, input.timeout)?;
+    let late = watch.monitors().filter(|monitor| !monitor.has_booted());
+    Error::gather(late.map(|monitor| monitor.absence(input.timeout).into()))?;
+    Output::json(&doc)
 }
 
 struct Watch<'a> {
@@ -84,23 +90,56 @@ struct Guests<'a> {
     monitors: Vec<Monitor<'a>>,
 }
 
-impl Watch<'_> {
+impl<'a> Watch<'a> {
+    fn new(doc: &'a Document, nodes: &[&'a Node], input: &Input, limit: BootLimit) -> Result<Self> {
+        let signals = Signals::catch();
+        let limits = Limits {
+            boot: limit.boot_timeout,
+            wait: input.timeout,
+        };
+        let scope = doc.scope();
+        let mut hosts = Vec::new();
+        for host in scope.spec.hosts() {
+            let here = nodes
+                .iter()
+                .filter(|node| scope.home_of(&node.name) == host);
+            let monitors =
+                Vec::from_iter(here.map(|node| Monitor::new(scope.on(host), node, limits)));
+            if !monitors.is_empty() {
+                let libvirt = Some(Libvirt::connect(host)?);
+                hosts.push(Guests {
+                    host,
+                    libvirt,
+                    monitors,
+                });
+            }
+        }
+        Ok(Self {
+            doc,
+            hosts,
+            signals,
+        })
+    }
+
+    fn monitors(&self) -> impl Iterator<Item = &Monitor<'a>> {
+        self.hosts.iter().flat_map(|guests| &guests.monitors)
+    }
+
     /// Ends well once every selected node has logged the end of its boot, or after `timeout`.
-    fn show(&mut self, follow: bool, timeout: Duration) -> Result<Output> {
+    fn show(&mut self, follow: bool, timeout: Duration) -> Result<()> {
         board::resume(self.doc);
         // This tool does not ask Talos.
-        for node in self.doc.selected() {
-            board::talos_reports(&node.name, None);
+        for monitor in self.monitors() {
+            board::talos_reports(&monitor.node.name, None);
         }
         let began = Instant::now();
         loop {
             for event in self.look() {
                 event.show()?;
             }
-            let mut monitors = self.hosts.iter().flat_map(|guests| &guests.monitors);
-            let is_over = monitors.all(Monitor::has_booted) || began.elapsed() > timeout;
+            let is_over = self.monitors().all(Monitor::has_booted) || began.elapsed() > timeout;
             if is_over && (!follow || self.hosts.is_empty()) {
-                return Output::json(self.doc);
+                return Ok(());
             }
             thread::sleep(TICK);
         }

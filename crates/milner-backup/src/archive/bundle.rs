@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use milner_config::patches::inline_text;
 use milner_model::spec::Schematic;
-use milner_model::{Code, Error, Result, Settings, Spec, TalosVersion};
+use milner_model::{Code, Error, Node, Result, Settings, Spec, TalosVersion};
 use toml::{Table, Value};
 
 #[derive(PartialEq)]
@@ -60,8 +60,18 @@ fn take_files(spec: &Spec, stamp: &str, table: &mut Table) -> Result<BTreeMap<Pa
     if let Some(Value::Array(list)) = at(table, "cluster", "manifests") {
         packer.take_all(list, milner_files::yaml_tree)?;
     }
-    for chart in charts(table) {
+    for (_, chart) in tables_of(table, "charts") {
         packer.take_chart(chart)?;
+    }
+    for (group, keys) in tables_of(table, "vms") {
+        if let Some(entry) = keys.get_mut("user_data") {
+            packer.take(entry, milner_files::yaml_in)?;
+        }
+        let mut systems = spec.vms.iter().filter_map(Node::cloud_init);
+        let ssh_keys = systems
+            .find(|it| it.group == *group)
+            .map(|it| it.ssh_keys.clone());
+        keys.insert("ssh_keys".into(), ssh_keys.unwrap_or_default().into());
     }
     if let Some(Schematic::File(_)) = spec.image.schematic
         && let Some(entry) = at(table, "image", "schematic")
@@ -107,8 +117,14 @@ impl Bundle {
             list.retain(|entry| inline_text(entry).is_some());
         }
         remove(&mut table, "cluster", &["manifests"]);
-        for chart in charts(&mut table) {
+        for (_, chart) in tables_of(&mut table, "charts") {
             chart.remove("values");
+        }
+        for (_, keys) in tables_of(&mut table, "vms") {
+            // It may have been what lets the user in.
+            if keys.remove("user_data").is_some() {
+                keys.insert("user_data".into(), "/dev/null".into());
+            }
         }
 
         for key in ["schematic", "ca"] {
@@ -152,15 +168,17 @@ fn patch_lists(config: &mut Table) -> Vec<&mut Vec<Value>> {
         .collect()
 }
 
-/// Each `[charts.NAME]`.
-fn charts(config: &mut Table) -> Vec<&mut Table> {
-    let mut tables = Vec::new();
-    if let Some(Value::Table(charts)) = config.get_mut("charts") {
-        for (_, chart) in charts {
-            tables.extend(chart.as_table_mut());
-        }
-    }
-    tables
+/// Each `[SECTION.NAME]`, with its name.
+fn tables_of<'a>(
+    config: &'a mut Table,
+    section: &str,
+) -> impl Iterator<Item = (&'a String, &'a mut Table)> {
+    let tables = config
+        .get_mut(section)
+        .and_then(Value::as_table_mut)
+        .into_iter()
+        .flatten();
+    tables.filter_map(|(name, table)| Some((name, table.as_table_mut()?)))
 }
 
 /// The files that a path in the config stands for.

@@ -18,8 +18,11 @@ pub fn path(what: &str, text: &str, folder: &Path) -> Result<PathBuf> {
 
 /// Fails with `code` unless the file, which `key` names, is text.
 pub fn check_text(file: &Path, code: Code, key: &str) -> Result<()> {
-    milner_files::read_text(file).map_err(|cause| unreadable(code, key, file, cause))?;
-    Ok(())
+    text(file, code, key).map(drop)
+}
+
+pub fn text(file: &Path, code: Code, key: &str) -> Result<String> {
+    milner_files::read_text(file).map_err(|cause| unreadable(code, key, file, cause))
 }
 
 /// The text files that `expand` finds at `path`.

@@ -1,6 +1,6 @@
 //! Derives every node's name, addresses, sizes and patches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,8 @@ use milner_model::validate::check_node_count;
 use milner_model::{Code, Mac, Node, Patch, Result, Role, Size, names};
 
 use super::files;
-use crate::keys::{Config, NodeKeys, Patches};
+use super::vms::Group;
+use crate::keys::{Config, NodeKeys, Patches, Volume};
 use crate::layer::Layer;
 use crate::patches::{inline_text, patches_in};
 
@@ -26,9 +27,11 @@ struct Slot<'a> {
     ip: Option<Ipv4Addr>,
     /// Its table in `[nodes]`, with the name that it has there.
     table: Option<(&'a str, &'a NodeKeys)>,
+    /// For one of `[vms]`.
+    group: Option<&'a Group<'a>>,
 }
 
-/// Control planes first.
+/// Control planes first, and VMs last.
 pub fn all(
     config: &Config,
     cluster: &str,
@@ -36,7 +39,17 @@ pub fn all(
     folder: &Path,
     layers: &[Layer],
 ) -> Checked<Vec<Node>> {
+    let groups = Group::all(config, cidr, folder)?;
     let mut slots = counted_slots(config, cidr)?;
+    for group in &groups {
+        let members = group.members().map(|(name, ip)| Slot {
+            name,
+            ip: Some(ip),
+            table: None,
+            group: Some(group),
+        });
+        slots.extend(members);
+    }
     add_tables(&mut slots, config, cluster)?;
 
     let no_keys = NodeKeys::default();
@@ -55,8 +68,17 @@ pub fn all(
             ))
             .at(&["nodes", key][..]);
         };
-        if !own.absent {
-            let name = format!("{cluster}-{}", slot.name);
+        if own.absent {
+            continue;
+        }
+        let name = format!("{cluster}-{}", slot.name);
+        if let Some(group) = slot.group {
+            nodes.push(
+                group
+                    .member(name, &slot.name, ip, own)
+                    .at(&["nodes", key][..])?,
+            );
+        } else {
             let role = names::role_of(cluster, &name);
             let mut node = node(config, name, role, ip, own, &mut patches)?;
             node.patches
@@ -70,11 +92,11 @@ pub fn all(
 /// The numbered nodes. Control planes have the addresses from 2, and workers those from 20.
 fn counted_slots(config: &Config, cidr: Ipv4Net) -> Checked<Vec<Slot<'_>>> {
     let control_planes = config.control_plane.count.unwrap_or(1);
-    let workers = config.workers.count.unwrap_or(1);
+    let workers = config.workers.count.unwrap_or(control_planes.min(1));
     ensure(
-        [1, 3].contains(&control_planes),
+        [1, 3].contains(&control_planes) || (control_planes == 0 && !config.vms.is_empty()),
         format!("control_plane.count is {control_planes}"),
-        "give 1 or 3: two members survive no more failures than one",
+        "give 1 or 3: two members survive no more failures than one, and 0 is for a config with only [vms]",
     )
     .at("control_plane.count")?;
     ensure(
@@ -91,6 +113,7 @@ fn counted_slots(config: &Config, cidr: Ipv4Net) -> Checked<Vec<Slot<'_>>> {
                 name: format!("{prefix}-{number}"),
                 ip: Some(address_in(cidr, offset + number)),
                 table: None,
+                group: None,
             });
         }
     }
@@ -122,7 +145,11 @@ fn add_tables<'a>(slots: &mut Vec<Slot<'a>>, config: &'a Config, cluster: &str) 
         }
         // A table beyond a role's count lies dormant, so that scaling down is one edit.
         let is_worker = is_numbered(name, "worker-");
-        if is_numbered(name, "cp-") || (is_worker && own.ip.is_none()) {
+        let is_of_a_group = config
+            .vms
+            .keys()
+            .any(|group| is_numbered(name, &format!("{group}-")));
+        if is_of_a_group || is_numbered(name, "cp-") || (is_worker && own.ip.is_none()) {
             continue;
         }
         if is_worker
@@ -140,6 +167,7 @@ fn add_tables<'a>(slots: &mut Vec<Slot<'a>>, config: &'a Config, cluster: &str) 
             name: name.to_owned(),
             ip: None,
             table,
+            group: None,
         });
     }
     Ok(())
@@ -161,7 +189,7 @@ fn node(
 ) -> Checked<Node> {
     let (table, shared, default_memory) = match role {
         Role::ControlPlane => ("control_plane", &config.control_plane, Size::gib(2)),
-        Role::Worker => ("workers", &config.workers, Size::gib(4)),
+        _ => ("workers", &config.workers, Size::gib(4)),
     };
     let mut labels = match &shared.labels {
         Some(labels) => labels.clone(),
@@ -172,8 +200,7 @@ fn node(
     let mut taints = shared.taints.clone();
     taints.retain(|taint| own.taints.iter().all(|own| own.id() != taint.id()));
     taints.extend(own.taints.clone());
-    let mut volumes = shared.volumes.clone();
-    volumes.extend(own.volumes.clone());
+    let (volumes, raw_volumes) = volumes(&shared.volumes, &own.volumes);
     let mut patches = finder.of(&["cluster"], &config.cluster.patches)?;
     patches.extend(finder.of(&[table], &shared.patches)?);
     Ok(Node {
@@ -195,8 +222,33 @@ fn node(
         labels,
         taints,
         volumes,
+        raw_volumes,
         patches,
     })
+}
+
+/// The sizes of a node's own volumes and its table's, and the names of the raw ones.
+pub(super) fn volumes(
+    shared: &BTreeMap<String, Volume>,
+    own: &BTreeMap<String, Volume>,
+) -> (BTreeMap<String, Size>, BTreeSet<String>) {
+    let (mut sizes, mut raw) = (BTreeMap::new(), BTreeSet::new());
+    for (name, volume) in shared.iter().chain(own) {
+        // A size alone leaves a raw volume raw, so that an override of it formats nothing.
+        let size = match *volume {
+            Volume::Size(size) => size,
+            Volume::Table(table) => {
+                if table.raw {
+                    raw.insert(name.clone());
+                } else {
+                    raw.remove(name);
+                }
+                table.size
+            }
+        };
+        sizes.insert(name.clone(), size);
+    }
+    (sizes, raw)
 }
 
 struct PatchFinder<'a> {

@@ -77,7 +77,7 @@ fn is_standard(device: &Element, is_first_of_its_kind: bool) -> bool {
         }
         "disk" => {
             let disk = disk_of(device);
-            disk.serial == names::SYSTEM_SERIAL || disk.is_volume()
+            disk.serial == names::SYSTEM_SERIAL || disk.is_volume() || disk.is_seed()
         }
         _ => false,
     }

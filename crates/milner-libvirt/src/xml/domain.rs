@@ -123,10 +123,14 @@ pub(super) fn free_targets(first: char, devices: &[Element]) -> Vec<String> {
 
 pub(super) fn disk((disk, target): (&Disk, String)) -> Element {
     drive("disk")
-        .add(driver("qcow2").with("discard", "unmap"))
+        .add(driver(format_of(disk)).with("discard", "unmap"))
         .add(source(&disk.path))
         .add(element("target").with("dev", target).with("bus", "virtio"))
         .add(leaf("serial", &disk.serial))
+}
+
+pub(super) fn format_of(disk: &Disk) -> &str {
+    if disk.is_seed() { "raw" } else { "qcow2" }
 }
 
 /// The CD-ROM drive alone, to change what is in it.

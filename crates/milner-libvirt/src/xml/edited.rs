@@ -69,7 +69,11 @@ fn has_plain_uefi(root: &Element) -> bool {
 
 fn is_writable_virtio(disk: &Element) -> bool {
     disk.is_at("target", "bus", "virtio")
-        && disk.is_at("driver", "type", "qcow2")
+        && disk.is_at(
+            "driver",
+            "type",
+            super::domain::format_of(&super::devices::disk_of(disk)),
+        )
         && disk.at("readonly").is_none()
 }
 

@@ -3,14 +3,24 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use milner_model::host::{Link, Reservation, Wiring};
+use milner_model::host::{DnsEntry, Link, Reservation, Wiring};
 use milner_model::{Mac, Result, Scope};
 
-use super::element::{Element, element, parsed};
+use super::element::{Element, element, leaf, parsed};
 use super::metadata;
 
 pub fn reservation(entry: &Reservation) -> String {
     dhcp_host(entry).to_xml()
+}
+
+pub fn dns_entry(entry: &DnsEntry) -> String {
+    dns_host(entry).to_xml()
+}
+
+fn dns_host(entry: &DnsEntry) -> Element {
+    element("host")
+        .with("ip", entry.ip)
+        .add(entry.names.iter().map(|name| leaf("hostname", name)))
 }
 
 fn dhcp_host(entry: &Reservation) -> Element {
@@ -30,7 +40,18 @@ pub fn render(scope: Scope, uuid: Option<&str>, wiring: &Wiring) -> String {
     let (network, cluster) = (&scope.spec.network, &scope.spec.cluster.name);
     let gateway = scope.host.gateway(network.cidr);
     let link = wiring.link.as_ref();
-    let mark = metadata::mark("network", cluster).add(link.map(|link| for_the_hook(cluster, link)));
+    let mut mark =
+        metadata::mark("network", cluster).add(link.map(|link| for_the_hook(cluster, link)));
+    let mut dns = Vec::new();
+    if let Some(domain) = &wiring.domain {
+        mark.set("domain", domain);
+        dns.push(
+            element("domain")
+                .with("name", domain)
+                .with("localOnly", "yes"),
+        );
+        dns.push(element("dns").add(wiring.names.iter().map(dns_host)));
+    }
     let bridge = element("bridge")
         .with("name", &network.bridge)
         .with("stp", "off")
@@ -43,6 +64,7 @@ pub fn render(scope: Scope, uuid: Option<&str>, wiring: &Wiring) -> String {
         .add(element("forward").with("mode", "nat"))
         .add(bridge)
         .add(element("mac").with("address", Mac::for_ip(gateway)))
+        .add(dns)
         .add(ip)
         .add(link.map(dnsmasq_options))
         .to_indented_xml()
@@ -93,8 +115,15 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<(Option<String>, Wiring)
         nat: root.at("forward").is_some()
             && matches!(root.get_at("forward", "mode"), None | Some("nat")),
         link: mark.and_then(parse_link),
+        domain: mark.and_then(|mark| mark.get("domain")).map(str::to_owned),
         ..Wiring::default()
     };
+    if let Some(dns) = root.at("dns").filter(|_| wiring.domain.is_some()) {
+        wiring
+            .names
+            .extend(dns.all("host").filter_map(parse_dns_entry));
+        wiring.names.sort();
+    }
     for ip in root.all("ip") {
         wiring.addresses.extend(parse_address(ip));
         for host in ip.descendants("host") {
@@ -102,6 +131,13 @@ pub(crate) fn parse(xml: &str, cluster: &str) -> Result<(Option<String>, Wiring)
         }
     }
     Ok((owner.map(str::to_owned), wiring))
+}
+
+fn parse_dns_entry(host: &Element) -> Option<DnsEntry> {
+    Some(DnsEntry {
+        ip: parsed(host.get("ip"))?,
+        names: host.all("hostname").map(|name| name.text.clone()).collect(),
+    })
 }
 
 fn parse_reservation(host: &Element) -> Option<Reservation> {

@@ -26,11 +26,18 @@ pub(crate) fn backing(xml: &str) -> Result<Option<PathBuf>> {
     Ok(volume.text_at("backingStore/path").map(PathBuf::from))
 }
 
-/// A thin disk, empty or on a raw `base` beside it.
+/// A thin disk, empty or on a `base` beside it, whose name ends in its format.
 pub fn qcow2(name: &str, size: Size, base: Option<&str>) -> String {
     // This version of the format can give trimmed space back to the host.
     let target = in_format("target", "qcow2").add(leaf("compat", "1.1"));
-    let backing = base.map(|base| in_format("backingStore", "raw").add(leaf("path", base)));
+    let backing = base.map(|base| {
+        let format = if base.ends_with(".qcow2") {
+            "qcow2"
+        } else {
+            "raw"
+        };
+        in_format("backingStore", format).add(leaf("path", base))
+    });
     volume(name, size).add(target).add(backing).to_xml()
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Scope;
 use crate::roster::Roster;
 use crate::spec::Host;
-use crate::{HostStatus, Machine, Observed, Retired, Status, Unseen, Vm, names};
+use crate::{HostStatus, Machine, Observed, Retired, Role, Status, Unseen, Vm, names};
 
 impl Scope<'_> {
     /// The status after a look at these hosts. The others are as they were last seen.
@@ -35,7 +35,13 @@ impl Scope<'_> {
                         .member(home.number)
                         .and_then(|it| *it.nodes.get(&name)?),
                 };
-                let role = names::role_of(&self.spec.cluster.name, &name);
+                let is_a_vm =
+                    self.is_a_vm(&name) || status.answering_hosts().any(|it| it.is_seeded(&name));
+                let role = if is_a_vm {
+                    Role::Vm
+                } else {
+                    names::role_of(&self.spec.cluster.name, &name)
+                };
                 retired.push(Retired { name, role, ip });
             }
         }
@@ -47,7 +53,7 @@ impl Scope<'_> {
     }
 
     fn all_names(self, roster: &Roster) -> BTreeSet<String> {
-        let mut names = BTreeSet::from_iter(self.spec.nodes.iter().map(|it| it.name.clone()));
+        let mut names = BTreeSet::from_iter(self.spec.nodes_and_vms().map(|it| it.name.clone()));
         for host in self.spec.hosts() {
             match (self.status.host(&host.name), roster.member(host.number)) {
                 (Some(seen), _) => names.extend(seen.node_names()),

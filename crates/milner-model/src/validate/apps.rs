@@ -21,7 +21,7 @@ pub(super) fn check_all(spec: &Spec) -> Checked {
             "control_plane"
         };
         ensure(
-            nodes.any(|node| node.volumes.contains_key(volume)),
+            nodes.any(|node| node.mounted_volumes().any(|own| own == volume)),
             format!("storage.volume is {volume:?}, and no node has such a volume"),
             format!("put `volumes = {{ {volume:?} = \"20GiB\" }}` under [{role}]"),
         )

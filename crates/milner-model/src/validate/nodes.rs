@@ -19,10 +19,10 @@ pub fn check_node_count(count: usize) -> Result<()> {
 }
 
 pub(super) fn check_all(spec: &Spec) -> Checked {
-    check_node_count(spec.nodes.len())
+    check_node_count(spec.nodes_and_vms().count())
         .at("nodes")
         .at("workers.count")?;
-    for node in &spec.nodes {
+    for node in spec.nodes_and_vms() {
         check_place(spec, node)?;
         check_hardware(spec, node)?;
         check_labels(spec, node)?;
@@ -31,8 +31,12 @@ pub(super) fn check_all(spec: &Spec) -> Checked {
     }
     let hint = "keep at least one control plane; `just down` removes the whole cluster";
     if spec.teardown {
-        ensure(spec.nodes.is_empty(), "a teardown lists no nodes", hint)?;
-    } else {
+        ensure(
+            spec.nodes_and_vms().next().is_none(),
+            "a teardown lists no nodes",
+            hint,
+        )?;
+    } else if spec.has_talos() || spec.vms.is_empty() {
         let has_one = spec.control_planes().next().is_some();
         let first = format!("{}-cp-1", spec.cluster.name);
         ensure(has_one, "the cluster has no control plane", hint).at(key(
@@ -67,7 +71,7 @@ pub(super) fn check_name(spec: &Spec, name: &str, role: Role) -> Checked {
     )
     .at(key(spec, name, &[]))?;
     ensure(
-        role == names::role_of(cluster, name),
+        (role == Role::ControlPlane) == (names::role_of(cluster, name) == Role::ControlPlane),
         format!("{name} cannot have the role {role}"),
         "control planes, and only they, are named cp-1 to cp-3",
     )?;
@@ -147,20 +151,24 @@ fn check_hardware(spec: &Spec, node: &Node) -> Checked {
     )
     .at(key(spec, name, &["vcpus"]))?;
     check_size(&["memory"], node.memory, Size::mib(512))?;
-    check_size(&["disk"], node.disk, Size::gib(5))?;
-    // Disks are named vda to vdz.
+    let is_a_vm = node.cloud_init().is_some();
+    check_size(&["disk"], node.disk, Size::gib(if is_a_vm { 1 } else { 5 }))?;
+    // Disks are named vda to vdz, and a seed is one of them.
+    let most = 25 - usize::from(is_a_vm);
     ensure(
-        volumes.len() <= 25,
+        volumes.len() <= most,
         format!("{name} has {} volumes", volumes.len()),
-        "give it at most 25",
+        format!("give it at most {most}"),
     )
     .at(key(spec, name, &["volumes"]))?;
+    // A VM learns the name from the serial.
+    let longest = if is_a_vm { 16 } else { 34 };
     for (volume, size) in volumes {
         let path = ["volumes", volume];
         ensure(
-            names::is_label(volume) && volume.len() <= 34 && volume != "disk",
+            names::is_label(volume) && volume.len() <= longest && volume != "disk",
             format!("{name} has a volume named {volume:?}"),
-            format!("{LABEL_RULE}, at most 34, and not \"disk\""),
+            format!("{LABEL_RULE}, at most {longest}, and not \"disk\""),
         )
         .at(key(spec, name, &path))?;
         // XFS, which Talos puts on it, needs 300 MB.
@@ -212,7 +220,7 @@ fn check_unique(
     values: fn(&Node) -> Vec<String>,
 ) -> Checked {
     let mut owners = BTreeMap::new();
-    for node in &spec.nodes {
+    for node in spec.nodes_and_vms() {
         for value in values(node) {
             if let Some(first) = owners.insert(value.clone(), &node.name) {
                 return clash(first, &node.name, what, &value)
@@ -225,7 +233,7 @@ fn check_unique(
 }
 
 fn check_vip_is_free(spec: &Spec) -> Checked {
-    for node in &spec.nodes {
+    for node in spec.nodes_and_vms() {
         if spec.network.vip == Some(node.ip) {
             return clash(&node.name, "the VIP", "ip", &node.ip.to_string())
                 .at("network.vip")

@@ -53,7 +53,7 @@ fn check_one(spec: &Spec, port: &Published) -> crate::Result<()> {
         "give the one address of this host that your laptop dials",
     )?;
     if let Destination::Node { name: node, .. } = &port.to {
-        let nodes = Vec::from_iter(spec.nodes.iter().map(|node| node.name.as_str()));
+        let nodes = Vec::from_iter(spec.nodes_and_vms().map(|node| node.name.as_str()));
         ensure(
             nodes.contains(&node.as_str()),
             format!("publish.{key} leads to {node:?}, which is no node of the config"),

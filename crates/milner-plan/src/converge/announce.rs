@@ -15,7 +15,7 @@ pub fn restarts(situation: &Situation, planned: &mut Vec<Planned>) {
             planned.retain(|other| other.op != Op::Define || !restart.change.covers(&other.change));
         }
     }
-    for node in situation.scope.selected() {
+    for node in situation.scope.selected_nodes_and_vms() {
         let restart = domains::restart(&node.name);
         let replace = domains::replace(&node.name);
         let stops = planned.extract_if(.., |Planned { change, .. }| {
@@ -85,6 +85,9 @@ fn kubernetes_note(situation: &Situation, upgrade: &KubernetesUpgrade) -> String
 
 /// What is down while a node restarts.
 fn downtime(situation: &Situation, node: &Node) -> Option<String> {
+    if node.role == Role::Vm {
+        return None;
+    }
     if !situation.is_up(node) {
         return Some("it is not ready, so it is not drained and does not wait its turn".into());
     }

@@ -91,7 +91,7 @@ fn may_need_iso(cluster: &Cluster, name: &str) -> bool {
 }
 
 /// The restart or the new VM that `just reboot` or `just replace` asks for.
-fn requested(situation: &Situation, name: &str) -> Option<Planned> {
+pub fn requested(situation: &Situation, name: &str) -> Option<Planned> {
     let domain = situation.domain(name)?;
     match situation.request {
         // A saved guest that is only started goes on where it was.

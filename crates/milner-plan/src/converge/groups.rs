@@ -62,7 +62,8 @@ impl<'a> Groups<'a> {
 
     fn sort_wipes(&mut self, situation: &'a Situation) {
         let wipes = &situation.wipes;
-        for name in wipes.names() {
+        let of_talos = |name: &str| !situation.scope.is_a_vm(name);
+        for name in wipes.names().filter(|name| of_talos(name)) {
             if is_wiped_at_once(situation, name) {
                 self.wiped.push(name);
             } else if wipes.removals.contains(name) {
@@ -70,7 +71,8 @@ impl<'a> Groups<'a> {
             }
         }
         self.rebuilt = wipes.rebuilds_in_order();
-        self.rebuilt.retain(|name| !self.wiped.contains(name));
+        self.rebuilt
+            .retain(|name| of_talos(name) && !self.wiped.contains(name));
     }
 
     fn for_restart(&mut self, situation: &Situation, node: &Node) -> &mut Vec<&'a str> {
@@ -132,7 +134,9 @@ fn is_wiped_at_once(situation: &Situation, name: &str) -> bool {
         .selected()
         .any(|node| wants_address_of(situation, node, &[name]));
     let is_urgent = wipes.rebuilds.contains_key(name) || is_in_the_way;
-    wipes.loses_cluster || (!situation.is_serving() && is_no_member && is_urgent)
+    wipes.loses_cluster
+        || !scope.spec.has_talos()
+        || (!situation.is_serving() && is_no_member && is_urgent)
 }
 
 /// Whether one of `holders`, before the plan's first step, has the IP that `node` wants.

@@ -69,6 +69,11 @@ impl<'a> Situation<'a> {
             && !self.each_host().any(|(_, host)| host.has_disk(node))
     }
 
+    /// A run for some VMs alone leaves Talos as it is, even where that is yet to be set up.
+    pub fn concerns_talos(&self) -> bool {
+        self.scope.selected().next().is_some()
+    }
+
     pub fn hides_files(&self) -> bool {
         self.each_host()
             .any(|(here, host)| pools::hides_files(here, host))
@@ -89,6 +94,7 @@ impl<'a> Situation<'a> {
                 }
                 Role::Worker if cluster.kubernetes.is_err() => cluster.facts(&node.name).is_some(),
                 Role::Worker => cluster.is_alive(&node.name),
+                Role::Vm => false,
             }
     }
 

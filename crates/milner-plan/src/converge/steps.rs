@@ -5,6 +5,7 @@ use milner_model::{Request, Step, StepKind, readiness};
 use super::backups;
 use super::groups::Groups;
 use super::situation::Situation;
+use super::vms::Turns;
 use crate::op::{Op, Planned};
 use crate::upgrades::Upgrades;
 
@@ -27,6 +28,8 @@ pub fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgrades) ->
     // An old copy has the address of the node itself, so it goes before its host joins the link.
     let strays = Vec::from_iter(situation.wipes.strays.iter().map(String::as_str));
     steps.together(StepKind::Wipe, &strays);
+    let vms = Turns::of(situation, planned);
+    steps.together(StepKind::Wipe, &vms.wiped);
 
     // Get the cluster up. A node that is down may need its restart for that, so it does not wait its turn.
     steps.together(StepKind::Wipe, &nodes.wiped);
@@ -51,6 +54,10 @@ pub fn order(situation: &Situation, planned: &[Planned], upgrades: &Upgrades) ->
         steps.one_by_one(StepKind::Remove, &nodes.removed);
     }
     steps.roll(restart, &nodes.growing);
+
+    steps.roll(restart, &vms.restarted);
+    steps.roll(StepKind::Wipe, &vms.rebuilt);
+    steps.together(StepKind::ApplyVms, &vms.applied);
 
     // Upgrade only a healthy cluster.
     steps.wait_for_rejoining();
@@ -81,9 +88,7 @@ impl Steps<'_> {
         let select = nodes.iter().copied().map(str::to_owned);
         match self.list.last_mut() {
             // Nodes that come up together install and boot side by side.
-            Some(last) if last.kind == kind && kind == StepKind::Apply => {
-                last.select.extend(select)
-            }
+            Some(last) if last.kind == kind && kind.is_apply() => last.select.extend(select),
             _ => self.list.push(Step {
                 kind,
                 select: select.collect(),
@@ -108,7 +113,15 @@ impl Steps<'_> {
     fn roll(&mut self, kind: StepKind, nodes: &[&str]) {
         for node in nodes {
             self.push(kind, &[node]);
-            self.push(StepKind::Apply, &[node]);
+            let is_a_vm = self.situation.scope.is_a_vm(node);
+            self.push(
+                if is_a_vm {
+                    StepKind::ApplyVms
+                } else {
+                    StepKind::Apply
+                },
+                &[node],
+            );
         }
     }
 
@@ -120,7 +133,15 @@ impl Steps<'_> {
             _ => planned.node.is_none() && !self.is_tidying(planned),
         };
         if !nodes.is_empty() || self.planned.iter().any(is_shared) {
-            self.push(StepKind::Apply, nodes);
+            let is_for_talos = self.situation.concerns_talos();
+            self.push(
+                if is_for_talos {
+                    StepKind::Apply
+                } else {
+                    StepKind::ApplyVms
+                },
+                nodes,
+            );
         }
     }
 
@@ -218,7 +239,7 @@ impl Steps<'_> {
             )
         };
         if let Some(first) = self.list.first()
-            && first.kind != StepKind::Apply
+            && !first.kind.is_apply()
             && self.planned.iter().any(prepares)
         {
             self.list.insert(0, without_nodes(StepKind::Prepare));

@@ -14,6 +14,8 @@ use crate::{domains, placement, rebuild};
 const REMOVAL: &str =
     "drain it, then delete its Node, VM, system disk and reservation; volumes stay";
 
+const VM_REMOVAL: &str = "delete its VM and its system disk; volumes stay";
+
 /// By the node's name.
 type Rebuilds = BTreeMap<String, Reason>;
 
@@ -112,7 +114,12 @@ impl Wipes {
             }
         }
         for name in &self.removals {
-            planned.push(Op::Remove.on(name, rebuild::removal(scope, name).note(REMOVAL)));
+            let note = if scope.is_a_vm(name) {
+                VM_REMOVAL
+            } else {
+                REMOVAL
+            };
+            planned.push(Op::Remove.on(name, rebuild::removal(scope, name).note(note)));
         }
         for (name, reason) in &self.rebuilds {
             planned.push(Op::Rebuild.on(name, rebuild::removal(scope, name).note(reason)));
@@ -168,7 +175,7 @@ impl Wipes {
 /// The nodes, selected or not, that must be rebuilt whatever becomes of the others.
 fn own_reasons(scope: Scope, cluster: &Cluster, request: &Request) -> Rebuilds {
     let mut rebuilds = Rebuilds::new();
-    for node in &scope.spec.nodes {
+    for node in scope.spec.nodes_and_vms() {
         let name = &node.name;
         let is_asked =
             *request == Request::Rebuild && scope.is_selected(name) && has_disk(scope, name);
@@ -235,7 +242,8 @@ impl Fate {
         });
         let only_retired_keep_it =
             !keepers.is_empty() && keepers.iter().all(|name| scope.spec.node(name).is_none());
-        let is_lost = cannot_roll || (rebuilds_any && keepers.is_empty());
+        let is_lost =
+            cannot_roll || (rebuilds_any && keepers.is_empty()) || !scope.spec.has_talos();
         Self {
             is_lost,
             starts_elsewhere: cannot_roll || (is_lost && readdresses_any),

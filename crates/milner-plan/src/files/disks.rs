@@ -9,6 +9,8 @@ use super::guards::{check_no_stranger_uses, check_unused, is_unrecorded};
 use super::{adopted, images};
 use crate::op::{Op, Planned};
 
+pub const SEED_SIZE: Size = Size::mib(2);
+
 /// One disk of a node.
 pub struct Wanted {
     /// In its wanted folder.
@@ -17,7 +19,7 @@ pub struct Wanted {
     pub serial: String,
 }
 
-/// A node's system disk, then its volumes.
+/// A node's system disk, then its volumes, and last any seed.
 pub fn of_node(scope: Scope, node: &Node) -> Vec<Wanted> {
     let mut disks = vec![Wanted {
         file: File::new(
@@ -36,7 +38,18 @@ pub fn of_node(scope: Scope, node: &Node) -> Vec<Wanted> {
                 &names::volume_file(&node.name, volume),
             ),
             size: *size,
-            serial: names::volume_serial(volume),
+            serial: node.serial_of(volume),
+        });
+    }
+    if node.cloud_init().is_some() {
+        disks.push(Wanted {
+            file: File::new(
+                Class::Disposable,
+                &scope.images_dir(),
+                &names::seed(&node.name),
+            ),
+            size: SEED_SIZE,
+            serial: names::SEED_SERIAL.to_owned(),
         });
     }
     disks
@@ -82,6 +95,7 @@ fn create(
     check_unused(host, &file)?;
     let create = Change::new(Action::Create, file.resource(), file.label());
     let change = match host.record.ready(file.class, &file.name) {
+_ if file.is_seed() => create.note("the seed for cloud-init"),
         _ if host.record.awaited.contains(&file.name) => create.impact(Impact::Destroy).note(format!(
             "an empty one, although its restore was cut short; `just restore-volume {}` finishes that",
             file.label()

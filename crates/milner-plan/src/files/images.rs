@@ -9,6 +9,7 @@ use milner_model::{
     Action, Arch, Boot, Change, Code, Error, Node, Resource, Result, Scope, Size, names,
 };
 
+use super::cloud_images;
 use super::guards::check_unused;
 use crate::op::{Op, Planned};
 
@@ -16,7 +17,7 @@ use crate::op::{Op, Planned};
 const DATA_PARTITIONS: Size = Size::mib(100 + 2048);
 
 /// An image of this name in the wanted folder.
-fn at_home(scope: Scope, name: &str) -> File {
+pub(super) fn at_home(scope: Scope, name: &str) -> File {
     File::new(Class::Disposable, &scope.images_dir(), name)
 }
 
@@ -27,7 +28,7 @@ fn is_there(host: &HostStatus, file: &File) -> bool {
 }
 
 /// The best image of those whose names fit: one in the wanted folder comes first.
-fn find(scope: Scope, host: &HostStatus, fits: impl Fn(&str) -> bool) -> Option<File> {
+pub(super) fn find(scope: Scope, host: &HostStatus, fits: impl Fn(&str) -> bool) -> Option<File> {
     let found = host
         .record
         .ready_files()
@@ -46,9 +47,17 @@ fn wanted_base(scope: Scope, host: &HostStatus) -> Option<File> {
     })
 }
 
-/// The base of new system disks. Its name is whole only once the image has been fetched.
+/// What a node's new system disk is an overlay on, if it is one.
+pub fn base_for(scope: Scope, host: &HostStatus, node: &Node) -> Option<File> {
+    match node.cloud_init() {
+        Some(system) => Some(cloud_images::base(scope, host, &system.image)),
+        None => new_base(scope, host),
+    }
+}
+
+/// The base of Talos's new system disks. Its name is whole only once the image has been fetched.
 pub fn new_base(scope: Scope, host: &HostStatus) -> Option<File> {
-    if scope.spec.image.boot != Boot::Disk {
+    if scope.spec.image.boot != Boot::Disk || !scope.spec.has_talos() {
         return None;
     }
     let name = match (
@@ -78,6 +87,7 @@ fn iso(scope: Scope, host: &HostStatus) -> Option<File> {
             && !host.own_domain(&node.name).is_some_and(Domain::is_adopted)
     };
     let name = match scope.spec.image.boot {
+        _ if !scope.spec.has_talos() => return None,
         Boot::Iso => host.iso.clone(),
         Boot::Disk if scope.nodes_here().any(came_from_iso) => {
             find(scope, host, |name| name.ends_with(".iso"))?.name
@@ -94,7 +104,9 @@ pub(crate) fn iso_name(scope: Scope, host: &HostStatus) -> String {
 
 /// What belongs in a node's CD-ROM.
 pub(crate) fn iso_of(scope: Scope, host: &HostStatus, node: &Node) -> Option<File> {
-    if is_overlay(host, node).unwrap_or(scope.spec.image.boot == Boot::Disk) {
+    if node.cloud_init().is_some()
+        || is_overlay(host, node).unwrap_or(scope.spec.image.boot == Boot::Disk)
+    {
         return None;
     }
     iso(scope, host)
@@ -104,6 +116,7 @@ pub(crate) fn iso_of(scope: Scope, host: &HostStatus, node: &Node) -> Option<Fil
 fn wanted(scope: Scope, host: &HostStatus) -> Vec<File> {
     let mut images = Vec::from_iter(new_base(scope, host));
     images.extend(iso(scope, host));
+    images.extend(cloud_images::bases(scope, host));
     for node in scope.nodes_here() {
         if let Some(disk) = disk_of(host, node)
             && let Some(base) = host.record.base_of(&disk)
@@ -118,14 +131,15 @@ fn wanted(scope: Scope, host: &HostStatus) -> Vec<File> {
 
 /// Brings the images that the wanted folder lacks.
 pub(super) fn diff(scope: Scope, host: &HostStatus) -> Result<Vec<Planned>> {
-    let for_new_nodes = new_base(scope, host).or(iso(scope, host));
+    let mut for_new_nodes = cloud_images::bases(scope, host);
+    for_new_nodes.extend(new_base(scope, host).or(iso(scope, host)));
     let mut planned = Vec::new();
     for file in wanted(scope, host) {
         if is_there(host, &file) {
             continue;
         }
         check_unused(host, &file)?;
-        let can_upload = for_new_nodes.as_ref() == Some(&file);
+        let can_upload = for_new_nodes.contains(&file);
         if let Some(from) = find(scope, host, |name| name == file.name)
             && (file.is_base() || !can_upload)
         {
@@ -155,7 +169,10 @@ pub(crate) fn has_lost_its_base(scope: Scope, host: &HostStatus, disk: &File) ->
         && base.name.starts_with(stem(host))
         && wanted_base(scope, host).is_none();
     let is_in_reach = host.check_drive(&base.folder).is_ok();
-    is_in_reach && !may_return && find(scope, host, |name| name == base.name).is_none()
+    is_in_reach
+        && !may_return
+        && !cloud_images::may_return(scope, host, &base)
+        && find(scope, host, |name| name == base.name).is_none()
 }
 
 /// The recorded disks that are overlays on this file and may hold something of value.
@@ -221,6 +238,9 @@ pub(crate) fn check_no_overlay_needs(host: &HostStatus, file: &File) -> Result<(
 
 /// Refuses a new overlay that leaves Talos no room behind the image.
 pub(super) fn check_fits(scope: Scope, host: &HostStatus, node: &Node) -> Result<()> {
+    if let Some(system) = node.cloud_init() {
+        return cloud_images::check_fits(scope, host, node, &system.image);
+    }
     if scope.spec.image.boot == Boot::Iso {
         return Ok(());
     }

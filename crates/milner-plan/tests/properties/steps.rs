@@ -129,7 +129,7 @@ impl World {
         });
         match kind {
             StepKind::Prepare => self.prepare(doc).map(drop),
-            StepKind::Apply => {
+            StepKind::Apply | StepKind::ApplyVms => {
                 self.apply_network(doc)?;
                 self.apply_machines(doc, false)?;
                 self.configure(doc, true)?;
@@ -365,6 +365,7 @@ impl World {
                         let installed = (file.resource() == Resource::Disk).then_some(Installed {
                             arch: doc.spec.host.arch,
                             ip: node.ip,
+                            seeded: None,
                         });
                         let host = self.observe(doc);
                         let base = installed.and(files::images::new_base(doc.scope(), &host));

@@ -17,7 +17,7 @@ const USE_VOLUMES: &str =
 
 /// The volumes that Talos is to mount. One whose document a patch has deleted is the user's to use.
 fn mounted<'a>(config: &MachineConfig, ours: &Generator<'a>) -> Vec<&'a str> {
-    let names = ours.node.volumes.keys().map(String::as_str);
+    let names = ours.node.mounted_volumes().map(String::as_str);
     names
         .filter(|name| config.named(USER_VOLUME, name).is_some())
         .collect()
@@ -29,7 +29,7 @@ pub(super) fn check_legacy(config: &MachineConfig, ours: &Generator) -> Verdict 
     let mounted = mounted(config, ours);
     for disk in config.items(DISKS) {
         let device = disk.text_at("device").unwrap_or_default();
-        let is_volume = |name: &str| device == by_id(&volume_serial(name));
+        let is_volume = |name: &str| device == by_id(&ours.node.serial_of(name));
         let is_any_virtio =
             device.starts_with("/dev/vd") || device.starts_with("/dev/disk/by-path/");
         let has_volumes = !ours.node.volumes.is_empty();

@@ -139,9 +139,9 @@ fn flows<'a>(config: &MachineConfig, ours: &Generator<'a>) -> Vec<Flow<'a>> {
     {
         let mut services = match (is_control_plane, peer.role) {
             (true, Role::ControlPlane) => vec![KUBERNETES, ETCD[0], ETCD[1], KUBELET],
-            (true, Role::Worker) => vec![KUBERNETES, TRUSTD],
+            (true, Role::Worker | Role::Vm) => vec![KUBERNETES, TRUSTD],
             (false, Role::ControlPlane) => vec![KUBELET],
-            (false, Role::Worker) => Vec::new(),
+            (false, Role::Worker | Role::Vm) => Vec::new(),
         };
         if has_flannel(config) && (is_control_plane || ours.control_planes_bring_flannel) {
             services.push(FLANNEL);

@@ -13,8 +13,8 @@ use crate::domain::{Domain, Running};
 use crate::faults::Fault;
 use crate::node::boot::Stop;
 use crate::node::discovery;
-use crate::report::{Report, Stage};
-use crate::sys;
+use crate::report::{self, Report, Stage};
+use crate::{sys, vm};
 
 /// A node process. It leads a process group that also holds its etcd and kube-apiserver.
 struct Process {
@@ -25,15 +25,18 @@ struct Process {
 
 pub struct Guest {
     pub qemu: i32,
+    /// It boots a cloud image, not Talos.
+    is_vm: bool,
     disk: Option<SystemDisk>,
     process: Option<Process>,
     powered_on: bool,
 }
 
 impl Guest {
-    pub fn new(qemu: i32) -> Self {
+    pub fn new(running: &Running) -> Self {
         Self {
-            qemu,
+            qemu: running.pid,
+            is_vm: running.domain.seed().is_some(),
             disk: None,
             process: None,
             powered_on: false,
@@ -108,24 +111,29 @@ impl Guest {
             .or_else(|error| self.publish(&domain.name, Stage::Stuck, Some(format!("{error:#}"))))
     }
 
-    fn start_process(&mut self, domain: &Domain, kexec: bool) -> Result<()> {
+    fn choose_talos(&mut self, domain: &Domain, kexec: bool) -> Result<Medium> {
         let disk = SystemDisk::of(&domain.name)
             .or_else(|error| firmware::choose(domain, &Contents::default()).and(Err(error)))?;
         let contents = self.disk.insert(disk).load()?;
         // kexec bypasses the firmware, and so hides a wrong boot order until the first cold start.
-        let medium = match contents.installed {
-            Some(_) if kexec => Medium::Disk,
-            _ => firmware::choose(domain, &contents)?,
-        };
+        match contents.installed {
+            Some(_) if kexec => Ok(Medium::Disk),
+            _ => firmware::choose(domain, &contents),
+        }
+    }
+
+    fn start_process(&mut self, domain: &Domain, kexec: bool) -> Result<()> {
         let mut command = Command::new("unshare");
         command
             .arg("--net")
             .arg(std::env::current_exe()?)
             .args(["boot", &domain.name]);
-        if let Medium::Iso(release) = medium {
+        if self.is_vm {
+            command.arg("--vm");
+        } else if let Medium::Iso(release) = self.choose_talos(domain, kexec)? {
             command.arg(format!("--iso={release}"));
         }
-        let log = sys::log_file(&domain.name, "talos")?;
+        let log = sys::log_file(&domain.name, if self.is_vm { "vm" } else { "talos" })?;
         let child = command
             .process_group(0)
             .stdin(Stdio::null())
@@ -168,15 +176,20 @@ impl Guest {
             "{name}: {stage:?} {}",
             reason.as_deref().unwrap_or_default()
         ));
+        if self.is_vm {
+            return report::publish(name, &vm::Report::new(name, stage, reason)?);
+        }
         let report = match &self.disk {
             Some(disk) => Report::of_disk(&disk.id, &disk.load()?),
             None => Report::default(),
         };
-        Report {
-            stage,
-            reason,
-            ..report
-        }
-        .publish(name)
+        report::publish(
+            name,
+            &Report {
+                stage,
+                reason,
+                ..report
+            },
+        )
     }
 }

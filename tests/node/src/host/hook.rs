@@ -16,8 +16,12 @@ fn identify(domain: &Domain) -> Result<Option<String>> {
         return Ok(Some(id));
     }
     let image = disk::read_image(system)?;
-    // A domain that cannot boot Talos is someone else's, and its disk stays as it is.
-    if image.is_none() && !firmware::has_talos_iso(domain) {
+    let is_for_a_stand_in = match domain.seed() {
+        Some(_) => disk::read_cloud_image(system)?.is_some(),
+        None => image.is_some() || firmware::has_talos_iso(domain),
+    };
+    // Any other disk is someone else's, or a real guest's, and stays as it is.
+    if !is_for_a_stand_in {
         return Ok(None);
     }
     let id = sys::new_uuid()?;
@@ -30,7 +34,16 @@ fn identify(domain: &Domain) -> Result<Option<String>> {
 
 /// Failing here would hide libvirt's own message about a disk that cannot be opened.
 fn label_data_disks(domain: &Domain, label: fn(&Domain, &Drive) -> Result<()>) {
-    for disk in domain.data_disks() {
+    // Only Talos's stand-in keeps files, and not on a disk that is to stay blank.
+    let is_raw = |disk: &Drive| {
+        disk.serial
+            .as_ref()
+            .is_some_and(|it| it.starts_with("raw-"))
+    };
+    for disk in domain
+        .data_disks()
+        .filter(|disk| domain.seed().is_none() && !is_raw(disk))
+    {
         let _ = label(domain, disk);
     }
 }

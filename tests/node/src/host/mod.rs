@@ -96,9 +96,13 @@ pub fn supervise() -> Result<()> {
             if running.paused && !guests.contains_key(name) {
                 continue;
             }
+            // A real guest with a seed needs no stand-in.
+            if relay::is_in_use() && running.domain.seed().is_some() {
+                continue;
+            }
             let guest = guests
                 .entry(name.clone())
-                .or_insert_with(|| Guest::new(running.pid));
+                .or_insert_with(|| Guest::new(running));
             logged(name, guest.follow(running));
             // A real guest hears the button itself.
             if pressed.as_ref() == Some(name) && !relay::is_in_use() {

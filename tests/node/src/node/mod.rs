@@ -32,7 +32,7 @@ use crate::disk::{Installed, SystemDisk};
 use crate::domain::Domain;
 use crate::faults::Fault;
 use crate::release::Release;
-use crate::report::Report;
+use crate::report::{self, Report};
 use crate::sys;
 
 /// How others know the node.
@@ -113,7 +113,7 @@ impl Node {
             volumes: state.volumes.clone(),
             ..Report::of_disk(&self.disk.id, &state.disk)
         };
-        report.publish(&self.domain.name)
+        report::publish(&self.domain.name, &report)
     }
 
     /// The hostname comes from the config, else from DHCP, else it is made up.

@@ -1,9 +1,6 @@
 //! `[charts]`, with the real helm and charts of our own.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::sync::Once;
-use std::{fs, thread};
 
 use milner_scenarios::{Lab, Output, controllers_lab, lab};
 
@@ -43,22 +40,7 @@ pub fn serve_charts(lab: &Lab) {
     static SERVER: Once = Once::new();
     lab.sh("helm package -d repo charts/* && helm repo index repo")
         .ok();
-    let folder = lab.path("repo");
-    SERVER.call_once(|| {
-        let listener = TcpListener::bind(REPO.trim_start_matches("http://")).unwrap();
-        thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-                let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-                let name = head[0].split(['/', ' ']).nth(2).unwrap();
-                let reply = match fs::read(folder.join(name)) {
-                    Ok(body) => [b"HTTP/1.0 200 OK\r\n\r\n".to_vec(), body].concat(),
-                    Err(_) => b"HTTP/1.0 404 Not Found\r\n\r\n".to_vec(),
-                };
-                stream.write_all(&reply).unwrap();
-            }
-        });
-    });
+    SERVER.call_once(|| drop(lab.serve_at(8879, "repo")));
 }
 
 pub fn helm(lab: &Lab, arguments: &str) -> Output {

@@ -5,7 +5,7 @@ use std::env;
 use std::process::Command;
 
 use milner_scenarios::{
-    Lab, checkout, containers_lab, controllers_lab, eventually, hosts_lab, lab,
+    Desk, Lab, Value, checkout, containers_lab, controllers_lab, eventually, hosts_lab, json, lab,
 };
 
 const WORKER: &str = "milner-worker-1";
@@ -326,4 +326,254 @@ fn a_stand_in_takes_its_mtu_from_the_domain_and_then_from_dhcp() {
         ));
         assert_eq!(mtu_after_start(), 1230);
     });
+}
+
+const VM: &str = "db-1";
+const VM_MAC: &str = "52:54:00:73:00:0a";
+const VM_IP: &str = "10.73.0.10";
+const LOGIN: &str = "ops@10.73.0.10";
+const IMAGES: &str = "/var/lib/libvirt/images";
+
+const VM_NETWORK: &str = "<network><name>vms</name><forward mode='nat'/><bridge name='vms0' stp='off'/>
+  <domain name='home.arpa' localOnly='yes'/><dns><host ip='10.73.0.1'><hostname>nas.home.arpa</hostname></host></dns>
+  <ip address='10.73.0.1' netmask='255.255.255.0'/></network>";
+
+const OWN_USER_DATA: &str = "\
+#cloud-config
+hostname: theirs
+users: [{name: guest}]
+bootcmd: [echo theirs >>/run/bootcmd]
+";
+
+/// A NoCloud seed of two parts: the user's own, and one that sets the VM up.
+struct Seed<'a> {
+    label: &'a str,
+    instance: &'a str,
+    hostname: &'a str,
+    mac: &'a str,
+}
+
+const SEED: Seed = Seed {
+    label: "CIDATA",
+    instance: "first",
+    hostname: VM,
+    mac: VM_MAC,
+};
+
+impl Seed<'_> {
+    fn cloud_config(&self, key: &str) -> Value {
+        let disk = "/dev/disk/by-id/virtio-vol-data";
+        let mount = format!(
+            "blkid {disk} || mkfs.ext4 -q {disk}; mkdir -p /mnt/data; mount {disk} /mnt/data; resize2fs {disk}"
+        );
+        json!({
+            "hostname": self.hostname,
+            "fqdn": format!("{}.home.arpa", self.hostname),
+            "manage_etc_hosts": true,
+            "users": [{"name": "ops", "sudo": "ALL=(ALL) NOPASSWD:ALL", "shell": "/bin/bash", "ssh_authorized_keys": [key]}],
+            "bootcmd": [format!("echo {} >>/run/bootcmd", self.hostname), mount],
+        })
+    }
+
+    fn upload(&self, lab: &Lab) {
+        let part = |headers: &str, text: &str| {
+            lab.write("part", text);
+            let body = lab.sh("base64 part").ok().stdout;
+            format!(
+                "--part\nContent-Type: text/cloud-config\nContent-Transfer-Encoding: base64\n{headers}\n{body}"
+            )
+        };
+        let theirs = part("", OWN_USER_DATA);
+        let ours = part(
+            "Merge-Type: dict(recurse_array,replace)+list(append)+str()\n",
+            &format!("#cloud-config\n{}", self.cloud_config(&lab.ssh_key())),
+        );
+        let head = "Content-Type: multipart/mixed; boundary=\"part\"\nMIME-Version: 1.0";
+        lab.write("user-data", format!("{head}\n\n{theirs}{ours}--part--\n"));
+        let meta_data = json!({"instance-id": self.instance, "local-hostname": self.hostname});
+        lab.write("meta-data", meta_data.to_string());
+        let network = json!({"version": 2, "ethernets": {"main": {
+            "match": {"macaddress": self.mac},
+            "addresses": [format!("{VM_IP}/24")],
+            "routes": [{"to": "0.0.0.0/0", "via": "10.73.0.1"}],
+            "nameservers": {"addresses": ["10.73.0.1"], "search": ["home.arpa"]},
+        }}});
+        lab.write("network-config", network.to_string());
+        lab.sh(&format!(
+            "mformat -C -i seed.img -T 2048 -v {} :: && mcopy -i seed.img user-data meta-data network-config ::",
+            self.label
+        ))
+        .ok();
+        lab.virsh("vol-upload --pool vms seed.img seed.img");
+    }
+}
+
+fn new_system_disk(lab: &Lab) {
+    lab.sh("virsh vol-delete --pool vms system.qcow2");
+    lab.virsh(
+        "vol-create-as vms system.qcow2 2G --format qcow2 --backing-vol image.qcow2 --backing-vol-format qcow2",
+    );
+}
+
+/// Defines a VM on an overlay of `image`, with a volume and [`SEED`], on a network without DHCP.
+fn define_vm(lab: &Lab, image: &str) {
+    lab.write("network.xml", VM_NETWORK);
+    lab.handmade_pool("vms", IMAGES);
+    lab.virsh(&format!(
+        "'net-create network.xml; vol-create-as vms data.img 64M; vol-create-as vms seed.img 1M; \
+         vol-create-as vms image.qcow2 0; vol-upload --pool vms image.qcow2 {image}; pool-refresh vms'"
+    ));
+    new_system_disk(lab);
+    SEED.upload(lab);
+    let disk = |file: &str, format: &str, target: &str, serial: &str| {
+        format!(
+            "<disk type='file' device='disk'><driver name='qemu' type='{format}'/><source file='{IMAGES}/{file}'/>
+               <target dev='{target}' bus='virtio'/><serial>{serial}</serial></disk>"
+        )
+    };
+    let disks = disk("system.qcow2", "qcow2", "vda", "system")
+        + &disk("data.img", "raw", "vdb", "vol-data")
+        + &disk("seed.img", "raw", "vdc", "cidata");
+    let xml = format!(
+        "<domain type='qemu'><name>{VM}</name><memory unit='MiB'>512</memory><vcpu>1</vcpu>
+           <os firmware='efi'><type arch='x86_64' machine='q35'>hvm</type><boot dev='hd'/>
+             <firmware><feature enabled='no' name='secure-boot'/></firmware></os>
+           <features><acpi/></features><cpu mode='maximum'/>
+           <devices>{disks}<rng model='virtio'><backend model='random'>/dev/urandom</backend></rng>
+             <serial type='pty'><log file='/var/log/libvirt/qemu/{VM}-console.log'/></serial>
+             <interface type='network'><mac address='{VM_MAC}'/><source network='vms'/><model type='virtio'/></interface>
+           </devices></domain>"
+    );
+    lab.write("vm.xml", xml);
+    lab.virsh("define vm.xml");
+}
+
+/// Returns the stand-in's report once its boot has ended, well or badly.
+fn start_vm(lab: &Lab) -> Value {
+    lab.virsh(&format!("start {VM}"));
+    eventually("the boot has ended", || {
+        matches!(lab.node(VM)["stage"].as_str(), Some("running" | "stuck"))
+    });
+    lab.node(VM)
+}
+
+fn shut_down_vm(lab: &Lab) {
+    lab.virsh(&format!("shutdown {VM}"));
+    eventually("the VM is off", || {
+        lab.virsh(&format!("domstate {VM}")).text() == "shut off"
+    });
+}
+
+fn host_key(lab: &Lab) -> Option<String> {
+    let scan = lab.sh(&format!("ssh-keyscan -q -T 2 -t ed25519 {VM_IP}"));
+    Some(scan.text().split_once(' ')?.1.to_owned())
+}
+
+#[test]
+fn a_stand_in_vm_keeps_what_its_first_boot_read_for_as_long_as_its_disk() {
+    lab(|lab| {
+        lab.fake_cloud_image("image.qcow2", 7);
+        define_vm(lab, "image.qcow2");
+        let first = start_vm(lab);
+        assert_eq!([&first["ip"], &first["user"]], [VM_IP, "ops"]);
+        assert_eq!([&first["image"], &first["first_boots"]], [7, 1]);
+        assert_eq!(host_key(lab).as_deref(), first["host_key"].as_str());
+        assert_eq!(lab.ssh(LOGIN, "touch note && hostname").ok().text(), VM);
+        lab.ssh(LOGIN, "getent hosts nas").ok().says("10.73.0.1");
+        lab.ssh(&format!("lab@{VM_IP}"), "true").exits(255);
+        lab.sh("ssh-keygen -q -t ed25519 -N '' -f other").ok();
+        lab.ssh(&format!("-i other {LOGIN}"), "true")
+            .exits(255)
+            .says("Permission denied");
+
+        lab.faults(VM, &["hang"]);
+        eventually("it is silent", || host_key(lab).is_none());
+        lab.faults(VM, &[]);
+        eventually("it answers", || host_key(lab).is_some());
+
+        lab.ssh(LOGIN, "setsid sleep 600 &>/dev/null &").ok();
+        shut_down_vm(lab);
+        assert_eq!(lab.node(VM)["stage"], "off");
+        eventually("its processes are gone", || {
+            lab.sh("pgrep -c 'sshd|sleep'").text() == "0"
+        });
+        lab.root(&format!("cmp -n 64M /dev/zero {IMAGES}/data.img"))
+            .ok();
+        let renamed = Seed {
+            hostname: "renamed",
+            ..SEED
+        };
+        renamed.upload(lab);
+        let second = start_vm(lab);
+        assert_ne!(second["boot_id"], first["boot_id"]);
+        assert_eq!(host_key(lab).as_deref(), first["host_key"].as_str());
+        assert_eq!(lab.ssh(LOGIN, "rm note && hostname").ok().text(), VM);
+
+        shut_down_vm(lab);
+        new_system_disk(lab);
+        assert_eq!(start_vm(lab)["first_boots"], 2);
+        assert_ne!(host_key(lab).unwrap(), first["host_key"]);
+        assert_eq!(lab.ssh(LOGIN, "ls && hostname").ok().text(), "renamed");
+
+        shut_down_vm(lab);
+        Seed {
+            instance: "second",
+            ..SEED
+        }
+        .upload(lab);
+        assert_eq!(start_vm(lab)["first_boots"], 3);
+    });
+}
+
+#[test]
+fn a_stand_in_vm_on_a_further_host_stays_off_the_network_with_a_bad_seed_or_disk() {
+    hosts_lab(&["ida"], |lab| {
+        let ida = lab.on("ida");
+        let assert_stuck = |reason: &str| {
+            let vm = start_vm(ida);
+            assert!(vm["reason"].to_string().contains(reason), "{vm}");
+            assert_eq!(ida.in_node(VM, "ip -o -4 address").ok().text(), "");
+            shut_down_vm(ida);
+        };
+        lab.fake_cloud_image("image.qcow2", 1);
+        define_vm(ida, "image.qcow2");
+        Seed {
+            label: "SEED",
+            ..SEED
+        }
+        .upload(ida);
+        assert_stuck("the label CIDATA");
+        SEED.upload(ida);
+        ida.sh("mdel -i seed.img ::user-data && virsh vol-upload --pool vms seed.img seed.img")
+            .ok();
+        assert_stuck("user-data is bad");
+        Seed {
+            mac: "52:54:00:73:00:0b",
+            ..SEED
+        }
+        .upload(ida);
+        assert_stuck("no network card has the MAC");
+        SEED.upload(ida);
+        ida.virsh("'vol-delete --pool vms system.qcow2; vol-create-as vms system.qcow2 2G --format qcow2'");
+        assert_stuck("holds no cloud image");
+
+        new_system_disk(ida);
+        start_vm(ida);
+        let login = format!("ssh -J ida -o StrictHostKeyChecking=accept-new {LOGIN} hostname");
+        assert_eq!(lab.on("laptop").sh(&login).ok().text(), VM);
+    });
+}
+
+#[test]
+fn fake_cloud_images_differ_by_their_number_and_their_downloads_are_counted() {
+    let desk = Desk::http();
+    let sum = desk.fake_cloud_image("a.qcow2", 1);
+    assert_eq!(desk.fake_cloud_image("b.qcow2", 1), sum);
+    assert_ne!(desk.fake_cloud_image("b.qcow2", 2), sum);
+    let server = desk.serve();
+    let fetch = |file| desk.sh(&format!("curl -fsS {} | sha256sum", server.url(file)));
+    fetch("a.qcow2").ok().says(&sum);
+    fetch("c.qcow2").exits(22);
+    let requests = ["a.qcow2", "b.qcow2", "c.qcow2"].map(|file| server.requests(file));
+    assert_eq!(requests, [1, 0, 1]);
 }

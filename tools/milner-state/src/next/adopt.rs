@@ -71,11 +71,11 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
 /// Goes by the rewritten config, and does nothing if that would take a change that was not shown.
 fn finish(driver: &mut Driver, input: &Input, shown: &Run) -> Result<()> {
     let mut doc = input.read_config()?;
-    Hosts::look(&mut doc)?;
+    let hosts = Hosts::look(&mut doc)?;
     if let Some(host) = doc.status.host(&doc.spec.host.name) {
         doc.spec = without_additions(&doc.spec, host).into();
     }
-    let doc = look::plan_on(doc, &Request::Up)?;
+    let doc = look::plan_on(doc, &hosts, &Request::Up)?;
     let is_a_surprise = |change: &&Change| {
         let is_in_the_pipe = change.host.is_some() || change.resource == Resource::MachineConfig;
         is_in_the_pipe && change.impact == Impact::Safe && !shown.has_approved(change)

@@ -25,8 +25,7 @@ pub struct Options {
 pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Output> {
     let mut doc = input.read_config()?;
     driver.lock(&mut doc)?;
-    // The live state says which VMs run, so that no other holder of their addresses is dialled.
-    let doc = driver.run(Pipe::Renew, &live::observe(doc)?.doc)?;
+    let doc = prepare(driver, doc)?;
     let mut flags = vec![reason_flag(options.reason)];
     flags.extend(options.if_answering.then(|| "--if-answering".into()));
     let pipe = if options.no_volumes {
@@ -43,6 +42,21 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
         }
     }
     Ok(Output::text(paths))
+}
+
+/// Returns the document for a backup's pipe.
+pub fn prepare(driver: &mut Driver, doc: Document) -> Result<Document> {
+    // The live state says which VMs run, so that no other holder of their addresses is dialled.
+    let doc = live::observe(doc)?.doc;
+    // The repository's password comes from the secrets, which VMs alone have had no use for so far.
+    driver.run(
+        if doc.spec.has_talos() {
+            Pipe::Renew
+        } else {
+            Pipe::Secrets
+        },
+        &doc,
+    )
 }
 
 /// The quick backup before a step that could lose the cluster. It copies no volume.

@@ -6,7 +6,8 @@ use milner_backup::Reason;
 use milner_cli::{Input, Output, progress};
 use milner_model::names::{self, shell_word};
 use milner_model::{
-    Action, Code, Document, Error, Exit, Request, Resource, Result, Role, Step, StepKind,
+    Action, Code, Document, Error, Exit, Impact, Request, Resource, Result, Role, Run, Step,
+    StepKind,
 };
 
 use super::driver::{Driver, Pipe};
@@ -19,18 +20,27 @@ const MOST_PLANS: usize = 5;
 
 pub fn up(driver: &mut Driver, input: &Input) -> Result<Output> {
     run(driver, input, Request::Up)?;
-    if !input.read_config()?.spec.has_this_machine_as_host() {
-        return Ok(Output::text(
-            "\nThe cluster is up. kubectl on this machine needs a way to the nodes: see docs/guides/hosts.md.\n",
-        ));
+    let spec = input.read_config()?.spec;
+    let command = milner_cli::command::name();
+    let flags = String::from_iter(
+        input
+            .config_flags()
+            .iter()
+            .map(|flag| format!(" {}", shell_word(flag.display()))),
+    );
+    let mut next = String::new();
+    if spec.has_talos() && spec.has_this_machine_as_host() {
+        next += &format!("  eval \"$({command} env{flags})\"\n  kubectl get nodes\n");
+    } else if spec.has_talos() {
+        next += "  kubectl on this machine needs a way to the nodes: see docs/guides/hosts.md\n";
     }
-    let mut env = format!("{} env", milner_cli::command::name());
-    for flag in input.config_flags() {
-        env += &format!(" {}", shell_word(flag.display()));
+    if let Some(vm) = spec.vms.first() {
+        next += &format!(
+            "  {command} ssh{flags} {}\n  {command} inventory{flags}\n",
+            vm.hostname()
+        );
     }
-    Ok(Output::text(format!(
-        "\nThe cluster is up. Next:\n  eval \"$({env})\"\n  kubectl get nodes\n"
-    )))
+    Ok(Output::text(format!("\nThe cluster is up. Next:\n{next}")))
 }
 
 pub fn run(driver: &mut Driver, input: &Input, asked: Request) -> Result<Output> {
@@ -84,6 +94,35 @@ pub fn run(driver: &mut Driver, input: &Input, asked: Request) -> Result<Output>
     Ok(Output::default())
 }
 
+/// After a restore, brings the VMs up as far as that is safe.
+pub fn bring_vms_up(driver: &mut Driver, mut doc: Document) -> Result<()> {
+    if doc.spec.vms.is_empty() {
+        return Ok(());
+    }
+    doc.run = Run {
+        select: doc.spec.vms.iter().map(|vm| vm.name.clone()).collect(),
+        filtered: true,
+        ..Run::default()
+    };
+    for _ in 0..MOST_PLANS {
+        doc = look::plan(doc, &Request::Up)?;
+        if doc.plan.changes.is_empty() {
+            break;
+        }
+        if doc
+            .plan
+            .changes
+            .iter()
+            .any(|change| change.impact != Impact::Safe)
+        {
+            progress::say("The VMs are left to `just up`, which asks.");
+            break;
+        }
+        carry_out(driver, &mut doc, &Request::Up, &mut Timing::start())?;
+    }
+    Ok(())
+}
+
 fn consent_for(request: &Request, input: &Input) -> Input {
     if *request == Request::Rebuild {
         input.destroying()
@@ -116,6 +155,7 @@ fn carry_out(
     {
         let fetched = driver.run(Pipe::Fetch, doc)?;
         doc.see_images(fetched.status.images.clone());
+        doc.see_cloud_images(fetched.status.cloud_images.clone());
         timing.end("fetch the image");
     }
     let mut left = doc.plan.steps.as_slice();
@@ -151,6 +191,7 @@ pub fn run_step(driver: &mut Driver, kind: StepKind, doc: &Document) -> Result<D
     let pipe = match kind {
         StepKind::Apply if only_workers => Pipe::Workers,
         StepKind::Apply => Pipe::ControlPlanes,
+        StepKind::ApplyVms => Pipe::Vms,
         StepKind::Backup => {
             return super::backup::before(driver, Reason::BeforeChange, doc);
         }

@@ -27,6 +27,8 @@ const LOCK_IS_TAKEN: u8 = 75;
 pub enum Pipe {
     ControlPlanes,
     Workers,
+    Vms,
+    Secrets,
     Fetch,
     Prepare,
     Restart,

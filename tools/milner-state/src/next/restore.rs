@@ -10,7 +10,7 @@ use milner_model::{
     Action, Change, Code, Document, Error, Impact, Request, Resource, Result, StepKind,
 };
 
-use super::converge::check_nothing_is_unmet;
+use super::converge::{bring_vms_up, check_nothing_is_unmet};
 use super::driver::{Driver, Pipe};
 use super::{backup, volumes};
 use crate::approve::approve;
@@ -56,6 +56,9 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
 
     Hosts::look(&mut doc)?;
     doc.status.check_hosts_answer()?;
+    if !doc.spec.has_talos() {
+        return restore_vms_alone(driver, input, options, doc);
+    }
     // All that can fail comes before the wipe.
     let doc = prepare(driver, input, options, doc)?;
     if !options.no_backup
@@ -78,8 +81,33 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
         .inspect_err(|_| {
             progress::say("the restore is not finished; run the same `just restore` again");
         })?;
+    bring_vms_up(driver, doc.clone())?;
     progress::say("The cluster is restored.");
     compare_with_the_config(driver, doc)?;
+    Ok(Output::default())
+}
+
+/// Nothing is wiped. The config and the volumes come back where they are missing.
+fn restore_vms_alone(
+    driver: &mut Driver,
+    input: &Input,
+    options: &Options,
+    mut doc: Document,
+) -> Result<Output> {
+    if doc
+        .run
+        .restore
+        .as_ref()
+        .is_some_and(|it| it.unpacks.is_some())
+    {
+        doc = read_archive(driver, input, options, true)?;
+    }
+    volumes::add_to_plan(&mut doc)?;
+    volumes::check_none_would_be_empty(&doc)?;
+    let doc = approve(doc, input)?;
+    let doc = driver.run(Pipe::RestoreVolumes, &doc)?;
+    bring_vms_up(driver, doc)?;
+    progress::say("The cluster is restored.");
     Ok(Output::default())
 }
 
@@ -182,7 +210,10 @@ fn take_workers_back(driver: &mut Driver, doc: &Document) -> Result<()> {
 }
 
 /// The wiped nodes' ISO may be left over. Any other difference is for `up` to ask about.
-fn compare_with_the_config(driver: &mut Driver, doc: Document) -> Result<()> {
+fn compare_with_the_config(driver: &mut Driver, mut doc: Document) -> Result<()> {
+    doc.run
+        .select
+        .extend(doc.spec.vms.iter().map(|vm| vm.name.clone()));
     let mut doc = match look::plan(doc, &Request::Up) {
         Ok(doc) => doc,
         Err(refusal) => {

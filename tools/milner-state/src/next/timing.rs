@@ -40,7 +40,7 @@ impl Timing {
     }
 
     pub fn end_step(&mut self, kind: StepKind, done: &[Done]) {
-        if kind != StepKind::Apply {
+        if !kind.is_apply() {
             return self.end(&kind.to_string());
         }
         for (phase, action, resource) in PARTS_OF_APPLY {

@@ -12,7 +12,7 @@ use milner_plan::{domains, placement, refills, roster};
 
 use super::driver::{Driver, Pipe};
 use crate::approve::approve;
-use crate::{backups, live};
+use crate::backups;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -92,11 +92,8 @@ fn back_up_if_it_moves(driver: &mut Driver, doc: &mut Document, options: &Option
         ));
     }
     if options.id == "latest" {
-        driver.run_with(
-            Pipe::FullBackup,
-            &[],
-            Some(&live::observe(doc.clone())?.doc),
-        )?;
+        let prepared = super::backup::prepare(driver, doc.clone())?;
+        driver.run(Pipe::FullBackup, &prepared)?;
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ pub fn everything(archive: &mut Archive, mut doc: Document) -> Result<()> {
     let report = report
         .without_evidence(|node| learned.is_err() || withheld.iter().any(|name| name == node));
     archive.add("findings.json", Result::<_>::Ok(report));
-    let plan = hosts.and_then(|_| look::plan_on(doc.clone(), &Request::Up));
+    let plan = hosts.and_then(|hosts| look::plan_on(doc.clone(), &hosts, &Request::Up));
     archive.add("plan.json", plan.map(without_patch_text));
     if milner_doctor::is_session(&doc.spec.host) {
         for file in ["state.json", "xml"] {

@@ -155,6 +155,7 @@ impl Derived {
 fn leave_out_additions(spec: &mut Spec, folder: &Path) {
     for node in &mut spec.nodes {
         node.volumes.clear();
+        node.raw_volumes.clear();
         node.patches
             .retain(|patch| !matches!(patch, Patch::File { file } if file.starts_with(folder)));
     }

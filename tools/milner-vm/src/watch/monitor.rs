@@ -1,4 +1,4 @@
-//! Follows one guest through a power-on: its VM, its console and its Talos port.
+//! Follows one guest through a power-on: its VM, its console and its port, which is that of Talos or of SSH.
 
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use milner_diagnose::Console;
 use milner_diagnose::vm::Guest;
 use milner_libvirt::Libvirt;
 use milner_model::guest::{Card, GuestVm, Power};
-use milner_model::{Code, Finding, Node, Readiness, Result, Scope};
+use milner_model::{Code, Finding, Node, Readiness, Result, Role, Scope};
 
 use milner_shell::Port;
 use milner_talos_api::talos::PORT;
@@ -34,7 +34,7 @@ pub struct Limits {
 
 pub struct Monitor<'a> {
     scope: Scope<'a>,
-    node: &'a Node,
+    pub node: &'a Node,
     limits: Limits,
     vm: GuestVm,
     console: Console,
@@ -72,7 +72,19 @@ impl<'a> Monitor<'a> {
     }
 
     pub fn has_booted(&self) -> bool {
-        self.console.has_booted && self.port != Port::Unreachable
+        if self.is_a_vm() {
+            self.port == Port::Open
+        } else {
+            self.console.has_booted && self.port != Port::Unreachable
+        }
+    }
+
+    fn is_a_vm(&self) -> bool {
+        self.node.role == Role::Vm
+    }
+
+    pub fn absence(&self, lasted: Duration) -> Finding {
+        self.guest().absence(Some(lasted))
     }
 
     pub fn look(&mut self, libvirt: &Libvirt, signals: &Signals) -> Result<()> {
@@ -116,16 +128,25 @@ impl<'a> Monitor<'a> {
     fn probe_port(&mut self) {
         if let Some(probe) = self.probe.take_if(|probe| probe.is_finished()) {
             self.port = probe.join().unwrap_or(Port::Unreachable);
-            if self.port != Port::Unreachable {
+            // Talos's own wait goes on from a closed port. Nothing but this waits for a VM's.
+            if self.port == Port::Open || (self.port == Port::Closed && !self.is_a_vm()) {
                 self.last_progress = Instant::now();
             }
         }
         // Unless the guest is on its bridge, the address may be a stranger's.
         if self.vm.power != Power::Running || self.vm.card != Card::Plugged {
             self.port = Port::Unreachable;
-        } else if self.probe.is_none() {
+        } else if self.probe.is_none() && !(self.is_a_vm() && self.has_booted()) {
+            // sshd may shut out a source that keeps connecting and never logs in.
+            let is_a_vm = self.is_a_vm();
             let (host, ip) = (self.scope.host.clone(), self.node.ip);
-            self.probe = Some(thread::spawn(move || Port::probe(&host, ip, PORT)));
+            self.probe = Some(thread::spawn(move || {
+                if is_a_vm {
+                    Port::probe_ssh(&host, ip)
+                } else {
+                    Port::probe(&host, ip, PORT)
+                }
+            }));
         }
     }
 
@@ -151,6 +172,7 @@ impl<'a> Monitor<'a> {
             events.push(Event::Reached { node, readiness });
         }
         if self.port == Port::Closed
+            && !self.is_a_vm()
             && let Some(stall) = self.guest().stall()
             && self.last_warning != Some(stall.code)
         {
@@ -166,8 +188,13 @@ impl<'a> Monitor<'a> {
             return Some(fault);
         }
         let silence = self.last_progress.elapsed();
-        if self.port == Port::Unreachable && silence > self.boot_limit() {
-            return Some(self.guest().absence(Some(silence)));
+        let is_absent = if self.is_a_vm() {
+            !self.has_booted()
+        } else {
+            self.port == Port::Unreachable
+        };
+        if is_absent && silence > self.boot_limit() {
+            return Some(self.absence(silence));
         }
         None
     }

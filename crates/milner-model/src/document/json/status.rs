@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::images::Releases;
+use crate::vms::FetchedImage;
 use crate::{
     Devices, Machine, Observed, ResolvedImage, Retired, Settings, Spec, Status, Unseen, Vm, VmState,
 };
@@ -16,6 +17,8 @@ pub(super) struct StatusFields {
     cluster: ClusterFields,
     image: ImageFields,
     nodes: Vec<NodeFields>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    vms: Vec<NodeFields>,
     /// Nodes that milner owns and the config no longer names.
     #[serde(default)]
     retired: Vec<RetiredFields>,
@@ -39,6 +42,9 @@ struct ImageFields {
     /// For the hosts of another architecture.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     also_resolved: Vec<ResolvedImage>,
+    /// For the VMs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cloud: Vec<FetchedImage>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -155,8 +161,10 @@ impl StatusFields {
             image: ImageFields {
                 resolved: status.images.first().cloned(),
                 also_resolved: status.images.iter().skip(1).cloned().collect(),
+                cloud: status.cloud_images.clone(),
             },
             nodes: Vec::new(),
+            vms: Vec::new(),
             retired: Vec::new(),
             releases: status.releases.clone(),
             unreachable: BTreeMap::new(),
@@ -164,7 +172,7 @@ impl StatusFields {
         for (name, reason) in status.silent_hosts().filter(|_| spec.has_several_hosts()) {
             fields.unreachable.insert(name.into(), reason.into());
         }
-        for node in &spec.nodes {
+        for node in spec.nodes_and_vms() {
             let bytes = NodeBytes {
                 memory_bytes: node.memory.0,
                 disk_bytes: node.disk.0,
@@ -175,7 +183,12 @@ impl StatusFields {
                     .collect(),
             };
             let vm = status.machines.get(&node.name).map(VmFields::of);
-            fields.nodes.push(NodeFields {
+            let list = if node.cloud_init().is_some() {
+                &mut fields.vms
+            } else {
+                &mut fields.nodes
+            };
+            list.push(NodeFields {
                 name: node.name.clone(),
                 bytes,
                 vm,
@@ -200,6 +213,7 @@ impl StatusFields {
                 .into_iter()
                 .chain(self.image.also_resolved)
                 .collect(),
+            cloud_images: self.image.cloud,
             releases: self.releases,
             ..Status::default()
         };
@@ -208,7 +222,7 @@ impl StatusFields {
                 .hosts
                 .insert(name, Observed::Unknown(Unseen::Failed(reason)));
         }
-        for NodeFields { name, vm, .. } in self.nodes {
+        for NodeFields { name, vm, .. } in self.nodes.into_iter().chain(self.vms) {
             status
                 .machines
                 .extend(vm.map(|vm| (name, vm.into_machine())));
