@@ -7,6 +7,7 @@
 LAB_CACHE=/var/cache/milner-lab
 LAB_TOOLS=$LAB_CACHE/tools
 LAB_ISOS=$LAB_CACHE/iso
+LAB_CLOUD_IMAGE=$LAB_CACHE/cloud-image
 LAB_SERVERS=$LAB_CACHE/servers
 LAB_RUNTIME=$LAB_CACHE/runtime
 LAB_HOST=$LAB_CACHE/debian-13

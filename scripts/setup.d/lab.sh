@@ -14,7 +14,15 @@ need_lab() {
     need_lab_programs
     need_judge
     [[ $recipe != test && $recipe != test-long ]] || need_lab_runtime
-    [[ $1 == quick ]] || as_root "$CHECKOUT/tests/guest/build" "$LAB_ISOS"
+    [[ $1 == quick ]] || need_lab_guests
+}
+
+need_lab_guests() {
+    need_packages mmdebstrap e2fsprogs ansible-core
+    # The cloud image is for amd64, and its packages run their scripts as they are installed.
+    [[ $machine == x86_64 ]] || need_packages qemu-user-static binfmt-support arch-test
+    as_root "$CHECKOUT/tests/guest/build" "$LAB_ISOS"
+    as_root "$CHECKOUT/tests/guest/cloud-image/build" "$LAB_CLOUD_IMAGE"
 }
 
 need_lab_programs() {

@@ -137,7 +137,10 @@ mod tests {
         let good = backup(1, "a", &[("db", 0, 900)]);
         let empty: fn(&mut Backup) = |it| it.entry.as_mut().unwrap().is_empty = true;
         let unhealthy: fn(&mut Backup) = |it| it.name.healthy = false;
-        let no_etcd: fn(&mut Backup) = |it| it.entry.as_mut().unwrap().has_etcd = false;
+        let no_etcd: fn(&mut Backup) = |it| {
+            it.entry.as_mut().unwrap().has_etcd = false;
+            it.name.healthy = false;
+        };
         let saved: fn(&mut Backup) =
             |it| it.entry.as_mut().unwrap().reason = crate::Reason::BeforeRestore;
         // The later backups, and the index of `latest` and of the volume's latest copy.

@@ -16,8 +16,8 @@ pub fn options(scope: Scope, vm: &Node) -> Result<Vec<String>> {
     for identity in vm.cloud_init().iter().flat_map(|it| &it.identities) {
         options.push(format!("IdentityFile={}", quoted(identity)));
     }
-    if let Some(url) = scope.home_of(&vm.name).remote() {
-        options.push(format!("ProxyJump={}", url.authority()));
+    if let Some(command) = milner_shell::proxy_command(scope.home_of(&vm.name)) {
+        options.push(format!("ProxyCommand={command}"));
     }
     Ok(options
         .into_iter()

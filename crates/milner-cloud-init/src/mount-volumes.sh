@@ -1,7 +1,6 @@
 # shellcheck shell=sh
 for disk in /dev/disk/by-id/virtio-vol-*; do
-    case $disk in *-part[0-9]*) continue ;; esac
-    [ -b "$disk" ] || continue
+    [ -b "$disk" ] && [ "$(lsblk -dno TYPE "$disk")" = disk ] || continue
     folder=/var/mnt/${disk#*/virtio-vol-}
     # blkid says 2 where it recognises nothing at all.
     blkid -p "$disk" >/dev/null || [ $? != 2 ] || mkfs.ext4 -q "$disk"

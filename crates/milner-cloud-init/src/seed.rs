@@ -100,6 +100,8 @@ impl<'a> Seed<'a> {
         let card = json!({
             "match": { "macaddress": self.node.mac },
             "dhcp4": false,
+            // The boot would wait for a router of IPv6, which the network lacks.
+            "accept-ra": false,
             "addresses": [format!("{}/{}", self.node.ip, network.cidr.prefix_len())],
             "routes": [{ "to": "0.0.0.0/0", "via": gateway }],
             "nameservers": { "addresses": [gateway], "search": Vec::from_iter(&network.domain) },

@@ -388,7 +388,7 @@ with_role_keys! {
         ///
         /// Default: `52:54:` and the four bytes of the address
         pub mac: Option<Mac>,
-        /// Its name in Talos, etcd and Kubernetes: a lower-case DNS name, unique up to its first dot.
+        /// Its own name, which etcd and Kubernetes use too: a lower-case DNS name, unique up to its first dot.
         ///
         /// Default: the name of its VM; in `[vms]`, that without the cluster's prefix
         pub hostname: Option<String>,
@@ -410,7 +410,7 @@ pub struct Vms {
     ///
     /// Default: none; it is required
     pub image: Option<String>,
-    /// The image's SHA-256, or the URL of a list of SHA-256 or SHA-512 sums. An image over plain http needs it.
+    /// The image's SHA-256 or SHA-512, or the URL of a list of such sums. An image over plain http needs it.
     ///
     /// Default: none
     pub sha256: Option<String>,
@@ -418,9 +418,9 @@ pub struct Vms {
     ///
     /// Default: `"milner"`
     pub user: Option<String>,
-    /// That user's public keys, each a file or the key itself.
+    /// That user's public keys, each a file or the key itself. Only a group with `user_data` can do without.
     ///
-    /// Default: none; it is required without `user_data`
+    /// Default: none
     pub ssh_keys: Vec<String>,
     /// A file with a cloud-config or a script, which may be encrypted with sops.
     ///

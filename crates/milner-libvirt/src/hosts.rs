@@ -35,6 +35,18 @@ impl Hosts {
         Ok(hosts)
     }
 
+    /// Logs in to the other machines ahead of a look, which tries again where this has failed.
+    pub fn log_in(spec: &Spec) -> Self {
+        let remote = spec.hosts().filter(|host| host.remote().is_some());
+        let connections = in_parallel(remote, |host| {
+            Some((host.name.clone(), Arc::new(Libvirt::connect(host).ok()?)))
+        });
+        Self {
+            connections: connections.into_iter().flatten().collect(),
+            ..Self::default()
+        }
+    }
+
     /// A host that an earlier stage has asked in vain is left out, so that a run waits for it once.
     pub fn look_again(&mut self, doc: &mut Document) -> Result<()> {
         let mut asked = Vec::new();
@@ -51,7 +63,9 @@ impl Hosts {
             self.observe(doc, due)?;
             doc.spec = doc.status.roster().settle(&doc.spec, &doc.status).into();
         }
-        keep_to_a_forgotten_host(doc);
+        self.check_are_distinct(&doc.spec)?;
+        keep_to_a_forgotten_host(doc)?;
+
         doc.see_hosts([]);
         tunnel::follow(doc.scope(), None);
         self.connections
@@ -110,6 +124,23 @@ impl Hosts {
         Ok(())
     }
 
+    /// As when a config for the first host is used on another. Each would take the other's nodes for old copies.
+    fn check_are_distinct(&self, spec: &Spec) -> Result<()> {
+        let mut names = BTreeMap::new();
+        for host in spec.hosts() {
+            if let Some(libvirt) = self.get(&host.name)
+                && let Some(first) = names.insert(&libvirt.system.identity, &host.name)
+            {
+                return Err(Error::input(
+                    Code::BadConfig,
+                    format!("the hosts {first} and {} are one machine", host.name),
+                    "keep one table for each machine; on any but the default host, set host.uri to that one",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub fn get(&self, host: &str) -> Option<&Libvirt> {
         self.connections.get(host).map(Arc::as_ref)
     }
@@ -151,18 +182,26 @@ impl Hosts {
     }
 }
 
-/// A host that was given up still has the roster of that time. A teardown there must not follow it to the others.
-fn keep_to_a_forgotten_host(doc: &mut Document) {
-    let spec = &doc.spec;
-    let has_a_roster = doc
-        .status
-        .host(&spec.host.name)
-        .is_some_and(|it| !it.record.roster.is_empty());
-    if spec.teardown && has_a_roster && doc.status.roster().member(spec.host.number).is_none() {
-        doc.spec = Spec {
-            other_hosts: Vec::new(),
-            ..Spec::clone(spec)
-        }
-        .into();
+/// A host that was given up still has the roster of that time. A run there must not follow it to the others.
+fn keep_to_a_forgotten_host(doc: &mut Document) -> Result<()> {
+    let (mut spec, newest) = (Spec::clone(&doc.spec), doc.status.roster());
+    spec.other_hosts.retain(|host| !host.is_retired);
+    // One that has no roster may be the cluster's only host.
+    let verdicts = Vec::from_iter(spec.hosts().filter_map(|host| {
+        let has_a_roster = !doc.status.host(&host.name)?.record.roster.is_empty();
+        Some(has_a_roster && newest.member(host.number).is_none())
+    }));
+    if verdicts.is_empty() || verdicts.contains(&false) {
+        return Ok(());
     }
+    if !spec.teardown {
+        let cluster = &spec.cluster.name;
+        return Err(Error::failed(
+            Code::HostGivenUp,
+            format!("the cluster {cluster} has given this host up, and runs on others"),
+            format!("`just down {cluster}` clears this host alone"),
+        ));
+    }
+    doc.spec = spec.into();
+    Ok(())
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use milner_model::record::Record;
 use milner_model::{Result, names, spec};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use virt::connect::Connect;
 use virt::domain::Domain;
 use virt::event::{event_register_default_impl, event_run_default_impl};
@@ -31,7 +32,14 @@ impl Libvirt {
     pub fn connect(host: &spec::Host) -> Result<Self> {
         // Otherwise libvirt prints every error, the expected ones too.
         virt::error::clear_error_callback();
-        if let Some(url) = host.remote() {
+        if let Some(mut url) = host.remote() {
+            let mut query = Vec::from_iter(url.query().map(String::from));
+            query.push("no_tty=1".into());
+            if let Some(wrapper) = milner_shell::ssh_wrapper(host) {
+                let path = percent_encode(wrapper.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+                query.push(format!("command={path}"));
+            }
+            url.set_query(Some(&query.join("&")));
             return Self::connect_over_ssh(host, url.into());
         }
         let connection = Connect::open(Some(&host.uri));
@@ -49,11 +57,9 @@ impl Libvirt {
                 thread::spawn(|| while event_run_default_impl().is_ok() {});
             }
         });
-        let separator = if uri.contains('?') { '&' } else { '?' };
+
         let (sender, connection) = mpsc::channel();
-        thread::spawn(move || {
-            sender.send(Connect::open(Some(&format!("{uri}{separator}no_tty=1"))))
-        });
+        thread::spawn(move || sender.send(Connect::open(Some(&uri))));
         let system = System::open(host)?;
         let connection = connection
             .recv_timeout(CONNECT_LIMIT)

@@ -25,6 +25,8 @@ pub struct System {
     /// `None` where Talos runs on no such machine.
     pub arch: Option<Arch>,
     pub memory: Size,
+    /// No other running machine has it, not even a clone.
+    pub(crate) identity: String,
     pub(crate) has_few_buses: bool,
     pub(crate) has_link_hook: bool,
     pub(crate) ssh: Option<SshEnds>,
@@ -33,12 +35,13 @@ pub struct System {
 impl System {
     pub fn open(host: &Host) -> Result<Self> {
         let shell = Shell::open(host)?;
-        let [kind, memory, board, hook, ssh] = shell.ask_all([
+        let [kind, memory, board, hook, ssh, identity] = shell.ask_all([
             "echo $HOSTTYPE",
             "cat /proc/meminfo",
             BOARD,
             LINK_HOOK,
             "echo $SSH_CONNECTION",
+            "cat /proc/sys/kernel/random/boot_id /etc/machine-id",
         ])?;
         let memory = Meminfo::from_read(memory.text.as_bytes())
             .map_err(|cause| Error::io("read", "/proc/meminfo".as_ref(), cause))?;
@@ -47,6 +50,7 @@ impl System {
             arch: all.find(|arch| arch.kernel_name() == kind.text),
             memory: Size(memory.mem_total),
             has_few_buses: is_base_apple_chip(&board.text),
+            identity: identity.text,
             has_link_hook: hook.status == 0,
             ssh: host.remote().and_then(|_| ssh_ends(&ssh.text)),
             shell,

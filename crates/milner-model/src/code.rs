@@ -542,6 +542,9 @@ pub enum Code {
     ///
     /// Bring it back, or run `just forget-host NAME`.
     HostUnreachable,
+    /// The cluster has forgotten this host, and runs on others.
+    HostGivenUp,
+
     /// A host lacks the one-time set-up for the link between hosts.
     ///
     /// Run `scripts/setup host NAME`.

@@ -21,7 +21,7 @@ pub fn by_address<'a>(
     name: &str,
     ip: Ipv4Addr,
 ) -> Option<&'a str> {
-    let runs_at = |node: &&Node| scope.status.other_address(&node.name).unwrap_or(node.ip) == ip;
+    let runs_at = |node: &&Node| scope.status.address_of(node) == ip;
     let holder = match scope.status.retired.iter().find(|node| node.ip == Some(ip)) {
         Some(retired) => &retired.name,
         None => &scope.spec.nodes.iter().find(runs_at)?.name,

@@ -38,6 +38,9 @@ pub struct Record {
     /// When each volume was made, empty, by its file name. A backup tells from it that one has replaced another.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub made: BTreeMap<String, Timestamp>,
+    /// The file names of the volumes that were last attached raw.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub raw: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Roster::is_empty")]
     pub roster: Roster,
 }

@@ -1,7 +1,7 @@
 //! The roster: which hosts a cluster has, and what is on each.
 //!
 //! Every host's record holds a copy, so that the others can tell of one that does not answer or that the config has
-//! dropped. A cluster on one host has none. Its JSON is a part of the record's stored format.
+//! dropped. A cluster that has only ever had one host has none. Its JSON is a part of the record's stored format.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -57,6 +57,14 @@ impl Roster {
         self.members.iter().find(|member| member.number == number)
     }
 
+    /// Whether a member has a cluster that knows of no other host, as after a `down` that a lost host has missed.
+    pub fn is_outlived_by(&self, host: &HostStatus) -> bool {
+        let mut addresses = self.members.iter().filter_map(|member| member.address);
+        let record = host.stored_record.as_ref();
+        record.is_some_and(|it| it.roster.is_empty() && !it.pools.is_empty())
+            && addresses.any(|ip| host.card_with(ip).is_some())
+    }
+
     /// The spec with each host's number, and with the members that its config lacks as retired hosts.
     pub fn settle(&self, spec: &Spec, status: &Status) -> Spec {
         let mut unmatched = Vec::from_iter(&self.members);
@@ -80,9 +88,10 @@ impl Roster {
         let mut newcomers = Vec::from_iter(settled.hosts());
         newcomers.retain(|host| !numbers.contains_key(&host.name));
         newcomers.sort_by_key(|host| {
-            status
+            let record = status
                 .host(&host.name)
-                .is_none_or(|it| it.stored_record.is_none())
+                .and_then(|it| it.stored_record.as_ref());
+            record.is_none_or(|it| !it.roster.is_empty())
         });
         for host in newcomers {
             let number = self.free_number(spec, &numbers);

@@ -154,6 +154,7 @@ impl Status {
     pub fn roster(&self) -> Roster {
         let all = self.answering_hosts().map(|host| &host.record.roster);
         all.max_by_key(|it| it.revision)
+            .filter(|it| !self.answering_hosts().any(|host| it.is_outlived_by(host)))
             .cloned()
             .unwrap_or_default()
     }
@@ -213,6 +214,11 @@ impl Status {
     /// The address that a node runs at, where that is not the wanted one.
     pub fn other_address(&self, node: &str) -> Option<Ipv4Addr> {
         self.vm(node).present()?.address
+    }
+
+    /// Where a node answers now.
+    pub fn address_of(&self, node: &crate::Node) -> Ipv4Addr {
+        self.other_address(&node.name).unwrap_or(node.ip)
     }
 
     pub fn devices(&self, node: &str) -> Option<Devices> {

@@ -231,12 +231,14 @@ fn check_lines(key: &str, values: &[String]) -> Checked {
     Ok(())
 }
 
+fn is_hex(text: &str) -> bool {
+    text.bytes()
+        .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
 fn check_sha256(key: &str, hash: &str) -> Result<()> {
-    let is_hex = hash
-        .bytes()
-        .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
     ensure(
-        hash.len() == 64 && is_hex,
+        hash.len() == 64 && is_hex(hash),
         format!("{key} is {hash:?}"),
         "give 64 hex digits",
     )

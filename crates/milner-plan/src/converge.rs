@@ -45,6 +45,7 @@ pub fn settings_for(scope: Scope, request: &Request) -> Result<Settings> {
 /// Plans for the nodes that can be worked on, and says why the others cannot.
 pub fn draft(scope: Scope, request: &Request) -> Result<Draft> {
     placement::check_cluster_is_found(scope)?;
+    check_selection(scope, request)?;
     let held = Held::find(scope);
     let outcome = match held.stalls(scope) {
         true => Ok(Draft::default()),
@@ -67,7 +68,7 @@ fn for_selected(scope: Scope, request: &Request, leaving: &[String]) -> Result<D
             .try_for_each(|folder| host.check_drive(folder))
             .map(|()| None::<()>)
     })?;
-    check_selection(scope, request)?;
+
     if scope.spec.has_talos()
         && scope
             .each_host()

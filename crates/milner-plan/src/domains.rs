@@ -5,11 +5,14 @@ mod guards;
 pub use guards::{check_host, check_no_volume_overlay};
 use ipnet::Ipv4Net;
 use milner_model::host::{Disk, Domain, Hardware, HostStatus, not_ours};
-use milner_model::{Accel, Action, Change, Impact, Node, Resource, Result, Scope, VmState, shown};
+use milner_model::{
+    Accel, Action, Change, Impact, Node, Resource, Result, Scope, VmState, names, shown,
+};
 
 use crate::files::{self, Wanted};
 use crate::link;
 use crate::op::{Field, Op, Planned, enable, updates};
+use crate::safekeeping;
 
 /// The VM that a node should have, on its disks where they are now.
 pub fn hardware(scope: Scope, host: &HostStatus, node: &Node) -> Hardware {
@@ -72,13 +75,15 @@ pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<P
     let wanted = hardware(scope, host, node);
     guards::check_buses(host, node, &wanted)?;
     let start = Change::new(Action::Start, Resource::Domain, name);
+    let mut planned = formattings(host, node);
     let Some(domain) = host.domains.iter().find(|domain| domain.name == *name) else {
         let note = format!(
             "memory {}, vcpus {}, ip {}",
             node.memory, node.vcpus, node.ip
         );
         let create = Change::new(Action::Create, Resource::Domain, name).note(note);
-        return Ok(vec![Op::Define.on(name, create), Op::Start.on(name, start)]);
+        planned.extend([Op::Define.on(name, create), Op::Start.on(name, start)]);
+        return Ok(planned);
     };
     if !host.owns(&domain.owner) {
         return Err(not_ours(
@@ -89,8 +94,6 @@ pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<P
     }
     guards::check_no_overlay(scope, host, name)?;
 
-    let mut planned =
-        Vec::from_iter(formattings(domain, &wanted).map(|it| Op::Define.on(name, it)));
     for change in redefinitions(domain, &wanted) {
         planned.push(Op::Define.on(name, change));
     }
@@ -112,26 +115,26 @@ pub(crate) fn diff(scope: Scope, host: &HostStatus, node: &Node) -> Result<Vec<P
 }
 
 /// A volume that stops being raw is formatted, unless the guest recognises what it holds.
-fn formattings<'a>(domain: &'a Domain, wanted: &'a Hardware) -> impl Iterator<Item = Change> + 'a {
-    let raw = domain
-        .defined
-        .iter()
-        .flat_map(|it| &it.disks)
-        .filter(|disk| disk.is_raw());
-    raw.filter_map(|old| {
-        let name = old.path.file_stem()?;
-        wanted
-            .disks
-            .iter()
-            .find(|new| new.path.file_stem() == Some(name) && !new.is_raw())?;
-        let change =
-            Change::new(Action::Update, Resource::Volume, name.display()).field("raw", true, false);
-        Some(
-            change
-                .impact(Impact::Destroy)
-                .note("the guest may format it"),
-        )
-    })
+fn formattings(host: &HostStatus, node: &Node) -> Vec<Planned> {
+    let raw = safekeeping::raw_volumes(host);
+    let mut planned = Vec::new();
+    for volume in node
+        .volumes
+        .keys()
+        .filter(|it| !node.raw_volumes.contains(*it))
+    {
+        if raw.contains(&names::volume_file(&node.name, volume)) {
+            let change = Change::new(
+                Action::Update,
+                Resource::Volume,
+                format!("{}-{volume}", node.name),
+            )
+            .field("raw", true, false)
+            .impact(Impact::Destroy);
+            planned.push(Op::Define.on(&node.name, change.note("the guest may format it")));
+        }
+    }
+    planned
 }
 
 /// The changes that defining the VM again brings about.

@@ -32,19 +32,32 @@ pub fn change(host: &Host) -> Change {
     Change::new(Action::Forget, Resource::Host, &host.name).impact(Impact::Destroy)
 }
 
+fn nodes_of(scope: Scope, host: &Host) -> Vec<String> {
+    let roster = scope.status.roster();
+    let listed = roster
+        .member(host.number)
+        .map(|it| it.nodes.keys().cloned());
+    let mut nodes = Vec::from_iter(listed.into_iter().flatten());
+    nodes.retain(|node| scope.home_of(node).name == host.name);
+    nodes
+}
+
+/// Whether the other hosts' control planes are too few for etcd.
+pub fn takes_the_quorum(scope: Scope, host: &Host) -> bool {
+    let nodes = nodes_of(scope, host);
+    let all = scope.control_planes().count();
+    let lost = scope
+        .control_planes()
+        .filter(|it| nodes.iter().any(|node| node == it))
+        .count();
+    lost > 0 && all - lost <= all / 2
+}
+
 /// Its one step takes the host's nodes out of the cluster, if that can go on without them.
 pub fn draft(scope: Scope, name: &str) -> Result<Draft> {
     let (host, cluster) = (host(scope, name)?, seen::cluster(scope)?);
     let roster = scope.status.roster();
-    let listed = roster
-        .member(host.number)
-        .into_iter()
-        .flat_map(|it| it.nodes.keys());
-    let mut nodes = Vec::from_iter(
-        listed
-            .filter(|node| scope.home_of(node).name == name)
-            .cloned(),
-    );
+    let mut nodes = nodes_of(scope, host);
 
     let mut draft = Draft::default();
     draft.planned.push(Op::Lose.makes(change(host)));
@@ -68,25 +81,20 @@ pub fn draft(scope: Scope, name: &str) -> Result<Draft> {
         draft.notes.push(format!("only a backup has the volume {volume} now; `just restore-volume {volume}` brings it back"));
     }
 
-    let all = scope.control_planes().count();
-    let left = scope
-        .control_planes()
-        .filter(|it| !nodes.iter().any(|node| node == it))
-        .count();
-    nodes.retain(|node| all > 0 && !scope.is_a_vm(node));
+    nodes.retain(|node| scope.spec.has_talos() && !scope.is_a_vm(node));
     if cluster.members().is_some() {
         draft.steps.push(Step {
             kind: StepKind::Remove,
             select: nodes,
         });
-    } else if left > all / 2 && !nodes.is_empty() {
+    } else if takes_the_quorum(scope, host) {
+        draft.notes.push("etcd has lost its quorum with this host; `just restore latest` brings the cluster back".into());
+    } else if !nodes.is_empty() {
         return Err(Error::failed(
             Code::NoQuorum,
             format!("etcd does not answer, and is needed to take the nodes of {name} out"),
             "`just start` or `just up` brings the other control planes up",
         ));
-    } else if !nodes.is_empty() {
-        draft.notes.push("etcd has lost its quorum with this host; `just restore latest` brings the cluster back".into());
     }
     Ok(draft)
 }

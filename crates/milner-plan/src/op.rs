@@ -118,7 +118,7 @@ impl Planned {
 }
 
 /// Says of each change on which host it is made.
-pub(crate) fn on_host(scope: Scope, mut planned: Vec<Planned>) -> Vec<Planned> {
+pub fn on_host(scope: Scope, mut planned: Vec<Planned>) -> Vec<Planned> {
     for Planned { change, .. } in &mut planned {
         change.host = Some(scope.host.name.clone());
     }

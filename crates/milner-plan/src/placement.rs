@@ -62,7 +62,11 @@ pub fn check_volumes(scope: Scope, node: &Node) -> Result<()> {
                 continue;
             }
             Some(member) if *number != here.host.number => {
-                format!("is on the host {}", member.name)
+                let home = scope.spec.hosts().find(|host| host.number == *number);
+                format!(
+                    "is on the host {}",
+                    home.map_or(&member.name, |it| &it.name)
+                )
             }
             _ => "was lost with its host".into(),
         };
@@ -107,11 +111,10 @@ pub fn is_a_stray(scope: Scope, node: &str) -> bool {
         .status
         .host(&scope.host.name)
         .is_some_and(|it| it.node_names().contains(node));
-    let lives_elsewhere = scope.spec.node(node).is_some_and(|wanted| {
-        let home = scope.status.host(&wanted.host);
-        wanted.host != scope.host.name && home.is_some_and(|it| it.has_disk(node))
-    });
-    is_here && lives_elsewhere
+    let home = &scope.home_of(node).name;
+    let lives_elsewhere =
+        *home != scope.host.name && scope.status.host(home).is_some_and(|it| it.has_disk(node));
+    is_here && lives_elsewhere && scope.spec.node(node).is_some()
 }
 
 pub fn stray_removal(scope: Scope, node: &str) -> Change {

@@ -5,7 +5,7 @@ use milner_model::roster::{Member, Roster};
 use milner_model::spec::Host;
 use milner_model::{HostStatus, Scope};
 
-use crate::{link, teardown};
+use crate::{link, placement, teardown};
 
 /// The newest roster, brought up to date with what the hosts show and what the config is about to make.
 pub fn current(scope: Scope) -> Roster {
@@ -68,6 +68,7 @@ fn member(scope: Scope, seen: &HostStatus, earlier: Option<&Member>) -> Member {
             .nodes_here()
             .map(|node| (node.name.clone(), Some(node.ip))),
     );
+    nodes.retain(|name, _| !placement::is_a_stray(scope, name));
     if let Some(earlier) = earlier.filter(|_| scope.is_given_up()) {
         return Member {
             nodes,
@@ -95,14 +96,15 @@ pub fn copy_for(scope: Scope, roster: &Roster, host: &Host) -> Roster {
         .iter()
         .map(|it| &it.number)
         .chain(roster.volumes.values());
-    let is_all_on_the_first_host = numbers.all(|number| *number == 0);
+    // A roster stays once there is one, since it must outdate the copy on a host that was given up.
+    let stored = scope.status.roster();
+    let has_had_one_host = stored.is_empty() && numbers.all(|number| *number == 0);
     let is_all_gone = scope.spec.teardown
         && scope.status.silent_hosts().next().is_none()
         && scope.status.answering_hosts().all(holds_nothing);
-    if is_all_on_the_first_host || is_all_gone || roster.member(host.number).is_none() {
+    if has_had_one_host || is_all_gone || roster.member(host.number).is_none() {
         return Roster::default();
     }
-    let stored = scope.status.roster();
     Roster {
         revision: stored.revision + u64::from(*roster != stored),
         ..roster.clone()

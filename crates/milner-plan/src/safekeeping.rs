@@ -126,6 +126,20 @@ pub fn uuids(host: &HostStatus) -> BTreeMap<String, String> {
     uuids
 }
 
+/// The files of the volumes that are attached raw, or were when their VM went.
+pub fn raw_volumes(host: &HostStatus) -> BTreeSet<String> {
+    let defined = host.own_domains().filter_map(|vm| vm.defined.as_ref());
+    let disks = Vec::from_iter(defined.flat_map(|it| &it.disks));
+    let mut raw = BTreeSet::new();
+    for (file, _) in host.record.files() {
+        let disk = disks.iter().find(|disk| disk.path == file.path());
+        if disk.map_or(host.record.raw.contains(&file.name), |it| it.is_raw()) {
+            raw.insert(file.name);
+        }
+    }
+    raw
+}
+
 /// The notes of UUIDs that the running pools lack, and those that they should not have.
 pub fn note_changes(host: &HostStatus) -> (Vec<File>, Vec<File>) {
     let mut wanted = Vec::new();

@@ -10,6 +10,7 @@ use std::{panic, thread};
 
 pub use port::Port;
 pub use shell::{Answer, Hold, Shell};
+pub use ssh::{proxy_command, wrapper as ssh_wrapper};
 
 /// Works on all items at once, and returns the outcomes in their order.
 pub fn in_parallel<T: Send, R: Send>(

@@ -232,7 +232,7 @@ fn address(scope: Scope<'_>, name: &str) -> Result<Ipv4Addr, String> {
         return Err(format!("its VM is {state}"));
     }
     if let Some(node) = scope.spec.node(name) {
-        return Ok(scope.status.other_address(name).unwrap_or(node.ip));
+        return Ok(scope.status.address_of(node));
     }
     let retired = scope.status.retired(name).and_then(|node| node.ip);
     retired.ok_or("it has no address".into())

@@ -69,6 +69,7 @@ mod topics {
     mod upgrades;
     mod versions;
     mod vms;
+    mod vms_booted;
     mod volume_backup_faults;
     mod volume_backups;
     mod volumes;

@@ -96,7 +96,7 @@ impl Job<'_> {
     async fn expected_sum(&self) -> Result<Option<String>> {
         let url = match &self.image.checksum {
             None => return Ok(None),
-            Some(Checksum::Sha256(hash)) => return Ok(Some(hash.clone())),
+            Some(Checksum::Sum(hash)) => return Ok(Some(hash.clone())),
             Some(Checksum::List(url)) => url,
         };
         let hint = "give `sha256` the URL of the list that is published beside the image, or the sum itself";

@@ -88,9 +88,8 @@ pub fn read_despite(refusal: Error, input: &Input) -> Result<Document> {
 
 /// A plan that the host has been checked for. The plan's own refusals come first, and keep their
 /// codes. They get the doctor's hints, which fit this distribution.
-pub fn checked_plan(mut doc: Document, request: &Request) -> Result<Document> {
+pub fn checked_plan(mut doc: Document, mut hosts: Hosts, request: &Request) -> Result<Document> {
     let system = System::read();
-    let mut hosts = Hosts::default();
     milner_doctor::reach(&mut hosts, &mut doc).map_err(|error| {
         let Finding { code, fix, .. } = explain(&doc.spec.host, &system, &error);
         Error {

@@ -44,7 +44,7 @@ pub fn ssh(input: &Input, options: &Options) -> Result<Output> {
             "`just up` starts it",
         ));
     }
-    let ip = doc.status.other_address(name).unwrap_or(vm.ip);
+    let ip = doc.status.address_of(vm);
     let cause = Command::new("ssh")
         .args(login::options(doc.scope(), vm)?)
         .args(["-l", &system.user, "--", &ip.to_string()])
@@ -74,14 +74,15 @@ pub fn inventory(mut doc: Document) -> Result<Output> {
         };
         if system.group != group {
             group = &system.group;
-            text += &format!("\n[{group}]\n");
+            // Ansible warns of a hyphen there.
+            text += &format!("\n[{}]\n", group.replace('-', "_"));
         }
         // Ansible splits the line as a shell would, and then this value again.
         let options = Vec::from_iter(login::options(doc.scope(), vm)?.iter().map(shell_word));
         text += &format!(
             "{} ansible_host={} ansible_user={} ansible_ssh_common_args={}\n",
             names::short(&doc.spec.cluster.name, &vm.name).unwrap_or(&vm.name),
-            vm.ip,
+            doc.status.address_of(vm),
             system.user,
             shell_word(options.join(" "))
         );

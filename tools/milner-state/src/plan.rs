@@ -53,7 +53,7 @@ impl Options {
 pub fn run(doc: Document, options: &Options, table: bool) -> Result<Output> {
     let request = options.request(&doc);
     let doc = if options.preflight {
-        doctor::checked_plan(doc, &request)?
+        doctor::checked_plan(doc, Default::default(), &request)?
     } else {
         plan(doc, &request)?
     };

@@ -11,7 +11,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use milner_cli::{Input, Output, RecordChange, lock, progress};
-use milner_model::{Action, Code, Document, Error, Result, Role, Spec, Status};
+use milner_model::{Action, Code, Document, Error, Resource, Result, Role, Spec, Status};
 use milner_plan::rebuild;
 use milner_talos_config::Secrets;
 
@@ -132,8 +132,10 @@ fn after_the_wipe(doc: &mut Document) -> Result<()> {
         }
     }
     doc.run.restore = Some(restore);
-    // What was approved, and what was seen of the old cluster, ends with the wipe.
-    doc.run.approved.clear();
+    // What was approved for the nodes, and what was seen of the old cluster, ends with the wipe.
+    doc.run
+        .approved
+        .retain(|change| change.resource == Resource::Network);
     let mut retired = doc.status.retired.clone();
     retired.retain(|node| !doc.status.vm(&node.name).is_absent());
     doc.status = Status {

@@ -107,7 +107,7 @@ impl Session {
             }
         }
         self.shut_down_those_with_volumes(names(&removals))?;
-        self.record_uuids()?;
+        self.record_what_outlives_vms()?;
         // The record has them now, and a full drive must not stand in the way of a removal.
         self.keep_uuids().unwrap_or_else(progress::warn);
 

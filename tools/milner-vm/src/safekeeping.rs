@@ -112,7 +112,7 @@ impl Session {
 
     /// Comes before a VM is removed, and after one is defined.
     pub fn keep_uuids(&mut self) -> Result<()> {
-        self.record_uuids()?;
+        self.record_what_outlives_vms()?;
         let (missing, stale) = safekeeping::note_changes(&self.host);
         for note in missing {
             if self.host.check_drive(&note.folder).is_ok() {
@@ -122,12 +122,14 @@ impl Session {
         self.delete_all(&stale)
     }
 
-    pub fn record_uuids(&mut self) -> Result<()> {
+    pub fn record_what_outlives_vms(&mut self) -> Result<()> {
         let uuids = safekeeping::uuids(&self.host);
-        if uuids == self.host.record.uuids {
+        let raw = safekeeping::raw_volumes(&self.host);
+        let record = &mut self.host.record;
+        if uuids == record.uuids && raw == record.raw {
             return Ok(());
         }
-        self.host.record.uuids = uuids;
+        (record.uuids, record.raw) = (uuids, raw);
         self.save_record()
     }
 

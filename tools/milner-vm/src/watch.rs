@@ -12,7 +12,7 @@ use milner_cli::{Input, Output, board, reader_leaves_within};
 use milner_cloud_init::login;
 use milner_libvirt::{Hosts, Libvirt};
 use milner_model::spec::Host;
-use milner_model::{Document, Error, Node, Result};
+use milner_model::{Code, Document, Error, Node, Result};
 use monitor::{Limits, Monitor};
 use signals::Signals;
 
@@ -165,15 +165,14 @@ impl<'a> Watch<'a> {
     fn look(&mut self) -> Vec<Event> {
         let (mut events, mut faults) = (Vec::new(), Vec::new());
         for guests in &mut self.hosts {
-            if guests.look(&self.signals).is_ok() {
-                events.extend(guests.monitors.iter_mut().flat_map(Monitor::events));
-                faults.extend(
-                    guests
-                        .monitors
-                        .iter()
-                        .filter_map(Monitor::fault)
-                        .map(Error::from),
-                );
+            match guests.look(&self.signals) {
+                Ok(()) => {
+                    events.extend(guests.monitors.iter_mut().flat_map(Monitor::events));
+                    let stuck = guests.monitors.iter().filter_map(Monitor::fault);
+                    faults.extend(stuck.map(Error::from));
+                }
+                Err(error) if error.code == Code::HostUnreachable => faults.push(error),
+                Err(_) => {}
             }
         }
         events.extend(Error::gather(faults).err().map(Event::Fault));

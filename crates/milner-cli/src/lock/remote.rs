@@ -1,16 +1,20 @@
 //! The cluster's lock on the other hosts. A shell there holds it, and ends with the SSH session.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use milner_model::spec::Host;
 use milner_model::{Code, Document, Error, Result};
 use milner_shell::{Hold, Shell, in_parallel};
 
-/// The same file as a run on that host itself would lock.
+/// The same file as a run on that host itself would lock. If this is that host, the run has it already.
 const TAKE: &str = r#"
     [[ $(stat -L -c %A /run/lock) == ????????w? ]] && folder=/run/lock || folder=/tmp
     [[ -e $folder/$name ]] || (umask 022 && : >>"$folder/$name")
-    exec 9<"$folder/$name" && flock --nonblock --conflict-exit-code 75 9"#;
+    [[ $(</proc/sys/kernel/random/boot_id)$(stat -L -c %d:%i "$folder/$name") == "$held" ]] ||
+        { exec 9<"$folder/$name" && flock --nonblock --conflict-exit-code 75 9; }"#;
 const IS_TAKEN: i32 = 75;
 
 /// Held until dropped.
@@ -29,7 +33,11 @@ impl Remote {
                 .filter(|it| it.remote().is_some() && !is_silent(it))
                 .cloned(),
         );
-        let command = format!("name=milner-{}.lock{TAKE}", doc.spec.cluster.name);
+        let command = format!(
+            "name=milner-{}.lock held={}{TAKE}",
+            doc.spec.cluster.name,
+            identity(&super::path(doc)?)
+        );
         let tries = in_parallel(&hosts, |host| {
             let shell = Shell::open(host)?;
             Ok::<_, Error>((shell.ask(&command)?, shell))
@@ -70,6 +78,15 @@ impl Remote {
             )),
         }
     }
+}
+
+/// What no other file on any machine has.
+fn identity(file: &Path) -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let (device, inode) = fs::metadata(file)
+        .map(|it| (it.dev(), it.ino()))
+        .unwrap_or_default();
+    format!("{}{device}:{inode}", boot.trim())
 }
 
 /// Two runs that have each given way would otherwise meet again.

@@ -109,6 +109,13 @@ fn system(group: &str, keys: &Vms, folder: &Path) -> Checked<CloudInit> {
             format!("vms.{group}.user_data"),
             &["vms", group, "user_data"][..],
         );
+        // It is not quoted, since it may hold a secret.
+        ensure(
+            !(typed.trim().contains('\n') || typed.contains(": ") || typed.starts_with('#')),
+            format!("{key} is not the name of a file"),
+            "put that text into a file, and give its name",
+        )
+        .at(at)?;
         let file = files::path(&key, typed, folder).at(at)?;
         files::check_text(&file, Code::BadUserData, &key).at(at)?;
         system.user_data = Some(file);
@@ -132,11 +139,11 @@ fn image(group: &str, keys: &Vms, folder: &Path) -> Result<CloudImage> {
         if typed.contains("://") {
             Checksum::List(typed.into())
         } else {
-            Checksum::Sha256(typed.trim_start_matches("sha256:").to_lowercase())
+            Checksum::Sum(typed.trim_start_matches("sha256:").to_lowercase())
         }
     });
     let identity = match (&checksum, &source) {
-        (Some(Checksum::Sha256(hash)), _) => hash.clone(),
+        (Some(Checksum::Sum(hash)), _) => hash.clone(),
         (_, ImageSource::Url(url)) => format!(
             "{url} {}",
             keys.sha256.as_deref().unwrap_or_default().trim()
@@ -173,15 +180,10 @@ fn public_keys(group: &str, entry: &str, folder: &Path) -> Result<(Vec<String>, 
         return Err(not_public(format!("an entry of {key}")));
     }
     if is_a_key(entry) {
-        return Ok((vec![entry.trim().into()], None));
+        return Ok((key_lines(entry), None));
     }
     let file = files::path(&key, entry, folder)?;
-    let text = files::text(&file, Code::BadConfig, &key)?;
-    let lines = text
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let lines = Vec::from_iter(lines.map(String::from));
+    let lines = key_lines(&files::text(&file, Code::BadConfig, &key)?);
     if lines.is_empty() || !lines.iter().all(|line| is_a_key(line)) {
         return Err(not_public(file.display().to_string()));
     }
@@ -190,4 +192,12 @@ fn public_keys(group: &str, entry: &str, folder: &Path) -> Result<(Vec<String>, 
         lines,
         (private != file && private.is_file()).then_some(private),
     ))
+}
+
+fn key_lines(text: &str) -> Vec<String> {
+    let lines = text.lines().map(str::trim);
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(String::from)
+        .collect()
 }

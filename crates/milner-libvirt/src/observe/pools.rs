@@ -100,10 +100,7 @@ fn is_marked(handle: &StoragePool, cluster: &str) -> bool {
 fn volumes(handle: &StoragePool) -> Virt<Option<BTreeMap<String, Volume>>> {
     // The list is a cache. A refresh is refused while a volume is being made, and the cache is then
     // current; one that fails because the folder is gone stops the pool.
-    if handle.is_active()? {
-        let _ = handle.refresh(0);
-    }
-    if !handle.is_active()? {
+    if handle.refresh(0).is_err() && !handle.is_active()? {
         return Ok(None);
     }
     let mut listing = BTreeMap::new();

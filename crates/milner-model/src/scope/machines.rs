@@ -75,13 +75,18 @@ impl Scope<'_> {
             .map_or(&self.spec.host, |node| self.spec.host_of(node));
         let hosts = || std::iter::once(wanted).chain(self.spec.hosts());
         let seen = |host: &Host| self.status.host(&host.name);
-        let may_be_on = |host: &&Host| {
+        let has_disk = |host: &&Host| seen(host).is_some_and(|it| it.has_disk(name));
+        let is_listed = |host: &&Host| {
             let member = roster.member(host.number);
-            let is_listed = member.is_some_and(|it| it.nodes.contains_key(name));
-            seen(host).is_none() && (is_listed || self.status.may_be_elsewhere())
+            member.is_some_and(|it| it.nodes.contains_key(name))
         };
+        let may_be_on = |host: &&Host| {
+            seen(host).is_none() && (is_listed(host) || self.status.may_be_elsewhere())
+        };
+        // Of two disks, the roster tells which is the old one.
         hosts()
-            .find(|host| seen(host).is_some_and(|it| it.has_disk(name)))
+            .filter(has_disk)
+            .min_by_key(|host| !is_listed(host))
             .or_else(|| hosts().find(may_be_on))
             .or_else(|| {
                 let mut others = hosts().filter(|host| host.name != wanted.name);

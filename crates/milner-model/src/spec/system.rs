@@ -58,8 +58,8 @@ impl fmt::Display for ImageSource {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Checksum {
-    /// In lower-case hex.
-    Sha256(String),
+    /// SHA-256 or SHA-512, in lower-case hex.
+    Sum(String),
     /// The URL of a list of SHA-256 or SHA-512 sums.
     List(String),
 }

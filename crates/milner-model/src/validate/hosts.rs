@@ -46,7 +46,7 @@ pub(super) fn check_all(spec: &Spec) -> Checked {
     let is_certain = spec.hosts().all(|host| !host.arch_is_a_guess);
     ensure(
         !is_certain
-            || spec.architectures().len() == 1
+            || spec.architectures().len() <= 1
             || (image.iso.is_none() && image.sha256.is_none()),
         "image.iso and image.sha256 fit one architecture, and the hosts have two",
         "remove those keys",

@@ -29,7 +29,8 @@ pub(super) fn check_all(spec: &Spec) -> Checked {
         check_taints(spec, node)?;
         check_name(spec, &node.name, node.role)?;
     }
-    let hint = "keep at least one control plane; `just down` removes the whole cluster";
+    let hint =
+        "keep at least one control plane, or a VM of [vms]; `just down` removes the whole cluster";
     if spec.teardown {
         ensure(
             spec.nodes_and_vms().next().is_none(),
@@ -223,7 +224,11 @@ fn check_unique(
     for node in spec.nodes_and_vms() {
         for value in values(node) {
             if let Some(first) = owners.insert(value.clone(), &node.name) {
-                return clash(first, &node.name, what, &value)
+                let mut clash = clash(first, &node.name, what, &value);
+                if let (Err(error), Role::Vm, "ip") = (&mut clash, node.role, what) {
+                    error.hint = "set `ip` under the [vms.NAME] that is new; its default comes from its name alone".into();
+                }
+                return clash
                     .at(key(spec, &node.name, path))
                     .at(key(spec, first, path));
             }

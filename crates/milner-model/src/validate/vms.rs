@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::{check_sha256, is_a_line, is_plain_http};
+use super::{is_a_line, is_hex, is_plain_http};
 use crate::fault::{Blame, Checked, bad_config, ensure};
 use crate::names::LABEL_RULE;
 use crate::spec::{Checksum, CloudImage, CloudInit, ImageSource};
@@ -76,7 +76,7 @@ fn check_image(group: &str, image: &CloudImage) -> Checked {
         ensure(
             Url::parse(url).is_ok_and(is_plain_http),
             format!("vms.{group}.{key} is not a plain http or https URL"),
-            "write it without a user or password",
+            "write it without a user or password, and give a file by its path",
         )
         .at(&["vms", group, key][..])
     };
@@ -86,14 +86,20 @@ fn check_image(group: &str, image: &CloudImage) -> Checked {
         "take it from `milner-state spec`",
     )?;
     match &image.checksum {
-        Some(Checksum::Sha256(hash)) => {
-            check_sha256(&format!("vms.{group}.sha256"), hash).at(&["vms", group, "sha256"][..])?
+        Some(Checksum::Sum(hash)) => {
+            ensure(
+                is_hex(hash) && [64, 128].contains(&hash.len()),
+                format!("vms.{group}.sha256 is {hash:?}"),
+                "give the 64 hex digits of a SHA-256, the 128 of a SHA-512, or the URL of a list of sums",
+            ).at(&["vms", group, "sha256"][..])?
         }
         Some(Checksum::List(url)) => check_url("sha256", url)?,
         None => {}
     }
     match &image.source {
-        ImageSource::Url(url) if url.starts_with("http:") && image.checksum.is_none() => {
+        ImageSource::Url(url)
+            if url.to_lowercase().starts_with("http:") && image.checksum.is_none() =>
+        {
             Err(bad_config(
                 format!(
                     "nothing would verify the image of [vms.{group}], which comes over plain http"

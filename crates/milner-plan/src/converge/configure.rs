@@ -49,7 +49,9 @@ pub fn diff(situation: &Situation, configs: &Configs) -> Result<Vec<Planned>> {
         return Err(refusal.clone());
     }
 
-    if starts_empty && scope.selected().any(|node| node.role == Role::ControlPlane) {
+    // A pool that is yet to be opened may hold the control planes' disks.
+    let is_sure = starts_empty && !situation.hides_files();
+    if is_sure && scope.selected().any(|node| node.role == Role::ControlPlane) {
         planned.extend(bootstrap(situation));
     }
     Ok(planned)

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use milner_model::host::Domain;
+use milner_model::record::File;
 use milner_model::{Endpoint, HostStatus, Node, Scope};
 
 use super::situation::Situation;
 use super::wipes;
 use crate::op::{Op, Planned};
-use crate::{files, nodes, teardown};
+use crate::{files, nodes, roster, teardown};
 
 /// Where new and moved disks land. A drive that is not mounted shows here as the wrong file system.
 pub fn file_systems(host: &HostStatus, planned: &[Planned]) -> Vec<String> {
@@ -109,6 +110,10 @@ fn kept_volumes(situation: &Situation, here: Scope, host: &HostStatus) -> Vec<St
     for file in teardown::kept_volumes(host) {
         let label = file.label();
         match files::wanted_by(here, &file) {
+            None if awaits_its_move(here, &file) => {}
+            None if !roster::current_volumes(here, host).contains(&file) => notes.push(format!(
+                "keeps an old copy of the volume {label}; `just delete-volume {label}` deletes it"
+            )),
             None => notes.push(format!(
                 "keeps the unattached volume {label}; `just delete-volume {label}` deletes it"
             )),
@@ -119,4 +124,10 @@ fn kept_volumes(situation: &Situation, here: Scope, host: &HostStatus) -> Vec<St
         }
     }
     notes
+}
+
+/// Whether this is the current copy of a volume that a node on another host wants.
+fn awaits_its_move(here: Scope, file: &File) -> bool {
+    here.spec.node_with_volume(&file.name).is_some()
+        && roster::home_of_volume(here, &file.name) == Some(here.host)
 }

@@ -59,7 +59,7 @@ impl Wipes {
             }
         }
         if fate.is_lost {
-            check_all_selected(scope, &rebuilds)?;
+            check_all_selected(scope, &rebuilds, leaving)?;
         }
         rebuilds.retain(|name, _| scope.is_selected(name));
 
@@ -252,9 +252,9 @@ impl Fate {
     }
 }
 
-fn check_all_selected(scope: Scope, rebuilds: &Rebuilds) -> Result<()> {
+fn check_all_selected(scope: Scope, rebuilds: &Rebuilds, leaving: &[String]) -> Result<()> {
     for (name, reason) in rebuilds {
-        if !scope.is_selected(name) {
+        if !scope.is_selected(name) && !scope.is_a_vm(name) && !leaving.contains(name) {
             return Err(Error::failed(
                 Code::NeedsWholePlan,
                 format!("{name} must be rebuilt too ({reason}), and is not selected"),

@@ -50,13 +50,15 @@ pub fn check_host(scope: Scope, host: &HostStatus) -> Result<()> {
 
 pub fn check_buses(host: &HostStatus, node: &Node, wanted: &Hardware) -> Result<()> {
     let volumes = node.volumes.len();
-    if !host.has_few_buses || !wanted.kvm || volumes <= VOLUMES_ON_FEW_BUSES {
+    // A seed is a disk too.
+    let most = VOLUMES_ON_FEW_BUSES - usize::from(node.cloud_init().is_some());
+    if !host.has_few_buses || !wanted.kvm || volumes <= most {
         return Ok(());
     }
     Err(Error::failed(
         Code::TooManyVolumes,
         format!(
-            "{} has {volumes} volumes, and a VM on this Apple chip has PCI buses for {VOLUMES_ON_FEW_BUSES}",
+            "{} has {volumes} volumes, and a VM on this Apple chip has PCI buses for {most}",
             node.name
         ),
         "give it fewer and larger volumes, or put some on another node",

@@ -95,7 +95,7 @@ fn create(
     check_unused(host, &file)?;
     let create = Change::new(Action::Create, file.resource(), file.label());
     let change = match host.record.ready(file.class, &file.name) {
-_ if file.is_seed() => create.note("the seed for cloud-init"),
+        _ if file.is_seed() => create.note("the seed for cloud-init"),
         _ if host.record.awaited.contains(&file.name) => create.impact(Impact::Destroy).note(format!(
             "an empty one, although its restore was cut short; `just restore-volume {}` finishes that",
             file.label()

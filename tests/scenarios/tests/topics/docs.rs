@@ -42,7 +42,7 @@ const PAGES: &[&str] = &[
 ];
 
 /// About running the tests, for another machine, or with a test of their own.
-const NOT_RUN: [&str; 5] = ["hosts", "lab", "real-talos", "laptop", "tutorial"];
+const NOT_RUN: [&str; 6] = ["hosts", "vms", "lab", "real-talos", "laptop", "tutorial"];
 const FOLDERS: [&str; 3] = ["docs/guides", "docs/reference", "docs"];
 
 enum Way {

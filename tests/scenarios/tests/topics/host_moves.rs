@@ -89,3 +89,26 @@ fn sweep_adding_a_host() {
         });
     });
 }
+
+#[test]
+fn long_a_whole_cluster_moves_to_another_host_with_its_volume() {
+    hosts_lab(&["ida"], |lab| {
+        let config = "workers.volumes.data = '1GiB'\n[hosts.ida]";
+        start(lab, config);
+        let volume = lab.write_bytes(W1, "data", 7);
+        lab.config(&format!(
+            "workers.host = 'ida'\ncontrol_plane.host = 'ida'\n{config}"
+        ));
+        lab.just(DESTROY)
+            .exits(1)
+            .says("the cluster's state is lost")
+            .says("just restore-volume");
+        lab.just("restore-volume worker-1-data").ok();
+        lab.just(RESTART).ok();
+        assert_eq!(lab.on("ida").domains(), [CP1, W1]);
+        assert!(lab.domains().is_empty());
+        lab.on("ida").assert_bytes(&volume, 7);
+        let pinned = format!("image.sha256='{}'", "a".repeat(64));
+        lab.just(&format!("down --yes --set \"{pinned}\"")).ok();
+    });
+}

@@ -62,7 +62,8 @@ fn talos_accepts_every_node_of_every_example() {
         lab.sh(r#"cp -r "$CHECKOUT"/examples "$CHECKOUT"/milner.toml ."#)
             .ok();
         let examples = lab.sh("find . -name '*.toml'").ok().lines();
-        assert_eq!(examples.len(), 5, "{examples:?}");
+        assert_eq!(examples.len(), 6, "{examples:?}");
+        lab.ssh_key();
         lab.sh("milner-state spec | milner-talos secrets").ok();
         for example in examples {
             lab.sh(&format!("milner-state spec --config {example} >spec.json"))

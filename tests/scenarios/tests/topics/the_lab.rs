@@ -385,7 +385,7 @@ impl Seed<'_> {
         };
         let theirs = part("", OWN_USER_DATA);
         let ours = part(
-            "Merge-Type: dict(recurse_array,replace)+list(append)+str()\n",
+            "Merge-Type: list(append)+dict(no_replace,recurse_list)+str()\n",
             &format!("#cloud-config\n{}", self.cloud_config(&lab.ssh_key())),
         );
         let head = "Content-Type: multipart/mixed; boundary=\"part\"\nMIME-Version: 1.0";
@@ -399,8 +399,10 @@ impl Seed<'_> {
             "nameservers": {"addresses": ["10.73.0.1"], "search": ["home.arpa"]},
         }}});
         lab.write("network-config", network.to_string());
+        // mformat also writes a partition table, which dd removes.
         lab.sh(&format!(
-            "mformat -C -i seed.img -T 2048 -v {} :: && mcopy -i seed.img user-data meta-data network-config ::",
+            "mformat -C -i seed.img -T 2048 -v {} :: && dd if=/dev/zero of=seed.img bs=1 seek=446 count=64 conv=notrunc && \
+             mcopy -i seed.img user-data meta-data network-config ::",
             self.label
         ))
         .ok();

@@ -110,7 +110,14 @@ fn slow_vms_alone_come_up_change_one_by_one_and_go_down() {
             with_impact(lab, "destroy"),
             ["milner-k3s-1-longhorn", "milner-k3s-2-longhorn"]
         );
+        refused(lab, "MILNER_YES=1 up", 3);
+        lab.just("rebuild k3s-1")
+            .exits(3)
+            .says("the guest may format it");
         lab.edit("raw = false", "raw = true");
+        // One VM's pending rebuild does not hold up its sibling.
+        lab.just("reboot k3s-1 --yes --set \"nodes.k3s-2.ip='10.73.0.77'\"")
+            .ok();
         lab.edit("count = 2", "count = 1");
         refused(lab, RESTART, 3);
         converge_vms(lab, DESTROY, &[K1]);
@@ -159,6 +166,7 @@ fn slow_vms_run_beside_talos_and_outlive_it() {
         lab.config(&format!("{raw}{db}"));
         lab.just("up db-1").ok();
         assert_eq!(lab.domains(), [DB]);
+        lab.just("backup").never_says("lacks the cluster's secrets");
         let first_boot = boots(lab, &[DB]);
         start(lab, &format!("{raw}{db}"));
         lab.assert_ready(&[CP1, W1]);
@@ -189,10 +197,10 @@ fn slow_vms_run_beside_talos_and_outlive_it() {
 fn slow_a_vm_runs_on_another_host_and_is_reached_from_a_laptop() {
     hosts_lab(&["ida"], |lab| {
         let (laptop, ida) = (lab.on("laptop"), lab.on("ida"));
-        let hosts =
-            "host.uri = 'qemu+ssh://milner-lab/system'\nnodes.k3s-2.host = 'ida'\n[hosts.ida]\n";
+        let on_ida = "[hosts.ida]\n[nodes.k3s-2]\nhost = 'ida'\n";
+        let hosts = format!("host.uri = 'qemu+ssh://milner-lab/system'\n{on_ida}");
         lab.config(&format!(
-            "{NO_TALOS}{hosts}{}count = 2",
+            "{NO_TALOS}{hosts}{}count = 2\n[nodes.k3s-1]\nvolumes.data = '1GiB'",
             group(laptop, "k3s")
         ));
         laptop.just("up").ok();
@@ -202,6 +210,11 @@ fn slow_a_vm_runs_on_another_host_and_is_reached_from_a_laptop() {
         );
         assert_eq!(laptop.just("ssh k3s-2 hostname").ok().text(), "k3s-2");
         laptop.just("health").ok();
+        let moving = r#"plan --set "nodes.k3s-1.host='ida'""#;
+        laptop
+            .just(moving)
+            .says("restore-volume")
+            .never_says("is not selected");
 
         lab.sh("lab-host cut ida").ok();
         laptop
@@ -209,7 +222,7 @@ fn slow_a_vm_runs_on_another_host_and_is_reached_from_a_laptop() {
             .exits(4)
             .says("the host ida does not answer");
         laptop.just("forget-host ida --yes").ok();
-        lab.edit("nodes.k3s-2.host = 'ida'\n[hosts.ida]\n", "");
+        lab.edit(on_ida, "");
         laptop.just(RESTART).ok();
         assert_eq!(lab.domains(), [K1, K2]);
     });
@@ -259,6 +272,16 @@ fn a_bad_image_key_or_user_data_is_named_and_nothing_is_made() {
             ),
             (good.replace(".pub", ""), 2, "is not a public SSH key"),
             (format!("{good}user_data = 'bad.yaml'"), 2, "bad.yaml:3"),
+            (
+                format!("{good}user_data = 'password: hunter22'"),
+                2,
+                "is not the name of a file",
+            ),
+            (
+                format!("{good}sha256 = '{}'", "0".repeat(128)),
+                1,
+                "its sum is",
+            ),
             (
                 good.replace(NO_TALOS, "network.dhcp = false\n"),
                 2,

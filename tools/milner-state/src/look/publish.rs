@@ -46,7 +46,7 @@ fn services(doc: &Document, secrets: Option<&Secrets>) -> Result<Option<Vec<Serv
     milner_talos_api::block_on(async {
         for node in doc.spec.control_planes() {
             if cluster.kubernetes.is_ok() && cluster.is_healthy_member(&node.name) {
-                let address = doc.status.other_address(&node.name).unwrap_or(node.ip);
+                let address = doc.status.address_of(node);
                 let api = Api::new(&Endpoint::at(address).to_string(), secrets)?;
                 if let Ok(services) = api.services().await {
                     return Ok(Some(services));

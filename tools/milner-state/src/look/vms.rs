@@ -13,7 +13,7 @@ use milner_shell::{Port, in_parallel};
 pub fn dial(doc: &mut Document) {
     let scope = doc.scope();
     let guests = in_parallel(scope.selected_vms(), |vm| {
-        let ip = scope.status.other_address(&vm.name).unwrap_or(vm.ip);
+        let ip = scope.status.address_of(vm);
         let answers_ssh = scope.status.is_running(&vm.name)
             && Port::probe_ssh(scope.home_of(&vm.name), ip) == Port::Open;
         (

@@ -49,14 +49,15 @@ pub fn prepare(driver: &mut Driver, doc: Document) -> Result<Document> {
     // The live state says which VMs run, so that no other holder of their addresses is dialled.
     let doc = live::observe(doc)?.doc;
     // The repository's password comes from the secrets, which VMs alone have had no use for so far.
-    driver.run(
-        if doc.spec.has_talos() {
-            Pipe::Renew
-        } else {
-            Pipe::Secrets
-        },
-        &doc,
-    )
+    let mut nodes = doc.spec.nodes.iter();
+    let has_vms_alone =
+        !doc.spec.vms.is_empty() && nodes.all(|node| doc.status.disk(&node.name).is_absent());
+    let pipe = if has_vms_alone {
+        Pipe::Secrets
+    } else {
+        Pipe::Renew
+    };
+    driver.run(pipe, &doc)
 }
 
 /// The quick backup before a step that could lose the cluster. It copies no volume.

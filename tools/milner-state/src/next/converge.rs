@@ -1,9 +1,11 @@
 //! `up`, `reboot`, `replace` and `rebuild`: plan, ask, carry the steps out, and plan again until nothing is left.
 
 use std::collections::BTreeMap;
+use std::thread;
 
 use milner_backup::Reason;
 use milner_cli::{Input, Output, progress};
+use milner_libvirt::Hosts;
 use milner_model::names::{self, shell_word};
 use milner_model::{
     Action, Code, Document, Error, Exit, Impact, Request, Resource, Result, Role, Run, Step,
@@ -46,8 +48,11 @@ pub fn up(driver: &mut Driver, input: &Input) -> Result<Output> {
 pub fn run(driver: &mut Driver, input: &Input, asked: Request) -> Result<Output> {
     let mut timing = Timing::start();
     let mut doc = input.read_config()?;
+    // A login to another host takes as long as its lock.
+    let spec = doc.spec.clone();
+    let logins = thread::spawn(move || Hosts::log_in(&spec));
     driver.lock(&mut doc)?;
-    let mut doc = doctor::checked_plan(doc, &asked)?;
+    let mut doc = doctor::checked_plan(doc, logins.join().unwrap_or_default(), &asked)?;
     check_nothing_is_unmet(&doc)?;
     if doc
         .spec

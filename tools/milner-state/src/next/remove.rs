@@ -2,7 +2,9 @@
 
 use milner_backup::Reason;
 use milner_cli::{Input, Output, progress};
+use milner_libvirt::Hosts;
 use milner_model::{Code, Document, Request, Resource, Result};
+use milner_plan::forget;
 
 use super::driver::{Driver, Pipe};
 use crate::approve::approve;
@@ -81,13 +83,24 @@ pub fn forget_drive(driver: &mut Driver, input: &Input, name: Option<&str>) -> R
 pub fn forget_host(driver: &mut Driver, input: &Input, name: &str) -> Result<Output> {
     let mut doc = input.read_config()?;
     driver.lock(&mut doc)?;
+    let hosts = Hosts::look(&mut doc)?;
+    // Where only its libvirt is away, its nodes run on.
+    if let Some(failure) = hosts
+        .failures
+        .get(name)
+        .filter(|it| it.code != Code::HostUnreachable)
+    {
+        return Err(failure.clone().on_host(&doc.spec, name));
+    }
     let doc = approve(look::plan(doc, &Request::ForgetHost(name.into()))?, input)?;
     for step in &doc.plan.steps {
         driver.run(Pipe::Leave, &look::for_step(&doc, step)?)?;
     }
     driver.run_with(Pipe::ForgetHost, &[name.into()], Some(&doc))?;
-    progress::say(
-        "The host is given up. Take it out of the config, give its nodes another, and run `just up`.",
-    );
+    let is_lost = forget::takes_the_quorum(doc.scope(), forget::host(doc.scope(), name)?);
+    let next = if is_lost { "restore latest" } else { "up" };
+    progress::say(format!(
+        "The host is given up. Take it out of the config, give its nodes another, and run `just {next}`."
+    ));
     Ok(Output::default())
 }

@@ -10,6 +10,8 @@ use milner_model::{
     Action, Change, Code, Document, Error, Impact, Request, Resource, Result, StepKind,
 };
 
+use milner_plan::{link, network, op};
+
 use super::converge::{bring_vms_up, check_nothing_is_unmet};
 use super::driver::{Driver, Pipe};
 use super::{backup, volumes};
@@ -56,6 +58,8 @@ pub fn run(driver: &mut Driver, input: &Input, options: &Options) -> Result<Outp
 
     Hosts::look(&mut doc)?;
     doc.status.check_hosts_answer()?;
+    volumes::check_none_moves(doc.scope())?;
+
     if !doc.spec.has_talos() {
         return restore_vms_alone(driver, input, options, doc);
     }
@@ -137,7 +141,7 @@ fn prepare(
     doc: Document,
 ) -> Result<Document> {
     let mut planned = driver.run(Pipe::PlanRestore, &live::observe(doc)?.doc)?;
-    volumes::add_to_plan(&mut planned)?;
+    complete_plan(&mut planned)?;
     let mut doc = approve(planned, input)?;
     let is_bare = is_bare(&doc);
     if doc
@@ -158,11 +162,11 @@ fn prepare(
         .collect();
     // The host is checked only along with a plan of `up`, which takes a host without the old cluster.
     if is_bare {
-        doctor::checked_plan(doc.clone(), &Request::Up)?;
+        doctor::checked_plan(doc.clone(), Hosts::default(), &Request::Up)?;
     }
     // An opened pool may show disks that the first plan could not see.
     let mut doc = driver.run(Pipe::PrepareRestore, &doc)?;
-    volumes::add_to_plan(&mut doc)?;
+    complete_plan(&mut doc)?;
     volumes::check_none_would_be_empty(&doc)?;
     let is_allowed =
         |change: &Change| change.impact == Impact::Safe || doc.run.has_approved(change);
@@ -171,6 +175,21 @@ fn prepare(
     } else {
         approve(doc, input)
     }
+}
+
+/// Adds the hosts' part: the volumes, and the networks that must be made anew, as after a host was given up.
+fn complete_plan(doc: &mut Document) -> Result<()> {
+    volumes::add_to_plan(doc)?;
+    let mut changes = Vec::new();
+    for (here, host) in doc.scope().each_host() {
+        if !link::has_left(here) {
+            let planned = op::on_host(here, network::diff(here, host)?.planned);
+            changes.extend(op::changes(&planned).cloned());
+        }
+    }
+    changes.retain(|change| change.impact != Impact::Safe);
+    doc.add_changes(changes);
+    Ok(())
 }
 
 /// Whether the host has no VM of the cluster, and no other secrets that the restore sets aside.

@@ -7,7 +7,8 @@ use milner_cli::{Input, Output, progress};
 use milner_libvirt::Hosts;
 use milner_model::backup::Refill;
 use milner_model::record::Class;
-use milner_model::{Code, Document, Error, HostStatus, Plan, Result, Scope};
+use milner_model::spec::Host;
+use milner_model::{Code, Document, Error, HostStatus, Node, Plan, Result, Scope};
 use milner_plan::{domains, placement, refills, roster};
 
 use super::driver::{Driver, Pipe};
@@ -68,15 +69,8 @@ pub fn restore(driver: &mut Driver, input: &Input, options: &Options) -> Result<
 fn back_up_if_it_moves(driver: &mut Driver, doc: &mut Document, options: &Options) -> Result<()> {
     Hosts::look(doc)?;
     let scope = doc.scope();
-    let moves = full_names(doc, options).into_iter().find_map(|name| {
-        let file = format!("{name}.qcow2");
-        let (node, home) = (
-            scope.spec.node_with_volume(&file)?,
-            roster::home_of_volume(scope, &file)?,
-        );
-        (home.name != node.host).then_some((node, home))
-    });
-    let Some((node, home)) = moves else {
+    let names = full_names(doc, options);
+    let Some((node, home)) = names.iter().find_map(|name| pending_move(scope, name)) else {
         return Ok(());
     };
     scope.status.check_hosts_answer()?;
@@ -96,6 +90,32 @@ fn back_up_if_it_moves(driver: &mut Driver, doc: &mut Document, options: &Option
         driver.run(Pipe::FullBackup, &prepared)?;
     }
     Ok(())
+}
+
+/// The node that wants a volume, and the other host that has it.
+fn pending_move<'a>(scope: Scope<'a>, volume: &str) -> Option<(&'a Node, &'a Host)> {
+    let file = format!("{volume}.qcow2");
+    let node = scope.spec.node_with_volume(&file)?;
+    let home = roster::home_of_volume(scope, &file)?;
+    (home.name != node.host).then_some((node, home))
+}
+
+/// Refuses a restore that would give a node the backup's copy of a volume while another host has a newer one.
+pub fn check_none_moves(scope: Scope) -> Result<()> {
+    Error::gather(scope.spec.volume_names().iter().filter_map(|name| {
+        let (node, home) = pending_move(scope, name)?;
+        Some(Error::failed(
+            Code::VolumeElsewhere,
+            format!(
+                "nothing is wiped: the volume {name} is on the host {}, and {} is to run on {}",
+                home.name, node.name, node.host
+            ),
+            format!(
+                "leave {} on {} for the restore, and move it afterwards",
+                node.name, home.name
+            ),
+        ))
+    }))
 }
 
 /// What the user may mean.

@@ -110,7 +110,7 @@ impl Chosen {
             .others
             .iter()
             .rfind(|it| it.has_etcd() && !it.is_before_a_restore())?;
-        (self.is_latest && newest.archive != self.archive.path).then(|| {
+        (self.is_latest && newest.archive > self.archive.path).then(|| {
             let why = if newest.name.healthy {
                 "looks like an empty new cluster"
             } else {
@@ -131,7 +131,7 @@ pub fn check_has_etcd(archive: &Archive, manifest: &Manifest) -> Result<()> {
     Err(Error::input(
         Code::NoEtcd,
         format!(
-            "{} has only volumes, since etcd did not answer then",
+            "{} has only volumes, since the cluster had no etcd then, or none that answered",
             archive.path.display()
         ),
         "restore another backup; or add --unpack for its config, and then run `just restore-volume` for each volume and `just up`",

@@ -116,15 +116,16 @@ fn where_to_unpack(input: &Input, file: &Path, contents: &Contents) -> Result<Op
     if local.symlink_metadata().is_ok() || present != defaults {
         return Ok(None);
     }
+    let mut archived = contents.config.preview(folder)?;
     // The defaults are the user's choice if they describe this very cluster, or another that lives here.
     let is_chosen = match stored_secrets::load(&present) {
         Ok(None) => false,
-        Ok(Some(secrets)) if secrets.same_as(&contents.secrets) => true,
+        Ok(Some(secrets)) if secrets.same_as(&contents.secrets) => archived.has_talos(),
         Err(error) if error.code == Code::CannotDecrypt => return Err(error),
         _ => present.cluster.name != contents.manifest.cluster,
     };
     // An archive's config always names Talos's version, which a restore keeps anyway.
-    let mut archived = contents.config.preview(folder)?;
+
     archived.cluster.talos_version = defaults.cluster.talos_version.clone();
     archived.cluster.talos_version_is_default = true;
     let adds_nothing = contents.config.files.is_empty() && archived == defaults;
