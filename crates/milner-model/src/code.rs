@@ -543,6 +543,8 @@ pub enum Code {
     /// Bring it back, or run `just forget-host NAME`.
     HostUnreachable,
     /// The cluster has forgotten this host, and runs on others.
+    ///
+    /// `just down CLUSTER` on this host clears it alone.
     HostGivenUp,
 
     /// A host lacks the one-time set-up for the link between hosts.
