@@ -13,6 +13,7 @@ use super::{System, quoted};
 
 /// The headers of IPv4 and ICMP.
 const PING_HEADERS: u32 = 28;
+const MOST_LISTINGS: usize = 10;
 
 /// As `ip -json` prints it.
 #[derive(Default, Deserialize)]
@@ -81,18 +82,20 @@ impl Route {
 impl System {
     /// Fills in the cards and the routes.
     pub(crate) fn observe_network(&self, host: &mut HostStatus) -> Result<()> {
-        let [cards, routes] = self
-            .shell
-            .ask_all(["ip -json -details address", "ip -json -4 route"])?;
-        let cards: Vec<Interface> = list(&self.required(cards, "the interfaces")?)?;
+        // `ip` complains of an interface that comes or goes while it lists them, as a VM's tap does.
+        let mut listing = self.list_network();
+        for _ in 1..MOST_LISTINGS {
+            listing = listing.or_else(|_| self.list_network());
+        }
+        let (cards, routes) = listing?;
+
         host.cards = cards.into_iter().map(Card::from).collect();
         let names = host
             .cards
             .iter()
             .map(|card| (card.name.clone(), Vec::new()));
         host.interfaces = BTreeMap::from_iter(names);
-        // The main table does not exist until it has a route.
-        for route in list::<Route>(&routes.ok().unwrap_or_default())? {
+        for route in routes {
             // One that drops its packets is in the way too, and has no device.
             let device = route.dev.clone().unwrap_or("*".into());
             host.interfaces
@@ -101,6 +104,15 @@ impl System {
                 .extend(route.subnet());
         }
         Ok(())
+    }
+
+    fn list_network(&self) -> Result<(Vec<Interface>, Vec<Route>)> {
+        let [cards, routes] = self
+            .shell
+            .ask_all(["ip -json -details address", "ip -json -4 route"])?;
+        let cards = list(&self.required(cards, "the interfaces")?)?;
+        // The main table does not exist until it has a route.
+        Ok((cards, list(&routes.ok().unwrap_or_default())?))
     }
 
     pub(crate) fn is_on_a_bridge(&self, tap: &str) -> Result<bool> {
@@ -133,7 +145,7 @@ fn list<T: DeserializeOwned>(json: &str) -> Result<Vec<T>> {
         return Ok(Vec::new());
     }
     serde_json::from_str(json).map_err(|cause| {
-        let message = format!("cannot read what `ip -json` prints: {cause}");
+        let message = format!("cannot read what `ip -json` prints ({cause}): {json:.80}");
         Error::failed(Code::Io, message, "install iproute2")
     })
 }

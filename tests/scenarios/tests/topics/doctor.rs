@@ -574,9 +574,9 @@ fn certificates_near_their_end_are_found() {
         assert_eq!(
             unchecked(&lab.sh(DOCTOR).ok()),
             [
-                "certificate-expiring",
                 "secrets-not-kept",
                 "secrets-missing",
+                "certificate-expiring",
                 "nodes-unchecked"
             ]
         );

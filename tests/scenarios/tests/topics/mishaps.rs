@@ -110,3 +110,19 @@ fn two_runs_at_once_take_turns() {
         assert_one_cluster(lab);
     });
 }
+
+#[test]
+fn a_listing_of_interfaces_that_one_of_them_has_interrupted_is_made_again() {
+    lab(|lab| {
+        lab.config("");
+        lab.sh("mkdir bin").ok();
+        let warning =
+            "mkdir warned 2>/dev/null && echo 'Dump was interrupted and may be inconsistent.' >&2";
+        lab.write(
+            "bin/ip",
+            format!("#!/bin/sh\n{warning}\nPATH=${{PATH#*:}} exec ip \"$@\""),
+        );
+        lab.sh("chmod +x bin/ip && PATH=$PWD/bin:$PATH milner-state plan && test -d warned")
+            .ok();
+    });
+}
