@@ -14,15 +14,23 @@ const NODES: [&str; 4] = [
     "milner-cp-3",
     "milner-worker-1",
 ];
-/// `up` goes on until every control plane serves, so the Nodes are polled beside it, as the baseline polls them.
-const UP_AND_POLL: &str = r#"
-    export KUBECONFIG=$XDG_DATA_HOME/milner/milner/kubeconfig
-    ready() { [[ -e $KUBECONFIG ]] && kubectl --request-timeout=5s get nodes 2>&1 | grep -cw Ready; }
-    { until [[ $(ready) == 4 ]]; do ((SECONDS < 120)) && sleep 1 || exit; done; echo "the Nodes are Ready" >&2; } &
-    just up || { kill $!; exit 1; }
-"#;
+/// Fills milner's cache, and gives the baseline a copy.
+pub const FETCH_THE_ISO: &str =
+    r#"cp "$(milner-state spec | milner-image fetch | jq -r .image.resolved.path)" talos.iso"#;
 const ROUNDS: usize = 3;
 const REPEATS: usize = 15;
+
+/// A shell line for `up`. That goes on until every control plane serves, so the Nodes are polled beside it, as the baseline polls them.
+pub fn up_and_poll(nodes: usize) -> String {
+    format!(
+        r#"
+        export KUBECONFIG=$XDG_DATA_HOME/milner/milner/kubeconfig
+        ready() {{ [[ -e $KUBECONFIG ]] && kubectl --request-timeout=5s get nodes 2>&1 | grep -cw Ready; }}
+        {{ until [[ $(ready) == {nodes} ]]; do sleep 1; done; echo "the Nodes are Ready" >&2; }} &
+        just up || {{ kill $!; exit 1; }}
+        "#
+    )
+}
 
 /// The time in which neither libvirt nor a node is at work on what comes next.
 fn own_time(up: &Run, reaction: f64) -> Result<f64> {
@@ -47,7 +55,7 @@ fn reaction() -> Result<f64> {
 }
 
 pub fn measure(baseline: &str, timeline: bool) -> Result<()> {
-    sh("cp \"$(milner-state spec | milner-image fetch | jq -r .image.resolved.path)\" talos.iso")?;
+    sh(FETCH_THE_ISO)?;
     let mut found: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
     let mut note = |name, value| found.entry(name).or_default().push(value);
     for _ in 0..ROUNDS {
@@ -62,7 +70,7 @@ pub fn measure(baseline: &str, timeline: bool) -> Result<()> {
         );
         Run::of(&[baseline, "down"], &[])?;
 
-        let up = Run::of(&["bash", "-c", UP_AND_POLL], &NODES)?;
+        let up = Run::of(&["bash", "-c", &up_and_poll(NODES.len())], &NODES)?;
         if timeline {
             eprintln!("{}", up.timeline());
         }

@@ -1,9 +1,11 @@
 //! The benchmark, which `just bench` runs in a lab of one host, and then in one of three. It prints the rows of docs/benchmark.md.
 //!
 //! Arguments pick its parts: `cluster`, `memory`, `scale`, `volumes`, `hosts`. `timeline` adds each `up`'s events on stderr.
+//! The part `real` needs a lab of real Talos, and runs alone.
 
 mod cluster;
 mod hosts;
+mod real;
 mod run;
 mod table;
 mod volumes;
@@ -118,6 +120,9 @@ fn main() -> Result<()> {
         };
     }
     println!("| Work | Goal | milner | Baseline | |\n|---|---|---|---|---|");
+    if has("real") {
+        return real::measure("./baseline");
+    }
     if wants("cluster") {
         cluster::measure("./baseline", has("timeline"))?;
     }
