@@ -214,6 +214,11 @@ impl Document {
         Ok(())
     }
 
+    pub fn select_the_configs_nodes(&mut self) {
+        let names = self.spec.nodes.iter().map(|node| node.name.clone());
+        self.run.select = names.collect();
+    }
+
     /// The one node that a verb such as `console` acts on.
     pub fn only_selected(&self) -> Result<&Node> {
         match self.scope().selected_nodes_and_vms().collect::<Vec<_>>()[..] {

@@ -27,6 +27,13 @@ impl Lab {
         fs::rename(format!("{path}.new"), path).unwrap();
     }
 
+    /// What `doctor` finds on a node.
+    pub fn findings_on(&self, node: &str) -> Vec<Value> {
+        let findings = self.sh("milner-state doctor").at("/findings");
+        let all = findings.as_array().unwrap().iter();
+        all.filter(|it| it["node"] == node).cloned().collect()
+    }
+
     /// Waits until a node is at `stage`, and fails if `run` ends first.
     #[track_caller]
     pub fn until_stage(&self, domain: &str, stage: &str, run: &mut Running) {

@@ -15,18 +15,6 @@ fn console(lab: &Lab) -> String {
     lab.just("console cp-1 --log").ok().text()
 }
 
-/// What `doctor` finds on the node.
-fn diagnosis(lab: &Lab) -> Vec<Value> {
-    let findings = lab.sh("milner-state doctor").at("/findings");
-    findings
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|finding| finding["node"] == CP)
-        .cloned()
-        .collect()
-}
-
 /// Starts the VM anew, as milner defines it but for a sed script.
 fn start_edited(lab: &Lab, script: &str) {
     lab.write("edit.sed", script);
@@ -44,7 +32,7 @@ fn assert_named(lab: &Lab, code: &str, fix: &str) -> Output {
     let failed = lab.sh("milner-state spec | milner-vm watch --timeout 1h --boot-timeout 1h");
     let failed = failed.error(1, code);
     assert!(failed.text_at("/hint").contains(fix), "{failed}");
-    let found = diagnosis(lab);
+    let found = lab.findings_on(CP);
     assert!(
         found.len() == 1 && found[0]["code"] == code && found[0]["fix"] == failed.at("/hint"),
         "{found:#?}"
@@ -71,7 +59,7 @@ fn boots_the_iso_and_then_the_disk(arch: &str) {
             up.stderr.find("] firmware") < up.stderr.find("] maintenance"),
             "{up}"
         );
-        assert_eq!(diagnosis(lab), [Value::Null; 0]);
+        assert_eq!(lab.findings_on(CP), [Value::Null; 0]);
         lab.assert_ready(&[CP]);
         assert_eq!(
             (boots(lab, "iso"), boots(lab, "disk")),
@@ -162,7 +150,7 @@ fn booted_guest_whose_install_fails_is_reported_in_its_own_words() {
             .error(1, "install-failed")
             .says("Talos failed on milner-cp-1")
             .says("install sequence: failed");
-        let found = diagnosis(lab);
+        let found = lab.findings_on(CP);
         assert!(
             found[0]["code"] == "install-failed"
                 && found[0].to_string().contains("sequence: failed"),

@@ -26,12 +26,7 @@ pub fn plan(mut doc: Document, leftovers: bool) -> Result<Document> {
     } else if !is_all_milners {
         let (spec, status) = adopt::describe(doc.scope(), &host)?;
         (doc.spec, doc.status) = (spec.into(), status.into());
-        doc.run.select = doc
-            .spec
-            .nodes
-            .iter()
-            .map(|node| node.name.clone())
-            .collect();
+        doc.select_the_configs_nodes();
         notes.push("nothing restarts; retire any script that deletes these by name".into());
     }
     doc.plan = Plan::of(adopt::changes(doc.scope(), &host)?, notes).into();

@@ -25,23 +25,11 @@ fn pools(lab: &Lab) -> Vec<String> {
     lab.virsh("pool-list --all --name").lines()
 }
 
-/// What `doctor` finds on the node.
-fn diagnosis(lab: &Lab) -> Vec<Value> {
-    let findings = lab.sh("milner-state doctor").at("/findings");
-    findings
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|finding| finding["node"] == CP)
-        .cloned()
-        .collect()
-}
-
 #[track_caller]
 fn assert_named(lab: &Lab, failed: Output, code: &str, fix: &str) {
     let failed = failed.error(1, code);
     assert!(failed.text_at("/hint").contains(fix), "{failed}");
-    let found = diagnosis(lab);
+    let found = lab.findings_on(CP);
     assert!(
         found.len() == 1 && found[0]["code"] == code && found[0]["fix"] == failed.at("/hint"),
         "{found:#?}"
@@ -219,7 +207,7 @@ fn slow_a_log_that_earlier_boots_wrote_to_blames_nothing_on_this_one() {
 fn assert_stalls(lab: &Lab, code: &str, quoted: &str, fix: &str) {
     let mut found = Vec::new();
     eventually(&format!("the doctor finds {code}"), || {
-        found = diagnosis(lab);
+        found = lab.findings_on(CP);
         found
             .iter()
             .any(|it| it["code"] == code && it["evidence"].to_string().contains(quoted))
@@ -288,7 +276,7 @@ fn slow_a_stall_is_named_with_the_nodes_own_lines_and_then_waited_out() {
             .says("[########...] configured")
             .says("[###########] Node ready");
         up.never_says("warning: milner-cp-1");
-        assert_eq!(diagnosis(lab), [Value::Null; 0]);
+        assert_eq!(lab.findings_on(CP), [Value::Null; 0]);
 
         let talosctl = |words: &str| {
             lab.talosctl(&format!(
@@ -320,7 +308,7 @@ fn slow_a_stall_is_named_with_the_nodes_own_lines_and_then_waited_out() {
 
         lab.faults(CP, &["foreign-ca"]);
         eventually("the doctor finds the other CA", || {
-            diagnosis(lab)
+            lab.findings_on(CP)
                 .iter()
                 .any(|it| it["code"] == "wrong-secrets")
         });
@@ -355,7 +343,8 @@ fn slow_up_ends_and_says_so_without_a_cni_and_with_an_extension_that_lacks_its_c
             "a missing CNI is left to the user: {plan}"
         );
         assert!(plan["steps"].as_array().is_none_or(Vec::is_empty), "{plan}");
-        let codes: Vec<_> = diagnosis(lab)
+        let codes: Vec<_> = lab
+            .findings_on(CP)
             .iter()
             .map(|finding| finding["code"].clone())
             .collect();

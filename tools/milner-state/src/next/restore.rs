@@ -154,12 +154,7 @@ fn prepare(
         doc = read_archive(driver, input, options, true)?;
         doc.run.approved = approved;
     }
-    doc.run.select = doc
-        .spec
-        .nodes
-        .iter()
-        .map(|node| node.name.clone())
-        .collect();
+    doc.select_the_configs_nodes();
     // The host is checked only along with a plan of `up`, which takes a host without the old cluster.
     if is_bare {
         doctor::checked_plan(doc.clone(), Hosts::default(), &Request::Up)?;
