@@ -53,7 +53,7 @@ test-host *args:
 test-real dir *args:
     {{ help }} dir=$(realpath -e "$1") && cd {{ quote(root) }} && scripts/checkout/test real "$dir" "${@:2}"
 
-# Kill up, down, a scale-down, a move, an upgrade, a restore and an adoption at every one of their steps
+# Kill each kind of run at every one of its steps, and check that it recovers
 [group("working on milner")]
 sweep *args:
     {{ help }} scripts/checkout/test sweep "$@"
@@ -63,7 +63,7 @@ sweep *args:
 test-cargo-install *flags:
     {{ help }} scripts/checkout/test-cargo-install "$@"
 
-# Time the release build against a script of virsh, virt-install, talosctl and kubectl
+# Time the release build against a script of virsh, virt-install, talosctl and kubectl; `real DIR` does so on real Talos
 [group("working on milner")]
 bench *parts: _build
     {{ help }} cargo build --locked --workspace --bins && scripts/checkout/bench {{ quote(bin) }} "$@"
