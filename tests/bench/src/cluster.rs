@@ -21,12 +21,12 @@ const ROUNDS: usize = 3;
 const REPEATS: usize = 15;
 
 /// A shell line for `up`. That goes on until every control plane serves, so the Nodes are polled beside it, as the baseline polls them.
-pub fn up_and_poll(nodes: usize) -> String {
+pub fn up_and_poll(nodes: usize, limit_seconds: u32) -> String {
     format!(
         r#"
         export KUBECONFIG=$XDG_DATA_HOME/milner/milner/kubeconfig
         ready() {{ [[ -e $KUBECONFIG ]] && kubectl --request-timeout=5s get nodes 2>&1 | grep -cw Ready; }}
-        {{ until [[ $(ready) == {nodes} ]]; do sleep 1; done; echo "the Nodes are Ready" >&2; }} &
+        {{ until [[ $(ready) == {nodes} ]]; do ((SECONDS < {limit_seconds})) && sleep 1 || exit; done; echo "the Nodes are Ready" >&2; }} &
         just up || {{ kill $!; exit 1; }}
         "#
     )
@@ -70,7 +70,7 @@ pub fn measure(baseline: &str, timeline: bool) -> Result<()> {
         );
         Run::of(&[baseline, "down"], &[])?;
 
-        let up = Run::of(&["bash", "-c", &up_and_poll(NODES.len())], &NODES)?;
+        let up = Run::of(&["bash", "-c", &up_and_poll(NODES.len(), 120)], &NODES)?;
         if timeline {
             eprintln!("{}", up.timeline());
         }

@@ -36,7 +36,8 @@ pub fn measure(baseline: &str) -> Result<()> {
     let baseline = format!("CONTROL_PLANES=1 VCPUS=1 {baseline}");
     let theirs = sh(&format!("{baseline} up talos.iso {FLAGS}"))?;
     sh(&format!("{baseline} down"))?;
-    let ours = sh(&format!("export MILNER_TIMEOUT=30m {}", up_and_poll(2)))?;
+    let up = up_and_poll(2, 3600);
+    let ours = sh(&format!("export MILNER_TIMEOUT=30m {up}"))?;
 
     compare(
         "real Talos: nothing → a control plane and a worker Ready",
